@@ -1,0 +1,131 @@
+# Only `plan` reads params.yaml. It writes one small file for each later stage, holding the values that stage
+# uses and a digest of its code, so a stage reruns only when its own file changes.
+stages:
+  watch_dataset:
+    foreach: ${own_datasets}
+    do:
+      cmd: python -m stages.watch dataset ${key}
+      always_changed: true
+      outs:
+        - data/inputs/dataset-${key}.json
+
+  watch_method:
+    foreach: ${own_methods}
+    do:
+      cmd: python -m stages.watch method ${key}
+      always_changed: true
+      outs:
+        - data/inputs/method-${key}.json
+
+  plan:
+    cmd: python -m stages.plan
+    deps:
+      - data/inputs
+      - mdsdi
+      - stages
+    params:
+      - params.yaml:
+    outs:
+      - data/plan
+
+  download:
+    foreach: ${grid.datasets}
+    do:
+      cmd: python -m stages.download ${item}
+      deps:
+        - data/plan/download/${item}.json
+      outs:
+        - data/datasets/${item}
+
+  split:
+    foreach: ${grid.datasets}
+    do:
+      cmd: python -m stages.split ${item}
+      deps:
+        - data/plan/split/${item}.json
+        - data/datasets/${item}/dataset.json
+      outs:
+        - data/splits/${item}
+
+  train:
+    matrix:
+      env: ${grid.test_envs}
+      method: ${grid.methods}
+    cmd: python -m stages.train ${item.env}/${item.method}
+    deps:
+      - data/plan/train/${item.env}/${item.method}.json
+      - data/splits/${item.env}
+    outs:
+      - data/models/${item.env}/${item.method}
+
+  ablate:
+    matrix:
+      env: ${grid.ablation_envs}
+      setting: ${grid.ablations}
+    cmd: python -m stages.train ${item.env}/ablation-${item.setting}
+    deps:
+      - data/plan/train/${item.env}/ablation-${item.setting}.json
+      - data/splits/${item.env}
+    outs:
+      - data/models/${item.env}/ablation-${item.setting}
+
+  evaluate:
+    foreach: ${grid.datasets}
+    do:
+      cmd: python -m stages.evaluate ${item}
+      deps:
+        - data/plan/evaluate/${item}.json
+        - data/datasets/${item}/dataset.json
+        - data/models/${item}
+      outs:
+        - data/results/${item}
+
+  tables:
+    cmd: python -m stages.tables
+    deps:
+      - data/plan/report.json
+      - data/results
+    outs:
+      - metrics/tables:
+          cache: false
+      - metrics/plots:
+          cache: false
+    metrics:
+      - metrics/results.json:
+          cache: false
+
+  figures:
+    cmd: python -m stages.figures
+    deps:
+      - data/plan/report.json
+      - data/results
+    outs:
+      - metrics/figures:
+          cache: false
+
+  report:
+    cmd: python -m stages.report
+    deps:
+      - data/plan/report.json
+      - data/results
+      - metrics/figures
+    outs:
+      - metrics/report.html:
+          cache: false
+
+plots:
+  - metrics/plots/validation.csv:
+      template: metrics/plots/curves.vega.json
+      title: Source-validation accuracy
+      x: step
+      y: accuracy
+  - metrics/plots/losses.csv:
+      template: metrics/plots/curves.vega.json
+      title: Logged values
+      x: step
+      y: value
+  - metrics/plots/confusion.csv:
+      template: metrics/plots/confusion.vega.json
+      title: Held-out confusion
+      x: predicted
+      y: actual

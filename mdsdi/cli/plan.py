@@ -1,0 +1,38 @@
+from typing import Annotated
+
+import typer
+
+MOST_LISTED = 10
+
+
+def plan(
+    measure: Annotated[bool, typer.Option("--measure", help="Time real steps on this machine's device.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="List every run.")] = False,
+) -> None:
+    """List the runs stored, unfinished, failed and still to train, with disk and time estimates."""
+    from tabulate import tabulate
+
+    from mdsdi.params_file import load_config
+    from mdsdi.pipeline.estimate import estimate
+    from mdsdi.pipeline.sweep import standings
+    from mdsdi.store import STATES, Store
+
+    config = load_config()
+    runs = [(standing, standing.state) for standing in standings(config, Store.open())]
+    counts = {
+        dataset: [sum(run.cell.dataset == dataset and found == state for run, found in runs) for state in STATES]
+        for dataset in config.grid.datasets
+    }
+    print(f"Profile {config.grid.profile}: {len(runs):,} runs.\n")
+    totals = ["all", *map(sum, zip(*counts.values(), strict=True))]
+    print(tabulate([*([dataset, *row] for dataset, row in counts.items()), totals], ["dataset", *STATES]))
+    for state in STATES if everything else STATES[1:]:
+        chosen = [run for run, found in runs if found == state]
+        shown = chosen if everything or state == "failed" else chosen[:MOST_LISTED]
+        print(f"\n{state.capitalize()}:" if chosen else "", end="\n" if chosen else "")
+        for run in shown:
+            print(f"  {run.cell.label(run.run)}{run.remark}")
+        if len(shown) < len(chosen):
+            print(f"  and {len(chosen) - len(shown):,} more (--all lists them)")
+    if missing := [run for run, state in runs if state != "stored"]:
+        print(f"\n{estimate(missing, config, measure)}")

@@ -1,0 +1,35 @@
+from typing import Annotated
+
+import typer
+
+from mdsdi.cli.options import comma_separated
+from mdsdi.errors import UserError
+
+
+def profile(
+    name: Annotated[str, typer.Argument(help="quick, digits or paper.")],
+    datasets: Annotated[str | None, typer.Option(help="Such as pacs,vlcs. NAME=PATH adds your own.")] = None,
+    methods: Annotated[str | None, typer.Option(help="Such as erm,mdsdi. Leaves the ablations out.")] = None,
+    ablations: Annotated[str | None, typer.Option(help="Settings for the ablation tables, or all.")] = None,
+    seeds: Annotated[str | None, typer.Option(help="Such as 0,1.")] = None,
+    steps: Annotated[int | None, typer.Option(help="Set `steps` of the backbones that the grid uses.")] = None,
+    draws: Annotated[int, typer.Option(help="Draws of random search. The first is params.yaml itself.")] = 1,
+) -> None:
+    """Rewrite `grid:` in params.yaml from a profile."""
+    from mdsdi.methods.lookup import ABLATIONS
+    from mdsdi.pipeline.paper_ref import in_git_repository, write_paper_ref
+    from mdsdi.plan import backbone_section, distinct_runs, plan_cells
+    from mdsdi.profiles import Choices, apply_profile
+
+    try:
+        seed_numbers = [int(seed) for seed in comma_separated(seeds) or []]
+    except ValueError:
+        raise UserError(f"--seeds is '{seeds}'. Give whole numbers, such as 0,1,2.") from None
+    ablation_names = list(ABLATIONS) if ablations == "all" else comma_separated(ablations)
+    choices = Choices(comma_separated(datasets), comma_separated(methods), ablation_names, seed_numbers, steps, draws)
+    config = apply_profile(name, choices)
+    if in_git_repository():
+        write_paper_ref(config)
+    sections = dict.fromkeys(backbone_section(config, dataset) for dataset in config.grid.datasets)
+    budgets = ", ".join(f"{section}.steps = {getattr(config, section).steps:,}" for section in sections)
+    print(f"Profile {name}: {len(distinct_runs(plan_cells(config))):,} runs, with {budgets}. Next: dvc repro")

@@ -1,0 +1,97 @@
+"""Unpacking zip and tar files without letting them write outside their folder or fill the disk."""
+
+import gzip
+import posixpath
+import shutil
+import stat
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path, PureWindowsPath
+from typing import IO, NamedTuple
+
+from mdsdi.errors import UserError
+from mdsdi.progress import track
+
+SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+
+
+class Member(NamedTuple):
+    """A file with content, or a link to the path `target` in the archive."""
+
+    name: str
+    size: int
+    open: Callable[[], IO[bytes] | None]
+    target: str | None = None
+
+
+def is_archive(path: Path) -> bool:
+    return path.name.lower().endswith(SUFFIXES)
+
+
+def unpack(archive: Path, folder: Path, max_gb: float) -> None:
+    """Unpack into `folder`, which the caller discards on failure. A link inside becomes a copy."""
+    budget = _Budget(archive, max_gb)
+    members = _zip_members(archive, budget) if zipfile.is_zipfile(archive) else _tar_members(archive, budget)
+    links = []
+    try:
+        for member in track(members, f"Unpacking {archive.name}"):
+            destination = folder / _inside(member.name, archive)
+            destination.parent.mkdir(parents=True, exist_ok=True)
+            if member.target is not None:
+                links.append((folder / _inside(member.target, archive), destination))
+            elif content := member.open():
+                with content, destination.open("wb") as stream:
+                    shutil.copyfileobj(content, stream)
+    except (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, EOFError, zlib.error, RuntimeError) as error:
+        why = str(error).splitlines()[0]
+        raise UserError(f"{archive} is damaged, locked or no archive ({why}). Fetch it again.") from None
+    for target, destination in links:
+        if target.is_file() and target != destination:
+            budget.spend(target.stat().st_size)
+            shutil.copyfile(target, destination)
+
+
+class _Budget:
+    def __init__(self, archive: Path, max_gb: float) -> None:
+        self.archive, self.max_gb, self.spent = archive, max_gb, 0
+
+    def spend(self, size: int) -> None:
+        self.spent += size
+        if self.spent > self.max_gb * 1e9:
+            raise UserError(
+                f"{self.archive} unpacks to more than {self.max_gb:g} GB. If you trust it, raise data.max_unpacked_gb."
+            )
+
+
+def _inside(name: str, archive: Path) -> str:
+    path = posixpath.normpath(name.replace("\\", "/"))
+    if path.startswith("/") or path.split("/")[0] == ".." or PureWindowsPath(path).drive:
+        raise UserError(f"{archive} is refused: it reaches outside its own folder, to {name}. Use a clean copy.")
+    return path
+
+
+def _zip_members(archive: Path, budget: _Budget) -> Iterator[Member]:
+    with zipfile.ZipFile(archive) as opened:
+        # zipfile reads no more than a member's declared size, so the index can be trusted.
+        budget.spend(sum(info.file_size for info in opened.infolist()))
+        for info in opened.infolist():
+            target = None
+            if stat.S_ISLNK(info.external_attr >> 16):
+                with opened.open(info) as link:
+                    target = posixpath.join(posixpath.dirname(info.filename), link.read(4096).decode(errors="replace"))
+            if not info.is_dir():
+                yield Member(info.filename, info.file_size, partial(opened.open, info), target)
+
+
+def _tar_members(archive: Path, budget: _Budget) -> Iterator[Member]:
+    with tarfile.open(archive) as opened:
+        for info in opened:
+            budget.spend(info.size)
+            target = info.linkname if info.islnk() else None
+            if info.issym():
+                target = posixpath.join(posixpath.dirname(info.name), info.linkname)
+            if info.isfile() or target is not None:
+                yield Member(info.name, info.size, partial(opened.extractfile, info), target)

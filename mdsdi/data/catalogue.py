@@ -1,0 +1,151 @@
+"""The paper's eight datasets: what is in them and where they come from."""
+
+import re
+from dataclasses import dataclass
+
+MNIST_MIRRORS = (
+    "https://ossci-datasets.s3.amazonaws.com/mnist/",
+    "https://storage.googleapis.com/cvdf-datasets/mnist/",
+)
+LILA_MIRRORS = (
+    "https://storage.googleapis.com/public-datasets-lila/caltechcameratraps/",
+    "https://lilawildlife.blob.core.windows.net/lila-wildlife/caltechcameratraps/",
+)
+VISDA = "http://csr.bu.edu/ftp/visda/2019/multi-source/"
+DRIVE = "https://drive.usercontent.google.com/download?export=download&confirm=t&id="
+
+
+@dataclass(frozen=True)
+class Remote:
+    """A file to fetch. `checksum` is ALGORITHM:HEX, where one is known."""
+
+    name: str
+    urls: tuple[str, ...]
+    checksum: str | None = None
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """`domains` maps each id, in the paper's column order, to its published number of images."""
+
+    title: str
+    classes: int
+    domains: dict[str, int]
+    digits: bool = False
+    only_held_out: str | None = None
+    folder: str = ""
+    hub: str | None = None
+    revision: str | None = None
+    files: tuple[Remote, ...] = ()
+
+    @property
+    def test_envs(self) -> list[str]:
+        return [self.only_held_out] if self.only_held_out else list(self.domains)
+
+
+def domain_id(name: str) -> str:
+    """A domain's name in stage names and paths: lower case, with _ for a space or a symbol."""
+    return re.sub(r"[^\w-]", "_", name.strip().lower()).lstrip("-") or "_"
+
+
+def _mirrored(bases: tuple[str, ...], path: str, md5: str | None = None) -> Remote:
+    return Remote(path.rpartition("/")[2], tuple(base + path for base in bases), md5 and f"md5:{md5}")
+
+
+def _dealt(*domains: str) -> dict[str, int]:
+    return {domain: len(range(index, 70_000, len(domains))) for index, domain in enumerate(domains)}
+
+
+MNIST_FILES = (
+    _mirrored(MNIST_MIRRORS, "train-images-idx3-ubyte.gz", "f68b3c2dcbeaaa9fbdd348bbdeb94873"),
+    _mirrored(MNIST_MIRRORS, "train-labels-idx1-ubyte.gz", "d53e105ee54ea40749a09fcbcd1e9432"),
+    _mirrored(MNIST_MIRRORS, "t10k-images-idx3-ubyte.gz", "9fb629c4189551a2d022fa330f9573f3"),
+    _mirrored(MNIST_MIRRORS, "t10k-labels-idx1-ubyte.gz", "ec29112dd5afa0611ce80d1b7f02629c"),
+)
+_DOMAIN_NET = {
+    "clipart": 48_129,
+    "infograph": 51_605,
+    "painting": 72_266,
+    "quickdraw": 172_500,
+    "real": 172_947,
+    "sketch": 69_128,
+}
+
+CATALOGUE = {
+    "colored_mnist": Benchmark("Colored-MNIST", 2, _dealt("flip10", "flip20", "flip90"), digits=True),
+    "rotated_mnist": Benchmark(
+        "Rotated-MNIST", 10, _dealt("rot0", "rot15", "rot30", "rot45", "rot60", "rot75"), digits=True
+    ),
+    "vlcs": Benchmark(
+        "VLCS",
+        5,
+        {"caltech101": 1415, "labelme": 2656, "sun09": 3282, "voc2007": 3376},
+        folder="VLCS",
+        files=(
+            Remote(
+                "VLCS.tar.gz", (DRIVE + "1skwblH1_okBwxWxmRsp9_qi15hyPpxg8",), "md5:8870171eba660927d9668f4e515928e4"
+            ),
+        ),
+    ),
+    "pacs": Benchmark(
+        "PACS",
+        7,
+        {"art_painting": 2048, "cartoon": 2344, "photo": 1670, "sketch": 3929},
+        folder="PACS",
+        hub="flwrlabs/pacs",
+        revision="394113073258ead631f617d2e13bb377c0715c4b",
+        files=(Remote("PACS.zip", ()),),
+    ),
+    "office_home": Benchmark(
+        "Office-Home",
+        65,
+        {"art": 2427, "clipart": 4365, "product": 4439, "real_world": 4357},
+        folder="office_home",
+        hub="flwrlabs/office-home",
+        files=(
+            Remote(
+                "OfficeHomeDataset_10072016.zip",
+                (DRIVE + "1uY0pj7oFsjMxRwaD3Sxy0jgel0fsYXLC",),
+                "md5:b1c14819770c4448fd5b6d931031c91c",
+            ),
+        ),
+    ),
+    "terra_incognita": Benchmark(
+        "Terra Incognita",
+        10,
+        {"location_100": 4879, "location_38": 9767, "location_43": 4020, "location_46": 6122},
+        folder="terra_incognita",
+        files=(
+            _mirrored(LILA_MIRRORS, "eccv_18_annotations.tar.gz", "66a1f481b44aa1edadf75c9cfbd27aba"),
+            _mirrored(LILA_MIRRORS, "eccv_18_all_images_sm.tar.gz", "8143c17aa2a12872b66f284ff211531f"),
+        ),
+    ),
+    "domain_net": Benchmark(
+        "DomainNet",
+        345,
+        _DOMAIN_NET,
+        folder="domain_net",
+        hub="wltjr1007/DomainNet",
+        revision="ee20570ae7a29c51571e55a9a17983f7625295d6",
+        files=(
+            *(
+                _mirrored((VISDA,), f"domainnet/txt/{domain}_{part}.txt")
+                for domain in _DOMAIN_NET
+                for part in ("train", "test")
+            ),
+            _mirrored((VISDA,), "groundtruth/clipart.zip", "cd0d8f2d77a4e181449b78ed62bccf1e"),
+            _mirrored((VISDA,), "infograph.zip", "720380b86f9e6ab4805bb38b6bd135f8"),
+            _mirrored((VISDA,), "groundtruth/painting.zip", "1ae32cdb4f98fe7ab5eb0a351768abfd"),
+            _mirrored((VISDA,), "quickdraw.zip", "bdc1b6f09f277da1a263389efe0c7a66"),
+            _mirrored((VISDA,), "real.zip", "dcc47055e8935767784b7162e7c7cca6"),
+            _mirrored((VISDA,), "sketch.zip", "658d8009644040ff7ce30bb2e820850f"),
+        ),
+    ),
+    "background_colored_mnist": Benchmark(
+        "Background-Colored-MNIST",
+        10,
+        {"red": 1000, "green": 1000, "blue": 1000, "orange": 10_000},
+        digits=True,
+        only_held_out="orange",
+    ),
+}

@@ -1,0 +1,29 @@
+"""One labelled image on its way into the store, and what a source of them looks like."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Example(NamedTuple):
+    """`image` is a file, or its bytes. Examples of one `group` stay on one side of the split."""
+
+    domain: str
+    label: str
+    name: str
+    image: Path | bytes
+    group: str | None = None
+
+    def read(self) -> bytes:
+        return self.image if isinstance(self.image, bytes) else self.image.read_bytes()
+
+
+@dataclass(frozen=True)
+class Source:
+    """`origin` says, for captions, where the examples came from. `notes` are warnings about them."""
+
+    origin: str
+    examples: Iterable[Example]
+    total: int | None = None
+    notes: list[str] = field(default_factory=list)

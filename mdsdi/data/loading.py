@@ -1,0 +1,140 @@
+"""Batches on the device. A batch depends on the seed and the step alone, so there is no sampler to save."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mdsdi.data.images import decode
+from mdsdi.data.stored import StoredDataset
+from mdsdi.data.transforms import IMAGENET_MEAN, IMAGENET_STD, Preprocessing, Recolouring, cropped, recoloured
+from mdsdi.seeds import stream
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Placement:
+    device: torch.device
+    dtype: torch.dtype = torch.float32
+    loader_threads: int = 0
+    cache_bytes: float = 0
+
+
+def step_rows(sources: Sequence[np.ndarray], batch_size: int, seed: int, step: int) -> np.ndarray:
+    """`batch_size` rows from each source, with replacement."""
+    random = stream("batch", seed, step)
+    return np.concatenate([rows[random.randint(len(rows), size=batch_size)] for rows in sources])
+
+
+def prefetched(tasks: Iterable[Callable[[], T]], threads: int) -> Iterator[T]:
+    """The tasks' results in order, computed ahead on threads. Pillow and torch release the GIL."""
+    if not threads:
+        yield from (task() for task in tasks)
+        return
+    pool = ThreadPoolExecutor(threads)
+    running: deque[Future[T]] = deque()
+    try:
+        for task in tasks:
+            running.append(pool.submit(task))
+            if len(running) > threads:
+                yield running.popleft().result()
+        yield from (future.result() for future in running)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+class Images:
+    """A stored dataset's rows as a network's inputs."""
+
+    preprocessing: Preprocessing
+
+    def __init__(self, dataset: StoredDataset, placement: Placement) -> None:
+        self.dataset, self.placement = dataset, placement
+
+    def to_device(self, values: Tensor) -> Tensor:
+        return values.to(self.placement.device, non_blocking=True)
+
+    def labels(self, rows: np.ndarray) -> Tensor:
+        return self.to_device(torch.from_numpy(self.dataset.labels[rows]))
+
+    def plain(self, batches: Iterable[np.ndarray], keep: bool = False) -> Iterator[Tensor]:
+        """Without augmentation. `keep` says that these rows will be asked for again."""
+        raise NotImplementedError
+
+    def training(self, rows_at: Callable[[int], np.ndarray], steps: range, seed: int) -> Iterator[Tensor]:
+        return self.plain(map(rows_at, steps))
+
+
+class DigitImages(Images):
+    """All of them stay on the device as uint8."""
+
+    def __init__(self, dataset: StoredDataset, placement: Placement) -> None:
+        super().__init__(dataset, placement)
+        self.pixels = self.to_device(torch.from_numpy(dataset.digit_pixels()))
+        _, channels, side, _ = self.pixels.shape
+        self.preprocessing = Preprocessing(side, (0.0,) * channels, (1.0,) * channels)
+
+    def plain(self, batches: Iterable[np.ndarray], keep: bool = False) -> Iterator[Tensor]:
+        for rows in batches:
+            yield self.preprocessing.inputs(self.pixels[self.to_device(torch.from_numpy(rows))], self.placement.dtype)
+
+
+class PhotoImages(Images):
+    def __init__(self, dataset: StoredDataset, placement: Placement, size: int) -> None:
+        super().__init__(dataset, placement)
+        self.preprocessing = Preprocessing(size, IMAGENET_MEAN, IMAGENET_STD)
+        self._kept: dict[int, Tensor] = {}
+        self._room = placement.cache_bytes // (3 * size * size)
+
+    def _stack(self, images: list[Tensor]) -> Tensor:
+        batch = torch.stack(images)
+        return batch.pin_memory() if self.placement.device.type == "cuda" else batch
+
+    def _plain_pixels(self, rows: np.ndarray, keep: bool) -> Tensor:
+        images = []
+        for row in rows.tolist():
+            pixels = self._kept.get(row)
+            if pixels is None:
+                pixels = self.preprocessing.pixels(decode(self.dataset.content(row), self.preprocessing.size))
+                if keep and len(self._kept) < self._room:
+                    self._kept[row] = pixels
+            images.append(pixels)
+        return self._stack(images)
+
+    def plain(self, batches: Iterable[np.ndarray], keep: bool = False) -> Iterator[Tensor]:
+        tasks = (partial(self._plain_pixels, rows, keep) for rows in batches)
+        for pixels in prefetched(tasks, self.placement.loader_threads):
+            yield self.preprocessing.inputs(self.to_device(pixels), self.placement.dtype)
+
+    def _crops(self, rows: np.ndarray, seed: int, step: int) -> tuple[Tensor, list[Recolouring]]:
+        images, draws = [], []
+        for slot, row in enumerate(rows):
+            random = stream("augment", seed, step, slot)
+            draws.append(Recolouring.draw(random))
+            images.append(cropped(self.dataset.content(row), self.preprocessing.size, random))
+        return self._stack(images), draws
+
+    def training(self, rows_at: Callable[[int], np.ndarray], steps: range, seed: int) -> Iterator[Tensor]:
+        tasks = (partial(self._crops, rows_at(step), seed, step) for step in steps)
+        for pixels, draws in prefetched(tasks, self.placement.loader_threads):
+            # A GPU wants the whole batch at once. A CPU is quickest on one image, which fits its cache.
+            together = 1 if self.placement.device.type == "cpu" else len(draws)
+            parts = [
+                recoloured(part, draws[index * together :][:together], self.placement.dtype)
+                for index, part in enumerate(self.to_device(pixels).split(together))
+            ]
+            yield torch.cat([self.preprocessing.normalise(part) for part in parts])
+
+
+def open_images(dataset: StoredDataset, placement: Placement, image_size: int | None) -> Images:
+    if dataset.info.digit_shape:
+        return DigitImages(dataset, placement)
+    assert image_size
+    return PhotoImages(dataset, placement, image_size)

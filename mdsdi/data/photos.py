@@ -1,0 +1,128 @@
+"""The five photo benchmarks: from what the user holds, else the Hub, else the original addresses."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+from mdsdi.config import OwnDataset
+from mdsdi.data.archives import SUFFIXES, is_archive, unpack
+from mdsdi.data.catalogue import CATALOGUE, Benchmark, domain_id
+from mdsdi.data.example import Example, Source
+from mdsdi.data.fetch import UnavailableError, fetch, matches
+from mdsdi.data.folder import read_folder
+from mdsdi.data.hub import download_repository, read_repository
+from mdsdi.errors import UserError, listed, warn
+from mdsdi.files import remove
+
+TERRA_CLASSES = frozenset("bird bobcat cat coyote dog empty opossum rabbit raccoon squirrel".split())
+TERRA_IMAGES = "eccv_18_all_images_sm"
+TERRA_ANNOTATIONS = "eccv_18_annotation_files"
+
+
+def held_folder(name: str, root: Path | None) -> Path | None:
+    """The dataset's folder under `root`, or `root` itself where that holds its domains."""
+    if root is None or not root.is_dir():
+        return None
+    benchmark = CATALOGUE[name]
+    children = {domain_id(child.name): child for child in sorted(root.iterdir()) if child.is_dir()}
+    unpacked = [remote.name.removesuffix(suffix) for remote in benchmark.files[-1:] for suffix in SUFFIXES]
+    if name == "terra_incognita" and TERRA_IMAGES in children:
+        return root
+    for spelling in (benchmark.folder, name, *(unpacked if len(benchmark.files) == 1 else [])):
+        child = children.get(domain_id(spelling))
+        if child and any(entry.is_dir() for entry in child.iterdir()):
+            return child
+    return root if children.keys() >= benchmark.domains.keys() else None
+
+
+def held_files(name: str, root: Path | None) -> dict[str, Path]:
+    """The original archives and lists that lie under `root`, by name."""
+    if root is None:
+        return {}
+    benchmark = CATALOGUE[name]
+    folders = [root, root / benchmark.folder]
+    folders += [folder / lists for folder in folders for lists in ("txt", "domainnet/txt")]
+    return {
+        remote.name: folder / remote.name
+        for folder in folders
+        for remote in benchmark.files
+        if (folder / remote.name).is_file()
+    }
+
+
+def open_benchmark(name: str, root: Path | None, work: Path, max_gb: float) -> Source:
+    benchmark, held = CATALOGUE[name], held_files(name, root)
+    lists = [file for file in held.values() if not is_archive(file)]
+    if folder := held_folder(name, root):
+        return _read(name, folder, lists, "your copy")
+    failures = []
+    if benchmark.hub and not any(map(is_archive, held.values())):
+        try:
+            folder = download_repository(benchmark.hub, benchmark.revision, work / "hub")
+            return read_repository(folder, OwnDataset(benchmark.hub), f"{benchmark.hub} on the Hub")
+        except UnavailableError as error:
+            failures.append(str(error))
+            warn(f"{error}. Trying the original addresses.")
+    try:
+        files = [held.get(remote.name) or fetch(remote, work / "downloads") for remote in benchmark.files]
+    except UnavailableError as error:
+        archives = listed(remote.name for remote in benchmark.files if is_archive(Path(remote.name)))
+        raise UserError(
+            f"{benchmark.title} could not be had. {'. '.join([*failures, str(error)])}. Get {archives} by hand and "
+            f"put it, or an unpacked {benchmark.folder}/, in {root or 'a folder that you then name in data.root'}."
+        ) from None
+    remove(work / "unpacked")
+    for archive in filter(is_archive, files):
+        unpack(archive, work / "unpacked", max_gb)
+    source = _read(name, work / "unpacked", [file for file in files if not is_archive(file)], "the original archives")
+    changed = [
+        f"{remote.name} is not the published file (another checksum)."
+        for remote in benchmark.files
+        if remote.name in held and not matches(held[remote.name], remote.checksum)
+    ]
+    return replace(source, notes=source.notes + changed)
+
+
+def _read(name: str, folder: Path, lists: list[Path], origin: str) -> Source:
+    benchmark = CATALOGUE[name]
+    if name == "terra_incognita" and (folder / TERRA_ANNOTATIONS).is_dir():
+        examples = _camera_traps(folder, benchmark)
+    else:
+        examples = list(read_folder(folder, origin).examples)
+    found = sorted({example.domain for example in examples})
+    require_domains(benchmark, found, str(folder))
+    # DomainNet's zips hold duplicates, which its lists leave out.
+    names = {line.rpartition(" ")[0] for file in lists for line in file.read_text().splitlines()}
+    with_lists = {name.partition("/")[0] for name in names}
+    examples = [
+        example
+        for example in examples
+        if domain_id(example.domain) in benchmark.domains and (example.name in names or example.domain not in with_lists)
+    ]
+    return Source(origin, examples, len(examples))
+
+
+def require_domains(benchmark: Benchmark, found: list[str], where: str) -> None:
+    if missing := [domain for domain in benchmark.domains if domain not in map(domain_id, found)]:
+        raise UserError(
+            f"{benchmark.title} has {len(benchmark.domains)} domains, but {where} lacks {listed(missing)}. "
+            f"Found: {listed(found) or 'none'}. Complete it, or name it under own_datasets to use it as it is."
+        )
+
+
+def _camera_traps(folder: Path, benchmark: Benchmark) -> list[Example]:
+    """Terra Incognita from its COCO files. An image counts once for each kept class in it."""
+    examples = set()
+    for file in sorted((folder / TERRA_ANNOTATIONS).glob("[!.]*_annotations.json")):
+        try:
+            coco = json.loads(file.read_bytes())
+            classes = {category["id"]: category["name"] for category in coco["categories"]}
+            images = {image["id"]: image for image in coco["images"]}
+            for annotation in coco["annotations"]:
+                image, label = images[annotation["image_id"]], classes[annotation["category_id"]]
+                domain, name = f"location_{image['location']}", Path(image["file_name"]).name
+                if domain in benchmark.domains and label in TERRA_CLASSES:
+                    examples.add(Example(domain, label, f"{domain}/{label}/{name}", folder / TERRA_IMAGES / name))
+        except (ValueError, KeyError, TypeError) as error:
+            raise UserError(f"{file} is not a COCO annotation file ({error!r}). Fetch it again.") from None
+    return sorted(examples, key=lambda example: example.name)

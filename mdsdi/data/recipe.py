@@ -1,0 +1,48 @@
+"""What a dataset is made from: the part of params.yaml that its download stage uses."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from mdsdi.code_digest import code_digest
+from mdsdi.config import Config, OwnDataset
+from mdsdi.data.catalogue import CATALOGUE
+from mdsdi.errors import UserError
+from mdsdi.files import digest
+from mdsdi.project import user_path
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    own: OwnDataset | None
+    root: str | None
+    digits: str | None
+    skip_unreadable: bool
+    max_megapixels: float
+    max_unpacked_gb: float
+    code: str
+
+    @property
+    def key(self) -> str:
+        """The dataset's name in the store."""
+        return f"{self.name}-{digest(asdict(self))}"
+
+    @property
+    def root_path(self) -> Path | None:
+        return user_path(self.root) if self.root else None
+
+
+def recipe_for(config: Config, name: str) -> Recipe:
+    data, own = config.data, config.own_datasets.get(name)
+    if data.root and not user_path(data.root).is_dir():
+        raise UserError(f"data.root is {data.root}, which is no folder. Correct it, or set it to null.")
+    return Recipe(
+        name=name,
+        own=own,
+        root=None if own else data.root,
+        digits=config.grid.digits if not own and CATALOGUE[name].digits else None,
+        skip_unreadable=data.skip_unreadable,
+        max_megapixels=data.max_megapixels,
+        max_unpacked_gb=data.max_unpacked_gb,
+        code=code_digest("mdsdi.data.prepare", "mdsdi.data.catalogue"),
+    )

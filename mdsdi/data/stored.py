@@ -1,0 +1,95 @@
+"""A stored dataset: images.arrow (memory-mapped), index.safetensors and dataset.json."""
+
+import bisect
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mdsdi.data.catalogue import CATALOGUE, domain_id
+from mdsdi.errors import UserError, nearest
+from mdsdi.records import DamagedFileError, read_arrays, read_record
+
+IMAGES_FILE = "images.arrow"
+INDEX_FILE = "index.safetensors"
+INFO_FILE = "dataset.json"
+DATASET_FILES = (IMAGES_FILE, INDEX_FILE, INFO_FILE)
+NO_GROUP = -1
+
+
+@dataclass(frozen=True)
+class DatasetInfo:
+    """`domains` maps ids to names. `digit_shape` is None for photos, which keep their files' bytes."""
+
+    name: str
+    title: str
+    origin: str
+    classes: list[str]
+    domains: dict[str, str]
+    sizes: dict[str, int]
+    digit_shape: list[int] | None
+    as_published: bool
+    notes: list[str]
+    fingerprint: str
+
+    @property
+    def test_envs(self) -> list[str]:
+        return CATALOGUE[self.name].test_envs if self.name in CATALOGUE else list(self.domains)
+
+    def held_out(self, name: str) -> str:
+        """The id of a domain that may be held out, given by id or by name."""
+        if domain_id(name) not in self.test_envs:
+            raise UserError(f"{self.title} has no domain '{name}' to hold out. {nearest(name, self.test_envs)}")
+        if len(self.domains) < 2:
+            raise UserError(f"{self.title} has one domain, so holding it out leaves nothing to train on. Add another.")
+        return domain_id(name)
+
+
+def read_info(folder: Path) -> DatasetInfo:
+    return read_record(folder / INFO_FILE, "dataset", DatasetInfo)
+
+
+class StoredDataset:
+    """`labels`, `domains` and `groups` hold one index a row. Rows of no domain have index len(info.domains)."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.info = read_info(folder)
+        index, _ = read_arrays(folder / INDEX_FILE, "index")
+        self.labels, self.domains, self.groups = (index[name].astype(np.int64) for name in ("label", "domain", "group"))
+
+    def rows_of(self, domain: str) -> np.ndarray:
+        return np.flatnonzero(self.domains == list(self.info.domains).index(domain))
+
+    @property
+    def swapped_rows(self) -> np.ndarray:
+        return np.flatnonzero(self.domains == len(self.info.domains))
+
+    @cached_property
+    def _chunks(self) -> tuple[list[Any], list[int]]:
+        # pyarrow maps the file that `datasets` wrote, and imports in a sixth of the time.
+        import pyarrow as pa
+
+        try:
+            batches = list(pa.ipc.open_stream(pa.memory_map(str(self.folder / IMAGES_FILE))))
+        except (pa.ArrowException, OSError) as error:
+            raise DamagedFileError(self.folder, error) from error
+        chunks = [batch.column("image").field("bytes") for batch in batches]
+        starts = [0, *accumulate(map(len, chunks))]
+        if starts[-1] != len(self.labels):
+            raise DamagedFileError(self.folder, "images are missing")
+        return chunks, starts
+
+    def content(self, row: int) -> bytes:
+        chunks, starts = self._chunks
+        chunk = bisect.bisect_right(starts, row) - 1
+        return bytes(chunks[chunk][int(row) - starts[chunk]].as_py())
+
+    def digit_pixels(self) -> np.ndarray:
+        """Every digit, as uint8 [n, channels, 28, 28]."""
+        assert self.info.digit_shape
+        raw = bytearray().join(content for chunk in self._chunks[0] for content in chunk.to_pylist())
+        return np.frombuffer(raw, np.uint8).reshape(-1, *self.info.digit_shape)

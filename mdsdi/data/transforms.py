@@ -1,0 +1,145 @@
+"""The paper's preprocessing and augmentation.
+
+Decoding, cropping and flipping happen image by image, on uint8. Colour is changed on whole batches,
+on whichever device they lie. Every random choice is drawn beforehand, into a `Recolouring`.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from mdsdi.data.images import decode
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+CROP_AREA = (0.7, 1.0)
+CROP_RATIO = (3 / 4, 4 / 3)
+CROP_ATTEMPTS = 10
+JITTER = 0.3
+GREY_PROBABILITY = 0.1
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Resize to `size` × `size` without a crop, scale to [0, 1], subtract `mean`, divide by `std`."""
+
+    size: int
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    @property
+    def channels(self) -> int:
+        return len(self.mean)
+
+    def pixels(self, picture: Image.Image) -> Tensor:
+        """An RGB picture as uint8 [channels, size, size]. Colored-MNIST's two channels are red and green."""
+        resized = picture.resize((self.size, self.size), Image.Resampling.BILINEAR)
+        return _as_tensor(resized.convert("L") if self.channels == 1 else resized)[: self.channels]
+
+    def normalise(self, images: Tensor) -> Tensor:
+        """In place, on a batch in [0, 1]."""
+        for channel, (mean, std) in enumerate(zip(self.mean, self.std, strict=True)):
+            if (mean, std) != (0, 1):
+                images[:, channel].sub_(mean).div_(std)
+        return images
+
+    def inputs(self, pixels: Tensor, dtype: torch.dtype) -> Tensor:
+        return self.normalise(pixels.to(dtype).div_(255))
+
+
+def _as_tensor(picture: Image.Image) -> Tensor:
+    return torch.from_numpy(np.atleast_3d(np.array(picture))).permute(2, 0, 1)
+
+
+def crop_box(width: int, height: int, random: np.random.RandomState) -> tuple[int, int, int, int]:
+    """A random resized crop's box: by rejection, and else the largest allowed one in the centre."""
+    for _ in range(CROP_ATTEMPTS):
+        area = width * height * random.uniform(*CROP_AREA)
+        ratio = math.exp(random.uniform(math.log(CROP_RATIO[0]), math.log(CROP_RATIO[1])))
+        wide, high = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
+        if 0 < wide <= width and 0 < high <= height:
+            left, top = random.randint(width - wide + 1), random.randint(height - high + 1)
+            return left, top, left + wide, top + high
+    wide, high = min(width, round(height * CROP_RATIO[1])), min(height, round(width / CROP_RATIO[0]))
+    left, top = (width - wide) // 2, (height - high) // 2
+    return left, top, left + wide, top + high
+
+
+def cropped(content: bytes, size: int, random: np.random.RandomState) -> Tensor:
+    """Decode, crop at random and perhaps flip, to uint8 [3, size, size]."""
+    # The shortest side of any crop is this share of the image's, so no crop is enlarged from a reduced JPEG.
+    picture = decode(content, math.ceil(size / math.sqrt(CROP_AREA[0] * CROP_RATIO[0])))
+    picture = picture.resize((size, size), Image.Resampling.BILINEAR, crop_box(*picture.size, random))
+    return _as_tensor(picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if random.rand() < 0.5 else picture)
+
+
+class Recolouring(NamedTuple):
+    """One image's colour jitter: the order of OPERATIONS, an amount for each, and whether it ends grey."""
+
+    order: list[int]
+    amounts: list[float]
+    grey: bool
+
+    @staticmethod
+    def draw(random: np.random.RandomState) -> "Recolouring":
+        amounts = random.uniform(-JITTER, JITTER, 4) + (1, 1, 1, 0)
+        return Recolouring(random.permutation(4).tolist(), amounts.tolist(), bool(random.rand() < GREY_PROBABILITY))
+
+
+def luma(images: Tensor) -> Tensor:
+    red, green, blue = images.split(1, 1)
+    return (red * 0.299).add_(green, alpha=0.587).add_(blue, alpha=0.114)
+
+
+def brightness(images: Tensor, factor: Tensor) -> Tensor:
+    return (images * factor).clamp_(0, 1)
+
+
+def contrast(images: Tensor, factor: Tensor) -> Tensor:
+    grey = luma(images.mean((2, 3), keepdim=True))
+    return (images * factor).add_(grey * (1 - factor)).clamp_(0, 1)
+
+
+def saturation(images: Tensor, factor: Tensor) -> Tensor:
+    return (images * factor).add_(luma(images).mul_(1 - factor)).clamp_(0, 1)
+
+
+def hue(images: Tensor, turn: Tensor) -> Tensor:
+    """Turn the HSV hue by a share of the circle, without branches."""
+    red, green, blue = images.split(1, 1)
+    low = torch.minimum(torch.minimum(red, green), blue)
+    chroma = torch.maximum(torch.maximum(red, green), blue).sub_(low)
+    # On the hue hexagon, the distance from red in sixths is 1 - r + max(g, b) + min(g, b), with r, g and b
+    # scaled to [0, 1]; green against blue gives the direction.
+    distance = (green + blue).sub_(red).sub_(low).div_(chroma.clamp_min(1e-12)).add_(1)
+    sixths = distance.copysign_(green - blue).add_(6 * turn)
+    # A channel is full within one sixth of its own hue, and empty from two sixths on.
+    away = sixths - torch.arange(0, 6, 2, dtype=images.dtype, device=images.device).view(1, 3, 1, 1)
+    away = away.sub_(away.div(6).round_(), alpha=6).abs_()
+    return torch.addcmul(low, away.neg_().add_(2).clamp_(0, 1), chroma)
+
+
+OPERATIONS = (brightness, contrast, saturation, hue)
+
+
+def recoloured(pixels: Tensor, draws: list[Recolouring], dtype: torch.dtype) -> Tensor:
+    """A uint8 batch, jittered, in [0, 1]. Images that take the same operation next are done together."""
+    images = pixels.contiguous().to(dtype).div_(255)
+    amounts = torch.tensor([draw.amounts for draw in draws], dtype=dtype).to(images.device, non_blocking=True)
+    for turn in range(len(OPERATIONS)):
+        for number, operation in enumerate(OPERATIONS):
+            rows = [row for row, draw in enumerate(draws) if draw.order[turn] == number]
+            if len(rows) == len(draws):
+                images = operation(images, amounts[:, number].view(-1, 1, 1, 1))
+            elif rows:
+                chosen = torch.tensor(rows).to(images.device, non_blocking=True)
+                images[chosen] = operation(images[chosen], amounts[chosen, number].view(-1, 1, 1, 1))
+    for row, draw in enumerate(draws):
+        if draw.grey:
+            images[row] = luma(images[row : row + 1])[0]
+    return images

@@ -1,0 +1,72 @@
+"""Errors that a user can act on, and how they reach the terminal."""
+
+import difflib
+import errno
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+INTERRUPTED_EXIT_CODE = 130
+OUT_OF_MEMORY = (
+    "Out of memory. Set compute.save_memory: true, run fewer at once (compute.jobs) or lower the "
+    "batch size. Finished runs and checkpoints are kept."
+)
+
+
+class UserError(Exception):
+    """Bad input or a broken environment. The message names the cause and the fix."""
+
+
+def listed(names: Iterable[object], most: int | None = 12) -> str:
+    """Join names for a message, cutting a long list short."""
+    texts = [str(name) for name in names]
+    more = f" and {len(texts) - most:,} more" if most and len(texts) > most else ""
+    return ", ".join(texts[:most]) + more
+
+
+def nearest(word: object, choices: Iterable[object]) -> str:
+    """A sentence that offers the closest valid choice, then all of them."""
+    by_lower_case = {str(choice).lower(): str(choice) for choice in choices}
+    if not by_lower_case:
+        return "There is nothing to choose from here."
+    [closest] = difflib.get_close_matches(str(word).lower(), by_lower_case, n=1, cutoff=0)
+    return f"Did you mean '{by_lower_case[closest]}'? Choices: {listed(by_lower_case.values(), 40)}."
+
+
+def explain(error: BaseException) -> str | None:
+    """The message for a failure that is no bug in the code, or None."""
+    text = str(error)
+    if isinstance(error, UserError):
+        return text
+    if isinstance(error, MemoryError) or "out of memory" in text or "can't allocate memory" in text:
+        return OUT_OF_MEMORY
+    if not isinstance(error, OSError):
+        return None
+    place = f" ({error.filename})" if error.filename else ""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return (
+            f"The disk is full{place}. Free some space (`mdsdi gc` removes unused runs) and repeat "
+            "the command. Finished runs and checkpoints are kept."
+        )
+    return f"{error.strerror or text}{place}. Check that the path is right, and readable and writable by you."
+
+
+def warn(message: str) -> None:
+    print(f"Warning: {message}", file=sys.stderr)
+
+
+@contextmanager
+def friendly_exit() -> Iterator[None]:
+    """End the program on an expected failure, without a traceback unless MDSDI_DEBUG is set."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        print("Interrupted. Repeat the command to go on from here.", file=sys.stderr)
+        sys.exit(INTERRUPTED_EXIT_CODE)
+    except Exception as error:
+        message = explain(error)
+        if message is None or os.environ.get("MDSDI_DEBUG"):
+            raise
+        print(f"Error: {message}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,1 @@
+"""Scoring models, choosing among them, and using one."""

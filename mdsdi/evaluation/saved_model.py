@@ -1,0 +1,53 @@
+"""model.safetensors: the weights, and in its header all that is needed to use them."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mdsdi.data.transforms import Preprocessing
+from mdsdi.methods import lookup
+from mdsdi.methods.base import Method, Task
+from mdsdi.models.backbone import Execution
+from mdsdi.models.factory import backbone_maker
+from mdsdi.records import as_record, read_arrays, write_arrays
+from mdsdi.runs import RunSpec
+from mdsdi.settings import parse
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    spec: RunSpec
+    classes: list[str]
+    sources: list[str]
+    preprocessing: Preprocessing
+
+
+def dtype_of(spec: RunSpec) -> torch.dtype:
+    return torch.float64 if spec.training.precision == "float64" else torch.float32
+
+
+def build_method(card: ModelCard, method_file: Path | None, execution: Execution, pretrained: bool) -> Method[Any]:
+    spec = card.spec
+    cls, settings_class = lookup.method_class(spec.method, method_file)
+    task = Task(
+        classes=len(card.classes),
+        sources=len(card.sources),
+        channels=card.preprocessing.channels,
+        lr=spec.backbone.lr,
+        weight_decay=spec.backbone.weight_decay,
+        make_backbone=backbone_maker(spec.backbone, execution, pretrained),
+    )
+    return cls(task, parse(settings_class, spec.settings, spec.method)).to(dtype_of(spec))
+
+
+def write_model(file: Path, card: ModelCard, weights: Mapping[str, Tensor]) -> None:
+    write_arrays(file, "model", {name: tensor.cpu().numpy() for name, tensor in weights.items()}, asdict(card))
+
+
+def read_model(file: Path) -> tuple[ModelCard, dict[str, Tensor]]:
+    arrays, header = read_arrays(file, "model")
+    return as_record(ModelCard, header, file), {name: torch.from_numpy(array) for name, array in arrays.items()}

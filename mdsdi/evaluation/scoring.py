@@ -1,0 +1,99 @@
+"""A method's outputs on rows of a dataset."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from mdsdi.data.loading import Images
+from mdsdi.methods.base import Method
+from mdsdi.seeds import derive, stream
+
+# Pixels in one evaluation batch. On a CPU, small batches stay in the cache.
+BATCH_PIXELS = {"cpu": 32 * 28 * 28, "gpu": 128 * 224 * 224}
+SMALLEST_BATCH = 8
+
+
+def seed_torch(device: torch.device, *names: object) -> None:
+    torch.default_generator.manual_seed(derive(*names))
+    if device.type == "cuda":
+        torch.cuda.manual_seed(derive(*names))
+
+
+@contextmanager
+def evaluating(method: Method[Any]) -> Iterator[None]:
+    was_training = method.training
+    method.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        method.train(was_training)
+
+
+def batch_positions(count: int, method: Method[Any], group_size: int, fast_size: int, seed: int) -> list[np.ndarray]:
+    """How to cut `count` images of one domain into batches.
+
+    A method that reads its whole batch gets groups of the training size, shuffled: in stored order, which
+    is by class, a group would give its label away.
+    """
+    if method.reads_whole_batch:
+        return np.split(stream("evaluation", seed).permutation(count), range(group_size, count, group_size))
+    return np.split(np.arange(count), range(fast_size, count, fast_size))
+
+
+def in_first_order(outputs: list[Tensor], positions: list[np.ndarray]) -> Tensor:
+    return torch.cat(outputs).cpu()[np.argsort(np.concatenate(positions))]
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """`heartbeat` is called between batches, and may raise to stop."""
+
+    method: Method[Any]
+    images: Images
+    group_size: int
+    seed: int
+    heartbeat: Callable[[], None] = lambda: None
+
+    def outputs(self, rows: np.ndarray, compute: Callable[[Tensor], Tensor], keep: bool = False) -> Tensor:
+        """`compute` on rows of one domain, in their order, on the CPU."""
+        device = self.images.placement.device
+        fast_size = BATCH_PIXELS["cpu" if device.type == "cpu" else "gpu"] // self.images.preprocessing.size**2
+        positions = batch_positions(len(rows), self.method, self.group_size, max(SMALLEST_BATCH, fast_size), self.seed)
+        seed_torch(device, "evaluation", self.seed)
+        outputs = []
+        with evaluating(self.method):
+            for batch in self.images.plain((rows[part] for part in positions), keep):
+                self.heartbeat()
+                outputs.append(compute(batch))
+        return in_first_order(outputs, positions)
+
+    def predictions(self, rows: np.ndarray) -> np.ndarray:
+        return self.outputs(rows, lambda batch: self.method(batch).argmax(1).int()).numpy()
+
+    def accuracy_and_loss(self, domains: list[np.ndarray]) -> tuple[float, float]:
+        """Each an unweighted mean over the domains."""
+        accuracies, losses = [], []
+        for rows in domains:
+            logits, labels = self.outputs(rows, self.method, keep=True), self.images.labels(rows).cpu()
+            accuracies.append(100 * int((logits.argmax(1) == labels).sum()) / len(rows))
+            losses.append(float(F.cross_entropy(logits.double(), labels)))
+        # Rounded, so that equal accuracies tie whatever the order of their sum.
+        return round(float(np.mean(accuracies)), 9), float(np.mean(losses))
+
+    def representations(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        widths: dict[str, int] = {}
+
+        def side_by_side(batch: Tensor) -> Tensor:
+            named = self.method.representations(batch)
+            widths.update({name: features.shape[1] for name, features in named.items()})
+            return torch.cat([batch.new_zeros(len(batch), 0), *named.values()], 1)
+
+        joined = self.outputs(rows, side_by_side).float().numpy()
+        return dict(zip(widths, np.split(joined, np.cumsum(list(widths.values()))[:-1], 1), strict=False))

@@ -1,0 +1,135 @@
+"""What a method is given, and what it must provide.
+
+The harness owns the data, the budget and the evaluation. A method owns its parts and its update.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Generic, TypeVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mdsdi.errors import UserError
+from mdsdi.models.backbone import Backbone
+from mdsdi.settings import MethodSettings
+
+S = TypeVar("S", bound=MethodSettings)
+Logs = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Task:
+    """`make_backbone(channels)` gives a new backbone for images with that many channels."""
+
+    classes: int
+    sources: int
+    channels: int
+    lr: float
+    weight_decay: float
+    make_backbone: Callable[[int], Backbone]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """B rows from each of the N sources, one domain after another."""
+
+    images: Tensor
+    labels: Tensor
+    sources: int
+
+    @cached_property
+    def domains(self) -> Tensor:
+        """Each row's source, from 0 to N - 1."""
+        rows = len(self.labels)
+        return torch.arange(rows, device=self.labels.device) // (rows // self.sources)
+
+    def by_domain(self, rows: Tensor) -> Tensor:
+        """View [N·B, ...] as [N, B, ...]."""
+        return rows.unflatten(0, (self.sources, -1))
+
+    def domain_losses(self, logits: Tensor) -> Tensor:
+        """The mean cross-entropy on each source."""
+        return self.by_domain(F.cross_entropy(logits, self.labels, reduction="none")).mean(1)
+
+
+class Method(nn.Module, Generic[S]):
+    """A backbone, a linear classifier and one Adam. Most methods define only `loss`.
+
+    Keep state in parameters and buffers, and draw randomness from torch: the run then resumes exactly.
+    """
+
+    # True if a prediction depends on the other images of its batch.
+    reads_whole_batch: ClassVar[bool] = False
+
+    def __init__(self, task: Task, settings: S) -> None:
+        super().__init__()
+        if task.sources < settings.min_sources:
+            raise UserError(
+                f"{type(self).__name__} compares source domains and needs at least {settings.min_sources}, but "
+                f"there is {task.sources}. Add a domain, hold none out, or use a method such as erm."
+            )
+        self.task = task
+        self.settings = settings
+        self.build()
+
+    def build(self) -> None:
+        """Create the parts."""
+        self.backbone = self.task.make_backbone(self.task.channels)
+        self.classifier = nn.Linear(self.backbone.width, self.task.classes)
+
+    def make_optimizers(self) -> dict[str, torch.optim.Optimizer]:
+        return {"main": self.adam(self.parameters())}
+
+    def loss(self, batch: Batch, step: int) -> Tensor | Logs:
+        """The objective, alone or as "loss" among other scalars to log. Steps count from 0."""
+        raise UserError(f"{type(self).__name__} must define loss(self, batch, step) or update(self, batch, step).")
+
+    def update(self, batch: Batch, step: int) -> Logs:
+        """Make one training step and return the scalars to log."""
+        logs = self.loss(batch, step)
+        if isinstance(logs, Tensor):
+            logs = {"loss": logs}
+        self.descend(logs["loss"], "main")
+        return logs
+
+    def forward(self, images: Tensor) -> Tensor:
+        """The logits."""
+        return self.classifier(self.backbone(images))
+
+    def representations(self, images: Tensor) -> dict[str, Tensor]:
+        """Named features to keep for the domain probe and t-SNE."""
+        return {}
+
+    @cached_property
+    def optimizers(self) -> dict[str, torch.optim.Optimizer]:
+        # Made on first use, when the weights are on their device.
+        return self.make_optimizers()
+
+    def adam(self, parameters: Iterable[Tensor], **options: Any) -> torch.optim.Adam:
+        defaults: dict[str, Any] = {"lr": self.task.lr, "weight_decay": self.task.weight_decay, "fused": True}
+        return torch.optim.Adam(parameters, **(defaults | options))
+
+    def weights_of(self, *optimizers: str) -> list[Tensor]:
+        """The weights that these optimizers move at this step."""
+        groups = [group for name in optimizers for group in self.optimizers[name].param_groups]
+        return [weight for group in groups for weight in group["params"] if weight.requires_grad]
+
+    def descend(self, loss: Tensor, *optimizers: str) -> None:
+        """Step the named optimizers on `loss`, computing no gradient that they do not need."""
+        if weights := self.weights_of(*optimizers):
+            loss.backward(inputs=weights)
+            self.step(*optimizers)
+
+    def step(self, *optimizers: str) -> None:
+        """Step on the gradients that the weights hold, and free them."""
+        for name in optimizers:
+            self.optimizers[name].step()
+            self.optimizers[name].zero_grad()
+
+
+def accuracy(logits: Tensor, labels: Tensor) -> Tensor:
+    """In percent, for logging."""
+    return 100 * (logits.argmax(1) == labels).float().mean()

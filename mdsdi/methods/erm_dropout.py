@@ -1,0 +1,19 @@
+"""A control: ERM with the dropout that the released mDSDI puts on a ResNet's features."""
+
+from dataclasses import dataclass
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from mdsdi.methods.base import Batch, Method
+from mdsdi.settings import Fraction, MethodSettings
+
+
+@dataclass(frozen=True)
+class Settings(MethodSettings):
+    resnet_dropout: Fraction | None = 0.5
+
+
+class DropoutERM(Method[Settings]):
+    def loss(self, batch: Batch, step: int) -> Tensor:
+        return F.cross_entropy(self(batch.images), batch.labels)

@@ -1,0 +1,74 @@
+"""A feature extractor, and everything about how it is run: precision, memory, processes, compilation."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+from torch.utils.checkpoint import checkpoint
+
+from mdsdi.models.sharing import Team, run_shared
+
+
+@dataclass(frozen=True)
+class Execution:
+    bf16: bool = False
+    save_memory: bool = False
+    compile: bool = False
+    team: Team | None = None
+
+
+def _run_stages(stages: nn.Sequential, images: Tensor, save_memory: bool) -> Tensor:
+    if not (save_memory and torch.is_grad_enabled()):
+        return stages(images)
+    for stage in stages:
+        # The weights are passed along because the recomputation may come after they were swapped back.
+        images = checkpoint(functional_call, stage, dict(stage.named_parameters()), (images,), use_reentrant=False)
+    return images
+
+
+class Backbone(nn.Module):
+    """Images to `width` features. The stages must treat each row alone and draw nothing at random."""
+
+    def __init__(
+        self, stages: nn.Sequential, width: int, dropout: float = 0.0, execution: Execution | None = None
+    ) -> None:
+        super().__init__()
+        self.execution = execution or Execution()
+        self.network = _Network(stages, self.execution)
+        self.width = width
+        self.dropout = nn.Dropout(dropout)
+
+    def features(self, images: Tensor) -> Tensor:
+        """The features before dropout."""
+        team = self.execution.team
+        if team is None or team.num_processes == 1:
+            return self.network(images)
+        return run_shared(self._call_with, dict(self.network.named_parameters()), images, team)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.dropout(self.features(images))
+
+    def _call_with(self, weights: dict[str, Tensor], images: Tensor) -> Tensor:
+        return functional_call(self.network, weights, (images,))
+
+
+class _Network(nn.Module):
+    def __init__(self, stages: nn.Sequential, execution: Execution) -> None:
+        super().__init__()
+        self.stages = stages.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.execution = execution
+        self.run: Callable[..., Tensor] = torch.compile(_run_stages) if execution.compile else _run_stages
+        self.eval()
+
+    def train(self, mode: bool = True) -> "_Network":
+        # BatchNorm statistics stay frozen, and no layer inside is random.
+        return super().train(False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        if images.dim() == 4:
+            images = images.to(memory_format=torch.channels_last)
+        # Autocast's cache would hand back weights from before the last optimizer step.
+        with torch.autocast(images.device.type, torch.bfloat16, enabled=self.execution.bf16, cache_enabled=False):
+            return self.run(self.stages, images, self.execution.save_memory).to(images.dtype)

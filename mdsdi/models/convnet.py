@@ -1,0 +1,24 @@
+"""The MNIST-ConvNet of Gulrajani and Lopez-Paz (2020). The paper's has width 64."""
+
+from math import gcd
+
+from torch import Tensor, nn
+
+GROUPS = 8
+
+
+class GlobalAverage(nn.Module):
+    def forward(self, maps: Tensor) -> Tensor:
+        return nn.functional.adaptive_avg_pool2d(maps, 1).flatten(1)
+
+
+def convnet(channels: int, width: int) -> tuple[nn.Sequential, int]:
+    """The stages, and the number of features."""
+
+    def block(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
+        convolution = nn.Conv2d(inputs, outputs, 3, stride, padding=1)
+        return nn.Sequential(convolution, nn.ReLU(inplace=True), nn.GroupNorm(gcd(GROUPS, outputs), outputs))
+
+    wide = 2 * width
+    blocks = [block(channels, width), block(width, wide, stride=2), block(wide, wide), block(wide, wide)]
+    return nn.Sequential(*blocks, GlobalAverage()), wide

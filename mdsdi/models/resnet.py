@@ -1,0 +1,96 @@
+"""torchvision's ResNets with frozen BatchNorm statistics, and any timm model."""
+
+from collections.abc import Mapping
+
+import torch
+import torchvision
+from torch import Tensor, nn
+
+from mdsdi.errors import UserError, listed
+from mdsdi.models.convnet import GlobalAverage
+
+
+class FoldedConvolution(nn.Module):
+    """A convolution and the frozen BatchNorm after it, as one convolution.
+
+    The scale and shift still train. No activation is stored between the two, nor passed over twice.
+    """
+
+    def __init__(self, convolution: nn.Conv2d, norm: nn.BatchNorm2d) -> None:
+        super().__init__()
+        self.convolution = convolution
+        self.norm = norm
+
+    def forward(self, maps: Tensor) -> Tensor:
+        layer, norm = self.convolution, self.norm
+        assert norm.running_var is not None and norm.running_mean is not None
+        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+        return layer._conv_forward(maps, layer.weight * scale.view(-1, 1, 1, 1), norm.bias - norm.running_mean * scale)
+
+
+def _fold(module: nn.Module) -> None:
+    children = list(module.named_children())
+    for (name, layer), (next_name, following) in zip(children, children[1:], strict=False):
+        if isinstance(layer, nn.Conv2d) and isinstance(following, nn.BatchNorm2d):
+            setattr(module, name, FoldedConvolution(layer, following))
+            setattr(module, next_name, nn.Identity())
+    for _, child in children:
+        _fold(child)
+
+
+def _load(network: nn.Module, state: Mapping[str, Tensor], arch: str) -> None:
+    """Fill every weight, or fail. Of the file, only a final classifier may go unused."""
+    wanted = {name: value for name, value in network.state_dict().items() if "num_batches_tracked" not in name}
+    misfits = [name for name, value in wanted.items() if name not in state or state[name].shape != value.shape]
+    misfits += [
+        name
+        for name in state
+        if name not in wanted and not any(part in name for part in ("fc.", "head", "classifier", "num_batches"))
+    ]
+    if misfits:
+        raise UserError(
+            f"resnet.weights do not fit resnet.arch {arch}: {listed(misfits, 3)} differ. "
+            "Name the architecture that the weights were trained for."
+        )
+    network.load_state_dict({name: state[name] for name in wanted}, strict=False)
+
+
+def _accept_channels(network: nn.Module, channels: int) -> None:
+    """Give the first layer more inputs, repeating its red, green and blue weights in turn."""
+    first = next(layer for layer in network.modules() if isinstance(layer, nn.Conv2d))
+    if channels != first.in_channels:
+        first.weight = nn.Parameter(first.weight.detach()[:, torch.arange(channels) % first.in_channels])
+        first.in_channels = channels
+
+
+def resnet(arch: str, channels: int, state: Mapping[str, Tensor] | None) -> tuple[nn.Sequential, int]:
+    """The stages, and the number of features."""
+    network = torchvision.models.get_model(arch, weights=None)
+    width, network.fc = network.fc.in_features, nn.Identity()
+    if state is not None:
+        _load(network, state, arch)
+    _accept_channels(network, channels)
+    _fold(network)
+    stem = nn.Sequential(network.conv1, network.relu, network.maxpool)
+    return nn.Sequential(stem, *network.layer1, *network.layer2, *network.layer3, *network.layer4, GlobalAverage()), width
+
+
+def timm_model(
+    name: str, channels: int, image_size: int, state: Mapping[str, Tensor] | None
+) -> tuple[nn.Sequential, int]:
+    try:
+        import timm
+    except ImportError:
+        raise UserError(f"The backbone timm:{name} needs timm. Run `pip install timm`.") from None
+    if not timm.is_model(name):
+        raise UserError(f"resnet.arch: timm has no model '{name}'. `timm.list_models()` gives the names.")
+    network = timm.create_model(name, pretrained=False, num_classes=0).eval()
+    if state is not None:
+        _load(network, state, f"timm:{name}")
+    _accept_channels(network, channels)
+    try:
+        with torch.no_grad():
+            width = network(torch.zeros(1, channels, image_size, image_size)).shape[1]
+    except (AssertionError, RuntimeError) as error:
+        raise UserError(f"timm:{name} cannot take resnet.image_size {image_size}: {error}") from None
+    return nn.Sequential(network), width

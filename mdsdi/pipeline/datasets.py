@@ -1,0 +1,32 @@
+"""The stages `download` and `split`."""
+
+from mdsdi.data.splits import write_split
+from mdsdi.data.stored import DATASET_FILES, StoredDataset, read_info
+from mdsdi.errors import UserError
+from mdsdi.files import atomic, link
+from mdsdi.pipeline.plans import DownloadPlan, SplitPlan, read_plan
+from mdsdi.project import DATASETS, split_file
+from mdsdi.store import Store
+
+
+def download(name: str) -> None:
+    from mdsdi.data.prepare import ensure_dataset
+
+    stored = ensure_dataset(Store.open(), read_plan(f"download/{name}", DownloadPlan).recipe)
+    with atomic(DATASETS / name) as folder:
+        for file in DATASET_FILES:
+            link(stored / file, folder / file)
+    info = read_info(stored)
+    print(f"{info.title}: {sum(info.sizes.values()):,} images in {len(info.domains)} domains, from {info.origin}.")
+
+
+def split(name: str) -> None:
+    plan, dataset = read_plan(f"split/{name}", SplitPlan), StoredDataset(DATASETS / name)
+    for domain in plan.test_envs:
+        if dataset.info.held_out(domain) != domain:
+            raise UserError(f"The grid names {name}/{domain}. Write it as {name}/{dataset.info.held_out(domain)}.")
+    for seed in plan.seeds:
+        first, *others = (split_file(name, domain, seed) for domain in plan.test_envs)
+        write_split(first, dataset, seed, plan.validation_fraction)
+        for file in others:
+            link(first, file)

@@ -1,0 +1,65 @@
+"""The stages `watch` and `plan`."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from mdsdi.code_digest import code_digest
+from mdsdi.config import Config
+from mdsdi.data.recipe import recipe_for
+from mdsdi.files import atomic, digest
+from mdsdi.params_file import load_config
+from mdsdi.pipeline.plans import DownloadPlan, EvaluatePlan, ReportPlan, SplitPlan, write_plan
+from mdsdi.plan import Cell, backbone_section, distinct_runs, plan_cells
+from mdsdi.project import INPUTS, PLAN
+from mdsdi.records import write_json
+from mdsdi.store import Store
+
+
+def _own_stamp(config: Config, dataset: str) -> str:
+    if dataset not in config.own_datasets or dataset not in config.grid.datasets:
+        return ""
+    from mdsdi.data.sources import source_stamp
+
+    return source_stamp(recipe_for(config, dataset))
+
+
+def watch(kind: str, name: str) -> None:
+    """Note the state of one of the user's own datasets or methods, so that a change reaches `plan`.
+
+    DVC has no optional dependencies, so these files cannot be dependencies of `plan` itself.
+    """
+    config = load_config()
+    stamp = _own_stamp(config, name) if kind == "dataset" else code_digest(config.method_file(name) or "")
+    write_json(INPUTS / f"{kind}-{name}.json", "stamp", {"stamp": stamp})
+
+
+def plan() -> None:
+    config = load_config()
+    cells = plan_cells(config)
+    with atomic(PLAN) as folder:
+        for cell in cells:
+            write_plan(folder, f"train/{cell.id}", cell)
+        for dataset in config.grid.datasets:
+            _plan_dataset(folder, config, dataset, [cell for cell in cells if cell.dataset == dataset])
+        write_plan(folder, "report", _report_plan(config))
+    store, runs = Store.open(), distinct_runs(cells)
+    for cell, run in runs:
+        store.adopt(cell.folder(run))
+    print(f"Planned {len(runs):,} runs in {len(cells):,} train stages.")
+
+
+def _plan_dataset(folder: Path, config: Config, dataset: str, cells: list[Cell]) -> None:
+    write_plan(folder, f"download/{dataset}", DownloadPlan(recipe_for(config, dataset), _own_stamp(config, dataset)))
+    held_out = sorted({cell.test_env for cell in cells})
+    split = SplitPlan(config.grid.seeds, config.data.validation_fraction, held_out, code_digest("mdsdi.data.splits"))
+    write_plan(folder, f"split/{dataset}", split)
+    digests = {cell.id: digest([run.spec.identity for run in cell.runs]) for cell in cells}
+    write_plan(folder, f"evaluate/{dataset}", EvaluatePlan(digests, code_digest("mdsdi.pipeline.evaluate")))
+
+
+def _report_plan(config: Config) -> ReportPlan:
+    grid = config.grid
+    sections = dict.fromkeys(["convnet", "resnet", *(backbone_section(config, name) for name in grid.datasets)])
+    settings = {name: asdict(getattr(config, name)) for name in sections} | config.method_values
+    code = code_digest("mdsdi.pipeline.publish", "mdsdi.reporting.figures", "mdsdi.reporting.html")
+    return ReportPlan(grid.profile, grid.datasets, grid.methods, grid.ablations, grid.seeds, config.report, settings, code)

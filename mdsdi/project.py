@@ -1,0 +1,29 @@
+"""Where a pipeline project keeps things. dvc.yaml names the same paths."""
+
+import os
+from pathlib import Path
+
+PARAMS = Path("params.yaml")
+INPUTS = Path("data/inputs")
+PLAN = Path("data/plan")
+DATASETS = Path("data/datasets")
+SPLITS = Path("data/splits")
+MODELS = Path("data/models")
+RESULTS = Path("data/results")
+METRICS = Path("metrics")
+
+
+def checkout() -> Path:
+    """The real project, also while `dvc exp run --temp` works in a copy of it."""
+    return Path(os.environ.get("DVC_ROOT") or Path.cwd())
+
+
+def user_path(text: str) -> Path:
+    """A path from params.yaml. What git ignores is absent from a temporary copy, so look in the checkout too."""
+    path = Path(text).expanduser()
+    return path if path.exists() or not (checkout() / path).exists() else checkout() / path
+
+
+def split_file(dataset: str, test_env: str, seed: int) -> Path:
+    # A train stage knows only "dataset/domain", so each held-out domain has a link to its dataset's one split.
+    return SPLITS / dataset / test_env / f"seed{seed}.safetensors"

@@ -1,0 +1,160 @@
+"""The run store: every run and dataset under a hash of what made it, shared by all experiments."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, get_args
+
+from filelock import FileLock, Timeout
+
+from mdsdi.errors import UserError
+from mdsdi.files import link, remove, remove_drafts
+from mdsdi.project import checkout
+from mdsdi.records import read_json, read_record, write_json, write_record
+from mdsdi.runs import RESULT_FILE, RUN_FILES
+
+State = Literal["stored", "unfinished", "failed", "to train"]
+STATES: tuple[State, ...] = get_args(State)
+
+
+@dataclass(frozen=True)
+class Progress:
+    step: int
+    updated: float
+
+
+@contextmanager
+def try_lock(path: Path) -> Iterator[bool]:
+    """Yield whether the lock was free. The system releases it when its holder dies."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path)
+    with suppress(Timeout):
+        lock.acquire(blocking=False)
+    try:
+        yield lock.is_locked
+    finally:
+        lock.release()
+
+
+def link_run(source: Path, destination: Path) -> None:
+    """Give `destination` exactly the files of the finished run in `source`."""
+    (destination / RESULT_FILE).unlink(missing_ok=True)
+    for name in RUN_FILES:
+        if (source / name).exists():
+            link(source / name, destination / name)
+        else:
+            (destination / name).unlink(missing_ok=True)
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One run's place in the store."""
+
+    root: Path
+    key: str
+
+    @property
+    def folder(self) -> Path:
+        return self.root / "runs" / self.key
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.folder / "checkpoints"
+
+    @property
+    def failure_file(self) -> Path:
+        return self.folder / "failure.json"
+
+    @property
+    def finished(self) -> bool:
+        return (self.folder / RESULT_FILE).is_file()
+
+    @property
+    def state(self) -> State:
+        if self.finished:
+            return "stored"
+        if self.failure_file.exists():
+            return "failed"
+        return "unfinished" if self.folder.exists() else "to train"
+
+    @contextmanager
+    def claim(self) -> Iterator[bool]:
+        """Yield whether this process is now the run's only writer."""
+        with try_lock(self.root / "locks" / self.key) as claimed:
+            if claimed:
+                remove_drafts(self.folder)
+                remove_drafts(self.checkpoints)
+            yield claimed
+
+    @property
+    def taken(self) -> bool:
+        """Whether some worker is training it now."""
+        with self.claim() as claimed:
+            return not claimed
+
+    def discard(self) -> bool:
+        """Forget the run, unless someone is training it."""
+        with self.claim() as claimed:
+            if claimed:
+                (self.folder / RESULT_FILE).unlink(missing_ok=True)
+                remove(self.folder)
+            return claimed
+
+    def report_step(self, step: int) -> None:
+        write_record(self.folder / "progress.json", "progress", Progress(step, time.time()))
+
+    def progress(self) -> Progress | None:
+        try:
+            return read_record(self.folder / "progress.json", "progress", Progress)
+        except (FileNotFoundError, UserError):
+            return None
+
+    def report_failure(self, message: str, details: str = "") -> bool:
+        """Note why the run failed. False if that cannot be written either, as on a full disk."""
+        try:
+            write_json(self.failure_file, "failure", {"message": message, "traceback": details.splitlines()})
+        except OSError:
+            return False
+        return True
+
+    def failure(self) -> str | None:
+        try:
+            return str(read_json(self.failure_file, "failure")["message"])
+        except (OSError, UserError):
+            return None
+
+
+@dataclass(frozen=True)
+class Store:
+    root: Path
+
+    @staticmethod
+    def open(default: Path | None = None) -> "Store":
+        """The store at $MDSDI_STORE, else at `default`, else the project's own."""
+        root = Path(os.environ.get("MDSDI_STORE") or default or checkout() / ".store").absolute()
+        if root.exists() and not (root.is_dir() and os.access(root, os.R_OK | os.W_OK | os.X_OK)):
+            raise UserError(
+                f"The run store {root} is not a folder that you can read and write. Correct its permissions, "
+                "or point MDSDI_STORE at another place. Nothing in it was changed."
+            )
+        return Store(root)
+
+    def slot(self, key: str) -> Slot:
+        return Slot(self.root, key)
+
+    def slots(self) -> list[Slot]:
+        return [self.slot(folder.name) for folder in sorted(self.root.glob("runs/*"))]
+
+    def adopt(self, folder: Path) -> None:
+        """Take in a run that `dvc pull` brought, so that a stage which reruns need not train it."""
+        try:
+            slot = self.slot(read_json(folder / RESULT_FILE, "run")["key"])
+        except (FileNotFoundError, UserError):
+            return
+        if not slot.finished:
+            with slot.claim() as claimed:
+                if claimed:
+                    link_run(folder, slot.folder)

@@ -1,0 +1,42 @@
+"""A running mean of the weights (Arpit et al., "Ensemble of Averages", 2022)."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import nn
+
+from mdsdi.training.checkpoint import Weights
+
+
+def snapshot(module: nn.Module, device: torch.device | str | None = "cpu") -> Weights:
+    return {name: tensor.to(device or tensor.device, copy=True) for name, tensor in module.state_dict().items()}
+
+
+def add_to_mean(mean: Weights | None, module: nn.Module, count: int) -> Weights:
+    """The mean of `count` sets of weights, given that of the ones before the module's."""
+    if mean is None:
+        return snapshot(module, device=None)
+    for name, tensor in module.state_dict().items():
+        # Laid out like the weight, so that the sum rounds alike before and after a resume.
+        if mean[name].device != tensor.device or mean[name].stride() != tensor.stride():
+            mean[name] = torch.empty_like(tensor).copy_(mean[name])
+        if tensor.is_floating_point():
+            mean[name].lerp_(tensor, 1 / count)
+        else:
+            mean[name].copy_(tensor)
+    return mean
+
+
+@contextmanager
+def wearing(module: nn.Module, weights: Weights | None) -> Iterator[None]:
+    """Within the block the module has these weights, if any are given."""
+    if weights is None:
+        yield
+        return
+    own = snapshot(module, device=None)
+    module.load_state_dict(weights)
+    try:
+        yield
+    finally:
+        module.load_state_dict(own)

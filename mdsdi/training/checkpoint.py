@@ -1,0 +1,97 @@
+"""A run's whole state in one safetensors file, with a checksum. The last two are kept."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mdsdi.errors import warn
+from mdsdi.methods.base import Method
+from mdsdi.records import DamagedFileError, Json, read_arrays, write_arrays
+from mdsdi.runs import Validation
+
+KEPT = 2
+Weights = dict[str, Tensor]
+
+
+@dataclass
+class State:
+    """What a run has besides its method. `kept` holds the selected, oracle and average weights, by those names."""
+
+    step: int = 0
+    history: list[Validation] = field(default_factory=list)
+    log: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
+    kept: dict[str, Weights] = field(default_factory=dict)
+
+
+def _checksum(arrays: Mapping[str, np.ndarray], header: Json) -> str:
+    total = hashlib.sha256(json.dumps(header).encode())
+    for name in sorted(arrays):
+        total.update(name.encode() + arrays[name].tobytes())
+    return total.hexdigest()
+
+
+def _files(folder: Path) -> list[Path]:
+    """Newest first."""
+    return sorted(folder.glob("step-*.safetensors"), reverse=True)
+
+
+def save(folder: Path, method: Method[Any], state: State) -> None:
+    groups = {"weights": method.state_dict()} | {f"kept/{name}": weights for name, weights in state.kept.items()}
+    optimizers = {}
+    for name, optimizer in method.optimizers.items():
+        content = optimizer.state_dict()
+        plain = {}
+        for index, values in content["state"].items():
+            groups[f"optimizer/{name}/{index}"] = {k: v for k, v in values.items() if isinstance(v, Tensor)}
+            plain[str(index)] = {k: v for k, v in values.items() if not isinstance(v, Tensor)}
+        optimizers[name] = {"param_groups": content["param_groups"], "state": plain}
+    arrays = {f"{group}:{key}": tensor.cpu().numpy() for group, named in groups.items() for key, tensor in named.items()}
+    history = [asdict(entry) for entry in state.history]
+    header = {"step": state.step, "history": history, "log": state.log, "optimizers": optimizers}
+    file = folder / f"step-{state.step:09}.safetensors"
+    write_arrays(file, "checkpoint", arrays, {**header, "checksum": _checksum(arrays, header)})
+    for old in [other for other in _files(folder) if other <= file][KEPT:]:
+        old.unlink()
+
+
+def restore(folder: Path, method: Method[Any]) -> State:
+    """Load the newest sound checkpoint into `method`. Without one, the state of a new run."""
+    for file in _files(folder):
+        try:
+            arrays, header = read_arrays(file, "checkpoint")
+            if header.pop("checksum", None) == _checksum(arrays, header):
+                return _load(arrays, header, method)
+        except DamagedFileError:
+            pass
+        warn(f"The checkpoint {file} is damaged; going back to the one before it.")
+    return State()
+
+
+def _load(arrays: Mapping[str, np.ndarray], header: Json, method: Method[Any]) -> State:
+    groups: dict[str, Weights] = {}
+    for name, array in arrays.items():
+        group, _, key = name.partition(":")
+        groups.setdefault(group, {})[key] = torch.from_numpy(array)
+    method.load_state_dict(groups["weights"])
+    for name, optimizer in method.optimizers.items():
+        stored = header["optimizers"][name]
+        moments = {int(i): plain | groups.get(f"optimizer/{name}/{i}", {}) for i, plain in stored["state"].items()}
+        optimizer.load_state_dict({"param_groups": stored["param_groups"], "state": moments})
+        # Files are contiguous, and fused Adam needs each moment laid out like its channels-last weight.
+        for weight, values in optimizer.state.items():
+            for key, value in values.items():
+                if key != "step" and isinstance(value, Tensor) and value.shape == weight.shape:
+                    values[key] = torch.empty_like(weight).copy_(value)
+    return State(
+        step=header["step"],
+        history=[Validation(**entry) for entry in header["history"]],
+        log={name: [(step, value) for step, value in points] for name, points in header["log"].items()},
+        kept={group.removeprefix("kept/"): weights for group, weights in groups.items() if group.startswith("kept/")},
+    )

@@ -1,0 +1,82 @@
+"""The device and the processes of a run, through Accelerate."""
+
+import os
+import platform
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+from accelerate.utils import broadcast
+
+from mdsdi.config import Compute
+from mdsdi.errors import UserError
+from mdsdi.methods.base import Method
+from mdsdi.models.backbone import Backbone
+
+
+def start(compute: Compute) -> Accelerator:
+    if compute.device == "cuda" and not torch.cuda.is_available():
+        raise UserError("compute.device is cuda, but torch finds no GPU. Set it to auto or cpu.")
+    # Precision is the backbone's business, whatever a saved Accelerate configuration says.
+    accelerator = Accelerator(cpu=compute.device == "cpu" or not torch.cuda.is_available(), mixed_precision="no")
+    torch.set_num_threads(compute.threads)
+    if compute.processes not in (1, accelerator.num_processes):
+        raise UserError(
+            f"compute.processes is {compute.processes}, but {accelerator.num_processes} started. "
+            "Let mdsdi launch them, or give `accelerate launch` --multi_gpu and that --num_processes."
+        )
+    return accelerator
+
+
+def set_precision(precision: str) -> None:
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision == "tf32"
+    torch.backends.cudnn.benchmark = True
+
+
+def loader_threads(compute: Compute, device: torch.device) -> int:
+    if compute.loader_threads is not None:
+        return compute.loader_threads
+    return 0 if device.type == "cpu" else min(8, os.cpu_count() or 1)
+
+
+def any_process(accelerator: Accelerator, flag: bool) -> bool:
+    """Whether the flag is set on any process. All must ask together."""
+    if accelerator.num_processes == 1:
+        return flag
+    return bool(accelerator.reduce(torch.tensor(float(flag), device=accelerator.device), "sum"))
+
+
+def keep_replicas_equal(method: Method[Any]) -> None:
+    """Step every process's heads on the first one's gradients: GPU kernels may round differently on each."""
+    shared = {weight for module in method.modules() if isinstance(module, Backbone) for weight in module.parameters()}
+
+    def share_gradients(optimizer: torch.optim.Optimizer, *_: object) -> None:
+        for group in optimizer.param_groups:
+            for weight in group["params"]:
+                if weight.grad is not None and weight not in shared:
+                    weight.grad.copy_(broadcast(weight.grad.contiguous()))
+
+    for optimizer in method.optimizers.values():
+        optimizer.register_step_pre_hook(share_gradients)
+
+
+def processor_name() -> str:
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def environment(device: torch.device) -> dict[str, str]:
+    from mdsdi import __version__
+
+    return {
+        "hardware": torch.cuda.get_device_name(device) if device.type == "cuda" else f"{processor_name()} CPU",
+        "python": platform.python_version(),
+        "mdsdi": __version__,
+        **{package: version(package) for package in ("torch", "torchvision", "accelerate", "pillow")},
+    }

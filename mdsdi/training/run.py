@@ -1,0 +1,175 @@
+"""One run from start to finish: build, train, test the selected model, and write what came of it."""
+
+import threading
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from accelerate import Accelerator
+
+from mdsdi.data.loading import Placement, open_images
+from mdsdi.data.splits import read_split, source_rows, validation_mask
+from mdsdi.data.stored import StoredDataset
+from mdsdi.errors import UserError
+from mdsdi.evaluation.saved_model import ModelCard, build_method, dtype_of, write_model
+from mdsdi.evaluation.scoring import Scorer, seed_torch
+from mdsdi.evaluation.selection import by_validation
+from mdsdi.files import remove, write_file
+from mdsdi.methods.base import Method
+from mdsdi.models.backbone import Execution
+from mdsdi.plan import check_compute
+from mdsdi.records import write_arrays, write_record
+from mdsdi.runs import FEATURES_FILE, METHOD_FILE, MODEL_FILE, PREDICTIONS_FILE, RESULT_FILE, RunResult
+from mdsdi.seeds import stream
+from mdsdi.training import hardware
+from mdsdi.training.averaging import wearing
+from mdsdi.training.checkpoint import Weights
+from mdsdi.training.job import Job
+from mdsdi.training.loop import DivergedError, Loop
+from mdsdi.training.signals import Interrupted
+
+CURVE_POINTS = 100
+FEATURE_ROWS_PER_DOMAIN = 200
+SECONDS_BETWEEN_REPORTS = 0.5
+
+
+class Run:
+    """Every process of a run makes one of these and calls `complete`. Only the first writes."""
+
+    def __init__(self, job: Job, accelerator: Accelerator, stop: threading.Event) -> None:
+        self.job, self.accelerator, self.stop = job, accelerator, stop
+        self._reported_at = 0.0
+        spec, compute, device = job.spec, job.compute, accelerator.device
+        self.dataset = dataset = StoredDataset(Path(job.dataset))
+        if dataset.info.fingerprint != job.fingerprint:
+            raise UserError(f"The images of {spec.dataset} changed while this run waited. Repeat the command.")
+        self.held_out = dataset.rows_of(dataset.info.held_out(spec.test_env)) if spec.test_env else None
+        sources = [domain for domain in dataset.info.domains if domain != spec.test_env]
+        mask = read_split(Path(job.split_file)) if job.split_file else validation_mask(dataset, spec.seed, spec.validation_fraction)
+        train_rows, validation_rows = zip(*(source_rows(dataset, mask, domain) for domain in sources), strict=True)
+
+        hardware.set_precision(spec.training.precision)
+        threads = hardware.loader_threads(compute, device)
+        placement = Placement(device, dtype_of(spec), threads, compute.validation_cache_gb * 1e9)
+        images = open_images(dataset, placement, spec.backbone.image_size)
+        self.card = ModelCard(spec, dataset.info.classes, sources, images.preprocessing)
+        execution = Execution(spec.training.precision == "bf16", compute.save_memory, compute.compile, accelerator)
+        seed_torch(device, "start", spec.seed)
+        self.method = build_method(self.card, job.method_path, execution, pretrained=True).to(device)
+        check_compute(replace(compute, processes=accelerator.num_processes), self.method.settings, spec.backbone)
+        if accelerator.num_processes > 1:
+            hardware.keep_replicas_equal(self.method)
+        self.scorer = Scorer(self.method, images, spec.backbone.batch_size, spec.seed, self._stop_if_asked)
+        self.loop = Loop(
+            spec=spec,
+            scorer=self.scorer,
+            train_rows=list(train_rows),
+            validation_rows=list(validation_rows),
+            held_out=self.held_out if spec.oracle else None,
+            checkpoints=job.slot.checkpoints,
+            checkpoint_seconds=compute.checkpoint_seconds,
+            writes=accelerator.is_main_process,
+            on_step=self._after_step,
+        )
+
+    def complete(self) -> None:
+        """Leave result.json in the run's slot, or a checkpoint and raise Interrupted."""
+        try:
+            try:
+                self.loop.run()
+                result = self._test_and_save()
+            except Interrupted:
+                self.loop.save()
+                raise
+        except DivergedError as divergence:
+            result = replace(self._result(), status="diverged", diverged_at=divergence.step)
+        if self.accelerator.is_main_process:
+            slot = self.job.slot
+            write_record(slot.folder / RESULT_FILE, "run", result, durable=True)
+            remove(slot.checkpoints)
+        self.accelerator.wait_for_everyone()
+
+    def _stop_if_asked(self) -> None:
+        if hardware.any_process(self.accelerator, self.stop.is_set()):
+            raise Interrupted
+
+    def _after_step(self, step: int) -> None:
+        if self.accelerator.is_main_process and time.monotonic() - self._reported_at > SECONDS_BETWEEN_REPORTS:
+            self.job.slot.report_step(step)
+            self._reported_at = time.monotonic()
+        self._stop_if_asked()
+
+    def _result(self) -> RunResult:
+        spec, state = self.job.spec, self.loop.state
+        window = -(-spec.backbone.steps // CURVE_POINTS)
+        return RunResult(
+            key=self.job.slot.key,
+            spec=spec,
+            status="finished",
+            classes=self.card.classes,
+            sources=self.card.sources,
+            history=state.history,
+            curves={name: _window_means(points, window) for name, points in state.log.items()},
+            environment=hardware.environment(self.accelerator.device),
+        )
+
+    def _test_and_save(self) -> RunResult:
+        kept, folder = self.loop.state.kept, self.job.slot.folder
+        best = by_validation(self.loop.state.history)
+        result = replace(
+            self._result(), selected_step=best.step, validation_accuracy=best.accuracy, validation_loss=best.loss
+        )
+        predictions = self._held_out_predictions(best.step)
+        with wearing(self.method, kept["selected"]):
+            features = self._features()
+        if predictions:
+            correct = predictions["validation"] == predictions["label"]
+            result = replace(result, test_accuracy=100 * int(correct.sum()) / len(correct), test_images=len(correct))
+        if self.accelerator.is_main_process:
+            write_model(folder / MODEL_FILE, self.card, kept["selected"])
+            if predictions:
+                write_arrays(folder / PREDICTIONS_FILE, "predictions", predictions)
+            if features:
+                write_arrays(folder / FEATURES_FILE, "features", features)
+            if self.job.method_path:
+                write_file(folder / METHOD_FILE, self.job.method_path.read_bytes())
+        return result
+
+    def _held_out_predictions(self, selected_step: int) -> dict[str, np.ndarray]:
+        """The labels, and each selection rule's predictions. Selection is over by now."""
+        if self.held_out is None:
+            return {}
+        kept, swapped = self.loop.state.kept, self.dataset.swapped_rows
+        predictions = {"label": self.dataset.labels[self.held_out].astype(np.int32)}
+        with wearing(self.method, kept["selected"]):
+            predictions["validation"] = predictions["last"] = self.scorer.predictions(self.held_out)
+            # These rows are all of one class, which a method that reads its whole batch could exploit.
+            if len(swapped) and not self.method.reads_whole_batch:
+                predictions["swapped"] = self.scorer.predictions(swapped)
+        others: dict[str, Weights | None] = {"oracle": kept["oracle"]} if "oracle" in kept else {}
+        if selected_step != self.loop.state.step:
+            others["last"] = kept.get("average")
+        for rule, weights in others.items():
+            with wearing(self.method, weights):
+                predictions[rule] = self.scorer.predictions(self.held_out)
+        return predictions
+
+    def _features(self) -> dict[str, np.ndarray]:
+        """The method's representations of a sample of images that it never trained on, from every domain."""
+        if type(self.method).representations is Method.representations:
+            return {}
+        unseen = [*self.loop.validation_rows, *([] if self.held_out is None else [self.held_out])]
+        samples = [stream("features", self.job.spec.seed).permutation(rows)[:FEATURE_ROWS_PER_DOMAIN] for rows in unseen]
+        parts = [self.scorer.representations(rows) for rows in samples]
+        rows = np.concatenate(samples)
+        features = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return features | {"label": self.dataset.labels[rows], "domain": self.dataset.domains[rows]}
+
+
+def _window_means(points: list[tuple[int, float]], window: int) -> list[tuple[int, float]]:
+    """The mean over each `window` steps, at the last step that it covers."""
+    windows: dict[int, list[tuple[int, float]]] = {}
+    for point in points:
+        windows.setdefault((point[0] - 1) // window, []).append(point)
+    return [(part[-1][0], float(f"{np.mean([value for _, value in part]):.5g}")) for part in windows.values()]
