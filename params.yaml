@@ -37,17 +37,17 @@ convnet:
   batch_size: 64
   steps: 5000
   width: 64  # channels of the first block; the other three have twice as many
-  image_size: 28  # for photos only
+  image_size: 28
   weight_decay: 0.0
   validate_every: null  # null is 100 steps
 
 # Not in the paper: the narrow network and short budget of the profiles `quick` and `digits`.
 small_convnet:
   lr: 1.0e-2
-  batch_size: 8
-  steps: 400
+  batch_size: 16
+  steps: 200
   width: 8
-  image_size: 28
+  image_size: 14  # halved: a quarter of the work, and so small a network learns it in fewer steps
   weight_decay: 0.0
   validate_every: null
 

@@ -21,6 +21,7 @@ RESNETS = (
     "wide_resnet50_2 wide_resnet101_2"
 ).split()
 TIMM_PREFIX = "timm:"
+Side = Annotated[int, Field(ge=4, le=2048)]
 Selection = Literal["validation", "last", "oracle"]
 Spread = Literal["standard_error", "sample_sd", "domainbed"]
 
@@ -65,7 +66,7 @@ class ConvNet:
     batch_size: Count = 64
     steps: Count = 5000
     width: Count = 64
-    image_size: Annotated[int, Field(ge=8, le=2048)] = 28
+    image_size: Side = 28
     weight_decay: NonNegative = 0.0
     validate_every: Count | None = None
 
@@ -73,9 +74,10 @@ class ConvNet:
 @dataclass(frozen=True)
 class SmallConvNet(ConvNet):
     lr: Positive = 1e-2
-    batch_size: Count = 8
-    steps: Count = 400
+    batch_size: Count = 16
+    steps: Count = 200
     width: Count = 8
+    image_size: Side = 14
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ class ResNet:
     steps: Count = 5000
     arch: str = "resnet50"
     weights: str | None = PAPER_WEIGHTS
-    image_size: Annotated[int, Field(ge=16, le=2048)] = 224
+    image_size: Side = 224
     weight_decay: NonNegative = 0.0
     dropout: Fraction = 0.0
     validate_every: Count | None = None

@@ -25,7 +25,9 @@ def _load(text: str, where: object) -> Any:
         mark = getattr(error, "problem_mark", None)
         line = f", line {mark.line + 1}," if mark else ""
         problem = getattr(error, "problem", None) or error
-        raise UserError(f"{where}{line} is not valid YAML: {problem}. Indent with spaces; give each key once.") from None
+        raise UserError(
+            f"{where}{line} is not valid YAML: {problem}. Indent with spaces; give each key once."
+        ) from None
     if aliases:
         raise UserError(
             f"{where} uses the alias *{aliases[0].anchor}, which can make `dvc exp run -S` do nothing. "
@@ -64,7 +66,9 @@ def editing(path: Path = PARAMS) -> Iterator[Any]:
     yaml = YAML()
     yaml.width = 110
     yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.representer.add_representer(type(None), lambda dumper, _: dumper.represent_scalar("tag:yaml.org,2002:null", "null"))
+    yaml.representer.add_representer(
+        type(None), lambda dumper, _: dumper.represent_scalar("tag:yaml.org,2002:null", "null")
+    )
     document = yaml.load(read_text(path)) or yaml.map()
     yield document
     text = io.StringIO()

@@ -167,8 +167,6 @@ def _resnet_replacements(replacements: dict[str, Any], network: dict[str, Any], 
 def _backbone(network: dict[str, Any], kind: str, dataset: str) -> BackboneSpec:
     interval = network["validate_every"] or VALIDATE_EVERY.get(dataset, VALIDATE_EVERY[kind])
     backbone = BackboneSpec(**{"arch": "convnet", **network, "validate_every": interval})
-    if dataset in CATALOGUE and CATALOGUE[dataset].digits:
-        return replace(backbone, image_size=None)
     if backbone.weights and backbone.weights.endswith(".safetensors"):
         file = user_path(backbone.weights)
         if not file.is_file():

@@ -101,7 +101,9 @@ def _flow(items: list[Any]) -> CommentedSeq:
 
 def _test_envs(config: Config, dataset: str) -> list[str]:
     if dataset not in config.dataset_names:
-        raise UserError(f"Unknown dataset '{dataset}'; give your own as NAME=PATH. {nearest(dataset, config.dataset_names)}")
+        raise UserError(
+            f"Unknown dataset '{dataset}'; give your own as NAME=PATH. {nearest(dataset, config.dataset_names)}"
+        )
     if dataset in CATALOGUE:
         domains = CATALOGUE[dataset].test_envs
     else:

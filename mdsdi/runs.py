@@ -30,7 +30,7 @@ class BackboneSpec:
     steps: int
     validate_every: int
     weight_decay: float
-    image_size: int | None = None
+    image_size: int
     width: int | None = None
     weights: str | None = None
     weights_sha256: str | None = None

@@ -16,7 +16,9 @@ def gc(yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = F
     for item in garbage:
         print(f"{item.size / 1e6:10,.1f} MB  {item.description}")
     if not yes:
-        typer.confirm(f"Remove these {len(garbage):,} ({sum(item.size for item in garbage) / 1e6:,.1f} MB)?", abort=True)
+        typer.confirm(
+            f"Remove these {len(garbage):,} ({sum(item.size for item in garbage) / 1e6:,.1f} MB)?", abort=True
+        )
     removed = sum(item.discard() for item in garbage)
     in_use = f" {len(garbage) - removed} in use stayed." if removed < len(garbage) else ""
     print(f"Removed {removed:,}.{in_use} DVC's cache may link to the same files; `dvc gc -w` frees those.")

@@ -57,7 +57,9 @@ def colored_mnist(digits: Digits) -> Iterator[Example]:
 
 def rotated_mnist(digits: Digits) -> Iterator[Example]:
     for angle, rows in zip(ANGLES, _deal(digits, "rotated_mnist", len(ANGLES)), strict=True):
-        turned = [np.asarray(Image.fromarray(digits.images[row]).rotate(angle, Image.Resampling.BILINEAR)) for row in rows]
+        turned = [
+            np.asarray(Image.fromarray(digits.images[row]).rotate(angle, Image.Resampling.BILINEAR)) for row in rows
+        ]
         yield from _examples(f"rot{angle}", np.stack(turned)[:, None], digits.labels[rows], rows)
 
 

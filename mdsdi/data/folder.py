@@ -48,7 +48,9 @@ def read_folder(root: Path, origin: str) -> Source:
     while images and all(len(parts) > wrappers + 3 and parts[wrappers] == images[0][wrappers] for parts in images):
         wrappers += 1
     examples = [
-        Example(tidy(parts[wrappers]), tidy(parts[wrappers + 1]), tidy("/".join(parts[wrappers:])), root.joinpath(*parts))
+        Example(
+            tidy(parts[wrappers]), tidy(parts[wrappers + 1]), tidy("/".join(parts[wrappers:])), root.joinpath(*parts)
+        )
         for parts in images
         if len(parts) >= 3
     ]

@@ -29,7 +29,11 @@ def download_repository(repository: str, revision: str | None, folder: Path) -> 
             f"The Hub dataset {repository} could not be listed ({type(error).__name__}). "
             "Check the id, the network and, if it is private, `hf auth login`"
         ) from error
-    files = [file for file in tree if isinstance(file, RepoFile) and not any(p.startswith(".") for p in Path(file.path).parts)]
+    files = [
+        file
+        for file in tree
+        if isinstance(file, RepoFile) and not any(p.startswith(".") for p in Path(file.path).parts)
+    ]
     if any(file.path.endswith(".parquet") for file in files):
         files = [file for file in files if file.path.endswith(".parquet") or file.path == "README.md"]
     for file in files:
@@ -57,7 +61,9 @@ def read_repository(folder: Path, entry: OwnDataset, origin: str) -> Source:
     for split in splits:
         for key, column in columns.items():
             if column not in (split.features or {}):
-                raise UserError(f"{origin} has no column '{column}'; set {key}. {nearest(column, split.features or {})}")
+                raise UserError(
+                    f"{origin} has no column '{column}'; set {key}. {nearest(column, split.features or {})}"
+                )
     return Source(origin, (example for split in splits for example in _examples(split, list(columns.values()), origin)))
 
 

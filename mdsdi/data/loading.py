@@ -75,11 +75,14 @@ class Images:
 class DigitImages(Images):
     """All of them stay on the device as uint8."""
 
-    def __init__(self, dataset: StoredDataset, placement: Placement) -> None:
+    def __init__(self, dataset: StoredDataset, placement: Placement, size: int) -> None:
         super().__init__(dataset, placement)
-        self.pixels = self.to_device(torch.from_numpy(dataset.digit_pixels()))
-        _, channels, side, _ = self.pixels.shape
-        self.preprocessing = Preprocessing(side, (0.0,) * channels, (1.0,) * channels)
+        pixels = torch.from_numpy(dataset.digit_pixels())
+        _, channels, side, _ = pixels.shape
+        if size != side:
+            pixels = torch.nn.functional.interpolate(pixels, size, mode="bilinear", antialias=True)
+        self.pixels = self.to_device(pixels)
+        self.preprocessing = Preprocessing(size, (0.0,) * channels, (1.0,) * channels)
 
     def plain(self, batches: Iterable[np.ndarray], keep: bool = False) -> Iterator[Tensor]:
         for rows in batches:
@@ -133,8 +136,5 @@ class PhotoImages(Images):
             yield torch.cat([self.preprocessing.normalise(part) for part in parts])
 
 
-def open_images(dataset: StoredDataset, placement: Placement, image_size: int | None) -> Images:
-    if dataset.info.digit_shape:
-        return DigitImages(dataset, placement)
-    assert image_size
-    return PhotoImages(dataset, placement, image_size)
+def open_images(dataset: StoredDataset, placement: Placement, size: int) -> Images:
+    return (DigitImages if dataset.info.digit_shape else PhotoImages)(dataset, placement, size)

@@ -94,7 +94,9 @@ def _table_rows(text: str, path: Path, required: list[str]) -> Iterator[Row]:
         for cells in reader:
             line, cells = start + reader.line_num, [tidy(cell) for cell in cells]
             if any(cells[len(columns) :]):
-                raise UserError(f"{path}, line {line}, has more cells than the header. Quote values that hold {separator!r}.")
+                raise UserError(
+                    f"{path}, line {line}, has more cells than the header. Quote values that hold {separator!r}."
+                )
             row = dict(zip(columns, cells, strict=False))
             if any(cells) and any(_column(row.get(column, "")) != column for column in required):
                 yield line, row

@@ -97,7 +97,8 @@ def _read(name: str, folder: Path, lists: list[Path], origin: str) -> Source:
     examples = [
         example
         for example in examples
-        if domain_id(example.domain) in benchmark.domains and (example.name in names or example.domain not in with_lists)
+        if domain_id(example.domain) in benchmark.domains
+        and (example.name in names or example.domain not in with_lists)
     ]
     return Source(origin, examples, len(examples))
 

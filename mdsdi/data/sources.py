@@ -76,4 +76,6 @@ def _own_stamp(entry: OwnDataset) -> str:
         return folder_stamp(path, images_only=not _holds_parquet(path))
     if is_archive(path):
         return stamp([path])
-    return stamp([path, *(example.image for example in read_manifest(path, entry).examples if isinstance(example.image, Path))])
+    return stamp(
+        [path, *(example.image for example in read_manifest(path, entry).examples if isinstance(example.image, Path))]
+    )

@@ -74,6 +74,12 @@ class Settings(MethodSettings):
         return self.meta_rule == "paper" and "meta_rule" not in self.unused()
 
 
+class Rows(NamedTuple):
+    images: Tensor
+    labels: Tensor
+    constant: dict[str, Tensor]
+
+
 class MDSDI(Method[Settings]):
     def build(self) -> None:
         task = self.task
@@ -153,20 +159,19 @@ class MDSDI(Method[Settings]):
         return binary_cross_entropy_with_logits(torch.cat([true, false]), targets)
 
     @torch.no_grad()
-    def meta_domains(self, batch: Batch) -> list["Rows"]:
+    def meta_domains(self, batch: Batch) -> list[Rows]:
         """Each source's rows, with the features of the backbone that the meta step holds constant."""
         held = [name for name in self.backbones if name not in self.form.meta_step_on]
-        return [
-            Rows(images, labels, {name: self.backbones[name](images) for name in held})
-            for images, labels in zip(batch.by_domain(batch.images), batch.by_domain(batch.labels), strict=True)
-        ]
+        constant = {name: batch.by_domain(self.backbones[name](batch.images)) for name in held}
+        images, labels = batch.by_domain(batch.images), batch.by_domain(batch.labels)
+        return [Rows(images[i], labels[i], {name: constant[name][i] for name in held}) for i in range(batch.sources)]
 
-    def f(self, rows: "Rows", w: dict[str, Tensor] | None = None) -> Tensor:
+    def f(self, rows: Rows, w: dict[str, Tensor] | None = None) -> Tensor:
         """F's loss on some rows, at the present weights or at `w`."""
         inputs = (rows.images, rows.constant)
         return cross_entropy(functional_call(self, w, inputs) if w else self(*inputs), rows.labels)
 
-    def released_meta_step(self, domains: list["Rows"]) -> Tensor:
+    def released_meta_step(self, domains: list[Rows]) -> Tensor:
         """Eqs. 6 and 7 as released: first order, one step on the mean over j of g_j + h_j."""
         w, N = self.weights_of("meta"), len(domains)
         # g_j, the gradient on all sources but j, is the mean of their u_i: N passes serve every split.
@@ -184,7 +189,7 @@ class MDSDI(Method[Settings]):
         self.step("meta")
         return torch.stack(losses).mean()
 
-    def paper_meta_step(self, domains: list["Rows"]) -> Tensor:
+    def paper_meta_step(self, domains: list[Rows]) -> Tensor:
         """Eqs. 6 and 7 as printed: for each source in turn, a step on the second-order gradient."""
         losses = []
         for j in range(len(domains)):
@@ -193,16 +198,10 @@ class MDSDI(Method[Settings]):
             losses.append(loss.detach())
         return torch.stack(losses).mean()
 
-    def meta_test_loss(self, domains: list["Rows"], j: int) -> Tensor:
+    def meta_test_loss(self, domains: list[Rows], j: int) -> Tensor:
         """f(w', source j) (Eq. 6), where w' = w - lr·∇f(w, the other sources) (Eq. 7)."""
         adapted = set(self.weights_of("meta"))
         w = {name: weight for name, weight in self.named_parameters() if weight in adapted}
         meta_train = torch.stack([self.f(rows) for i, rows in enumerate(domains) if i != j]).mean()
         slopes = torch.autograd.grad(meta_train, list(w.values()), create_graph=True)
         return self.f(domains[j], {name: w[name] - self.task.lr * g for name, g in zip(w, slopes, strict=True)})
-
-
-class Rows(NamedTuple):
-    images: Tensor
-    labels: Tensor
-    constant: dict[str, Tensor]

@@ -16,6 +16,7 @@ class Execution:
     bf16: bool = False
     save_memory: bool = False
     compile: bool = False
+    channels_last: bool = True
     team: Team | None = None
 
 
@@ -57,7 +58,8 @@ class Backbone(nn.Module):
 class _Network(nn.Module):
     def __init__(self, stages: nn.Sequential, execution: Execution) -> None:
         super().__init__()
-        self.stages = stages.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.layout = torch.channels_last if execution.channels_last else torch.contiguous_format
+        self.stages = stages.to(memory_format=self.layout)  # type: ignore[call-overload]
         self.execution = execution
         self.run: Callable[..., Tensor] = torch.compile(_run_stages) if execution.compile else _run_stages
         self.eval()
@@ -68,7 +70,7 @@ class _Network(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         if images.dim() == 4:
-            images = images.to(memory_format=torch.channels_last)
+            images = images.to(memory_format=self.layout)
         # Autocast's cache would hand back weights from before the last optimizer step.
         with torch.autocast(images.device.type, torch.bfloat16, enabled=self.execution.bf16, cache_enabled=False):
             return self.run(self.stages, images, self.execution.save_memory).to(images.dtype)

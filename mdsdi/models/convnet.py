@@ -15,9 +15,12 @@ class GlobalAverage(nn.Module):
 def convnet(channels: int, width: int) -> tuple[nn.Sequential, int]:
     """The stages, and the number of features."""
 
+    # The last block keeps two channels or more in a group: the average of one normalised alone is a constant.
+    groups = gcd(GROUPS, width)
+
     def block(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
         convolution = nn.Conv2d(inputs, outputs, 3, stride, padding=1)
-        return nn.Sequential(convolution, nn.ReLU(inplace=True), nn.GroupNorm(gcd(GROUPS, outputs), outputs))
+        return nn.Sequential(convolution, nn.ReLU(inplace=True), nn.GroupNorm(groups, outputs))
 
     wide = 2 * width
     blocks = [block(channels, width), block(width, wide, stride=2), block(wide, wide), block(wide, wide)]

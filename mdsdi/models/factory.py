@@ -1,6 +1,7 @@
 """From a run's description of its backbone to a function that makes one."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from mdsdi.config import TIMM_PREFIX
 from mdsdi.models.backbone import Backbone, Execution
@@ -8,18 +9,21 @@ from mdsdi.models.convnet import convnet
 from mdsdi.models.weights import pretrained_state
 from mdsdi.runs import BackboneSpec
 
+# Below this, a group has too few channels for channels-last GroupNorm to vectorise, and it is slower.
+CHANNELS_LAST_FROM_WIDTH = 32
+
 
 def backbone_maker(spec: BackboneSpec, execution: Execution, pretrained: bool = True) -> Callable[[int], Backbone]:
     """`pretrained=False` skips the download, for a model whose own weights are about to be loaded."""
 
     def make(channels: int) -> Backbone:
         if spec.width:
-            return Backbone(*convnet(channels, spec.width), spec.dropout, execution)
+            layout = replace(execution, channels_last=spec.width >= CHANNELS_LAST_FROM_WIDTH)
+            return Backbone(*convnet(channels, spec.width), spec.dropout, layout)
         from mdsdi.models import resnet  # torchvision is slow to import, and digits never need it
 
         state = pretrained_state(spec) if pretrained else None
         if spec.arch.startswith(TIMM_PREFIX):
-            assert spec.image_size
             stages, width = resnet.timm_model(spec.arch.removeprefix(TIMM_PREFIX), channels, spec.image_size, state)
         else:
             stages, width = resnet.resnet(spec.arch, channels, state)

@@ -72,7 +72,9 @@ def resnet(arch: str, channels: int, state: Mapping[str, Tensor] | None) -> tupl
     _accept_channels(network, channels)
     _fold(network)
     stem = nn.Sequential(network.conv1, network.relu, network.maxpool)
-    return nn.Sequential(stem, *network.layer1, *network.layer2, *network.layer3, *network.layer4, GlobalAverage()), width
+    return nn.Sequential(
+        stem, *network.layer1, *network.layer2, *network.layer3, *network.layer4, GlobalAverage()
+    ), width
 
 
 def timm_model(

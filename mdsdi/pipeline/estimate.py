@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from mdsdi.config import Config
 from mdsdi.data.catalogue import CATALOGUE
-from mdsdi.data.mnist import SIDE, held_files
+from mdsdi.data.mnist import held_files
 from mdsdi.data.recipe import recipe_for
 from mdsdi.methods import lookup
 from mdsdi.pipeline.sweep import Standing
@@ -53,7 +53,7 @@ def _backbones(spec: RunSpec) -> int:
 
 def _size(backbone: BackboneSpec) -> tuple[float, float]:
     """Multiply-adds for one image, and weights. An architecture that is not listed counts as ResNet-50."""
-    pixels = (backbone.image_size or SIDE) ** 2
+    pixels = backbone.image_size**2
     if width := backbone.width:
         weights = 9 * (3 * width + 10 * width**2)
         return pixels * (27 * width + 22.5 * width**2 + 2.5 * width * ELEMENTWISE_COST), weights
@@ -77,8 +77,12 @@ def _modelled_seconds(spec: RunSpec, shape: Shape) -> tuple[float, float]:
     """For one step, and for evaluating one image."""
     operations = _size(spec.backbone)[0]
     if spec.method == "arm":
-        operations += ARM_CONTEXT_PER_PIXEL * (spec.backbone.image_size or SIDE) ** 2
-    passes = ABLATION_PASSES.get(spec.method, MDSDI_PASSES) if spec.method in lookup.ABLATIONS else PASSES.get(spec.method, 1)
+        operations += ARM_CONTEXT_PER_PIXEL * spec.backbone.image_size**2
+    passes = (
+        ABLATION_PASSES.get(spec.method, MDSDI_PASSES)
+        if spec.method in lookup.ABLATIONS
+        else PASSES.get(spec.method, 1)
+    )
     forward = operations / (SHARE_OF_MATMUL_RATE * _matmul_rate())
     return 3 * forward * passes * shape.sources * spec.backbone.batch_size, forward * _backbones(spec)
 

@@ -32,7 +32,9 @@ def find_garbage(config: Config, store: Store) -> list[Garbage]:
         )
     named = {standing.slot.key for standing in planned if standing.slot}
     garbage = [
-        Garbage(_describe(slot), size_on_disk(slot.folder), slot.discard) for slot in store.slots() if slot.key not in named
+        Garbage(_describe(slot), size_on_disk(slot.folder), slot.discard)
+        for slot in store.slots()
+        if slot.key not in named
     ]
     recipes = {recipe_for(config, name).key for name in config.grid.datasets}
     return garbage + [
@@ -47,7 +49,9 @@ def _describe(slot: Slot) -> str:
         spec = read_result(slot.folder).spec
     except (FileNotFoundError, UserError):
         return f"run {slot.key} ({slot.state})"
-    return f"run {slot.key}: {spec.dataset}/{spec.test_env} {spec.method} seed {spec.seed}, {spec.backbone.steps:,} steps"
+    return (
+        f"run {slot.key}: {spec.dataset}/{spec.test_env} {spec.method} seed {spec.seed}, {spec.backbone.steps:,} steps"
+    )
 
 
 def _discard_dataset(folder: Path) -> bool:

@@ -21,7 +21,11 @@ IDENTITY = {
 def git(*arguments: str, given: str = "", folder: Path | None = None, environment: dict[str, str] | None = None) -> str:
     try:
         done = subprocess.run(
-            ["git", *arguments], input=given.encode(), capture_output=True, cwd=folder, env=os.environ | (environment or {})
+            ["git", *arguments],
+            input=given.encode(),
+            capture_output=True,
+            cwd=folder,
+            env=os.environ | (environment or {}),
         )
     except FileNotFoundError:
         raise UserError("git is not installed, and DVC needs it. Install git.") from None

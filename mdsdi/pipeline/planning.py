@@ -62,4 +62,6 @@ def _report_plan(config: Config) -> ReportPlan:
     sections = dict.fromkeys(["convnet", "resnet", *(backbone_section(config, name) for name in grid.datasets)])
     settings = {name: asdict(getattr(config, name)) for name in sections} | config.method_values
     code = code_digest("mdsdi.pipeline.publish", "mdsdi.reporting.figures", "mdsdi.reporting.html")
-    return ReportPlan(grid.profile, grid.datasets, grid.methods, grid.ablations, grid.seeds, config.report, settings, code)
+    return ReportPlan(
+        grid.profile, grid.datasets, grid.methods, grid.ablations, grid.seeds, config.report, settings, code
+    )

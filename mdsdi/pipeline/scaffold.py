@@ -39,7 +39,10 @@ def make_project(directory: Path) -> None:
     code = digest([file_digest(file) for file in sorted(PACKAGE.rglob("*.py"))])
     write_file(directory / STAMP_FILE, f"mdsdi {__version__} {code}\n")
     source = template()
-    files = [*(source / name for name in FILES), *(file for pattern in FOLDERS for file in sorted(source.glob(pattern)))]
+    files = [
+        *(source / name for name in FILES),
+        *(file for pattern in FOLDERS for file in sorted(source.glob(pattern))),
+    ]
     contents = {str(file.relative_to(source)): file.read_text() for file in files} | {"README.md": README}
     contents["dvc.yaml"] = contents["dvc.yaml"].replace("      - mdsdi\n", f"      - {STAMP_FILE}\n")
     for name, content in contents.items():

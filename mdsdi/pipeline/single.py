@@ -31,7 +31,9 @@ def dataset_cache() -> Store:
     return Store.open(Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "mdsdi")
 
 
-def train_single(config: Config, dataset: str, test_env: str | None, method: str, seed: int, out: Path, force: bool) -> None:
+def train_single(
+    config: Config, dataset: str, test_env: str | None, method: str, seed: int, out: Path, force: bool
+) -> None:
     planner = Planner(config, method)
     spec = planner.spec(dataset, test_env, seed)  # fails before any download
     if out.exists() and not out.is_dir():

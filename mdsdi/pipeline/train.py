@@ -15,7 +15,9 @@ from mdsdi.training.job import Job
 from mdsdi.training.local import train_locally
 
 
-def job_for(cell: Cell, run: PlannedRun, compute: Compute, store: Store, dataset: Path, split: Path | None = None) -> Job:
+def job_for(
+    cell: Cell, run: PlannedRun, compute: Compute, store: Store, dataset: Path, split: Path | None = None
+) -> Job:
     return Job(
         label=cell.label(run),
         spec=run.spec,
@@ -33,7 +35,9 @@ def train(cell_id: str) -> None:
     # Read here and not from the plan, so that changing it reruns nothing.
     compute = parse(Compute, read_values().get("compute"), "compute")
     jobs = [
-        job_for(cell, run, compute, store, DATASETS / cell.dataset, split_file(cell.dataset, cell.test_env, run.spec.seed))
+        job_for(
+            cell, run, compute, store, DATASETS / cell.dataset, split_file(cell.dataset, cell.test_env, run.spec.seed)
+        )
         for run in cell.runs
     ]
     if os.environ.get("MDSDI_RETRAIN"):

@@ -52,7 +52,9 @@ def save(folder: Path, method: Method[Any], state: State) -> None:
             groups[f"optimizer/{name}/{index}"] = {k: v for k, v in values.items() if isinstance(v, Tensor)}
             plain[str(index)] = {k: v for k, v in values.items() if not isinstance(v, Tensor)}
         optimizers[name] = {"param_groups": content["param_groups"], "state": plain}
-    arrays = {f"{group}:{key}": tensor.cpu().numpy() for group, named in groups.items() for key, tensor in named.items()}
+    arrays = {
+        f"{group}:{key}": tensor.cpu().numpy() for group, named in groups.items() for key, tensor in named.items()
+    }
     history = [asdict(entry) for entry in state.history]
     header = {"step": state.step, "history": history, "log": state.log, "optimizers": optimizers}
     file = folder / f"step-{state.step:09}.safetensors"

@@ -111,5 +111,7 @@ def _launch(job: Job, nodes: Nodes) -> Outcome:
             return Outcome.INTERRUPTED
         if launcher.returncode and not job.slot.failure():
             log.seek(0)
-            job.slot.report_failure(f"`accelerate launch` failed; its output is in {job.slot.failure_file}.", log.read())
+            job.slot.report_failure(
+                f"`accelerate launch` failed; its output is in {job.slot.failure_file}.", log.read()
+            )
         return Outcome.FAILED if launcher.returncode else Outcome.BUSY

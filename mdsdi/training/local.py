@@ -27,7 +27,10 @@ def seats(compute: Compute, jobs: Sequence[Job]) -> list[list[str]]:
     if gpus := visible_gpus(compute.device):
         if len(gpus) < compute.processes:
             raise UserError(f"compute.processes is {compute.processes}, but there are {len(gpus)} GPU(s). Lower it.")
-        teams = [gpus[start : start + compute.processes] for start in range(0, len(gpus) - compute.processes + 1, compute.processes)]
+        teams = [
+            gpus[start : start + compute.processes]
+            for start in range(0, len(gpus) - compute.processes + 1, compute.processes)
+        ]
         return [teams[index % len(teams)] for index in range(compute.jobs or len(teams) * compute.runs_per_gpu)]
     count = max(1, usable_cores() // (compute.threads * compute.processes))
     # Three small runs sharing two cores end sooner than two and then one.

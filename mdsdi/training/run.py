@@ -46,7 +46,11 @@ class Run:
             raise UserError(f"The images of {spec.dataset} changed while this run waited. Repeat the command.")
         self.held_out = dataset.rows_of(dataset.info.held_out(spec.test_env)) if spec.test_env else None
         sources = [domain for domain in dataset.info.domains if domain != spec.test_env]
-        mask = read_split(Path(job.split_file)) if job.split_file else validation_mask(dataset, spec.seed, spec.validation_fraction)
+        mask = (
+            read_split(Path(job.split_file))
+            if job.split_file
+            else validation_mask(dataset, spec.seed, spec.validation_fraction)
+        )
         train_rows, validation_rows = zip(*(source_rows(dataset, mask, domain) for domain in sources), strict=True)
 
         hardware.set_precision(spec.training.precision)
@@ -160,7 +164,9 @@ class Run:
         if type(self.method).representations is Method.representations:
             return {}
         unseen = [*self.loop.validation_rows, *([] if self.held_out is None else [self.held_out])]
-        samples = [stream("features", self.job.spec.seed).permutation(rows)[:FEATURE_ROWS_PER_DOMAIN] for rows in unseen]
+        samples = [
+            stream("features", self.job.spec.seed).permutation(rows)[:FEATURE_ROWS_PER_DOMAIN] for rows in unseen
+        ]
         parts = [self.scorer.representations(rows) for rows in samples]
         rows = np.concatenate(samples)
         features = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

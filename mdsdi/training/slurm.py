@@ -1,12 +1,10 @@
 """Jobs as Slurm arrays, through submitit."""
 
 import re
-import signal
 import subprocess
 import time
 import uuid
 from collections.abc import Sequence
-from dataclasses import replace
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
@@ -120,7 +118,9 @@ def train_on_slurm(jobs: Sequence[Job], compute: Compute, settings: Slurm) -> No
     if not jobs:
         return
     if compute.processes % settings.nodes:
-        raise UserError(f"compute.processes ({compute.processes}) must be a multiple of slurm.nodes ({settings.nodes}).")
+        raise UserError(
+            f"compute.processes ({compute.processes}) must be a multiple of slurm.nodes ({settings.nodes})."
+        )
     size = array_size(settings)
     folder = Path(jobs[0].store) / "slurm" / uuid.uuid4().hex[:8]
     active: dict[str, tuple[Job, Path]] = {}

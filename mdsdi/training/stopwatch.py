@@ -39,7 +39,7 @@ class Stopwatch:
         return step * sources * backbone.batch_size, image
 
     def _measure(self, spec: RunSpec, sources: int, classes: int) -> tuple[float, float]:
-        side, each, compute = spec.backbone.image_size or SIDE, spec.backbone.batch_size, self.config.compute
+        side, each, compute = spec.backbone.image_size, spec.backbone.batch_size, self.config.compute
         if self.device.type == "cpu":
             each = min(each, max(2, CPU_PIXELS_PER_SOURCE // side**2))
         card = ModelCard(spec, [""] * classes, [""] * sources, Preprocessing(side, (0,) * 3, (1,) * 3))

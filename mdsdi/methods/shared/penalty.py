@@ -1,8 +1,5 @@
 """Risk plus a penalty whose weight jumps after a warm-up: the frame of IRM and VREx."""
 
-from dataclasses import dataclass
-from typing import ClassVar
-
 from torch import Tensor
 
 from mdsdi.methods.base import Batch, Logs, Method

@@ -1,0 +1,48 @@
+"""Tiny problems for methods, with no files or harness."""
+
+import torch
+from torch import nn
+
+from mdsdi.methods import lookup
+from mdsdi.methods.base import Batch, Task
+from mdsdi.models.backbone import Backbone
+from mdsdi.settings import parse
+
+ALL_METHODS = list(lookup.BUILT_IN)
+
+
+def build(name, task, **settings):
+    cls, settings_class = lookup.method_class(name)
+    return cls(task, parse(settings_class, settings | lookup.preset(name), name)).double()
+
+
+def linear_task(sources=3, inputs=6, width=5, classes=3, lr=0.01, weight_decay=0.0):
+    """Each backbone is a linear layer and tanh."""
+
+    def make_backbone(_channels):
+        return Backbone(nn.Sequential(nn.Linear(inputs, width), nn.Tanh()), width)
+
+    return Task(classes, sources, inputs, lr, weight_decay, make_backbone)
+
+
+def linear_method(name, sources=3, weight_decay=0.0, **settings):
+    torch.manual_seed(0)
+    return build(name, linear_task(sources, weight_decay=weight_decay), **settings)
+
+
+def random_batch(seed=0, sources=3, rows=4, shape=(6,), classes=3):
+    generator = torch.Generator().manual_seed(seed)
+    images = torch.randn(sources * rows, *shape, generator=generator, dtype=torch.float64)
+    return Batch(images, torch.randint(classes, (sources * rows,), generator=generator), sources)
+
+
+def weights(module):
+    return {name: weight.detach().clone() for name, weight in module.named_parameters()}
+
+
+def moved(module, before):
+    return {name for name, weight in module.named_parameters() if not torch.equal(weight, before[name])}
+
+
+def assert_same_weights(first, second, tolerance=1e-10):
+    torch.testing.assert_close(weights(first), weights(second), rtol=0, atol=tolerance)
