@@ -24,6 +24,7 @@ VERSIONS = {
     "dataset": 1,
     "failure": 1,
     "features": 1,
+    "figures": 1,
     "index": 1,
     "job": 1,
     "model": 1,
@@ -32,6 +33,7 @@ VERSIONS = {
     "progress": 1,
     "results": 1,
     "run": 1,
+    "samples": 1,
     "split": 1,
     "stamp": 1,
 }

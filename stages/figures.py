@@ -1,6 +1,5 @@
-from mdsdi.pipeline.publish import figures
-
 from mdsdi.pipeline.entry import run_stage
+from mdsdi.pipeline.publish import figures
 
 if __name__ == "__main__":
     run_stage(figures)

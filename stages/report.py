@@ -1,6 +1,5 @@
-from mdsdi.pipeline.publish import report
-
 from mdsdi.pipeline.entry import run_stage
+from mdsdi.pipeline.publish import report
 
 if __name__ == "__main__":
     run_stage(report)

@@ -18,8 +18,8 @@ def profile(
     """Rewrite `grid:` in params.yaml from a profile."""
     from mdsdi.methods.lookup import ABLATIONS
     from mdsdi.pipeline.paper_ref import in_git_repository, write_paper_ref
+    from mdsdi.pipeline.profiles import Choices, apply_profile
     from mdsdi.plan import backbone_section, distinct_runs, plan_cells
-    from mdsdi.profiles import Choices, apply_profile
 
     try:
         seed_numbers = [int(seed) for seed in comma_separated(seeds) or []]

@@ -59,7 +59,7 @@ class _Network(nn.Module):
     def __init__(self, stages: nn.Sequential, execution: Execution) -> None:
         super().__init__()
         self.layout = torch.channels_last if execution.channels_last else torch.contiguous_format
-        self.stages = stages.to(memory_format=self.layout)  # type: ignore[call-overload]
+        self.stages = stages.to(memory_format=self.layout)
         self.execution = execution
         self.run: Callable[..., Tensor] = torch.compile(_run_stages) if execution.compile else _run_stages
         self.eval()

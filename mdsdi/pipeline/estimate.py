@@ -55,7 +55,7 @@ def _size(backbone: BackboneSpec) -> tuple[float, float]:
     """Multiply-adds for one image, and weights. An architecture that is not listed counts as ResNet-50."""
     pixels = backbone.image_size**2
     if width := backbone.width:
-        weights = 9 * (3 * width + 10 * width**2)
+        weights = 9.0 * (3 * width + 10 * width**2)
         return pixels * (27 * width + 22.5 * width**2 + 2.5 * width * ELEMENTWISE_COST), weights
     operations, weights = RESNET_SIZES.get(backbone.arch, RESNET_SIZES["resnet50"])
     return operations * 1e9 * pixels / 224**2, weights * 1e6

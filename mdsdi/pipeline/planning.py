@@ -3,15 +3,16 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from mdsdi.code_digest import code_digest
+from mdsdi.code_digest import PACKAGE, code_digest
 from mdsdi.config import Config
 from mdsdi.data.recipe import recipe_for
-from mdsdi.files import atomic, digest
+from mdsdi.files import atomic, digest, file_digest
 from mdsdi.params_file import load_config
-from mdsdi.pipeline.plans import DownloadPlan, EvaluatePlan, ReportPlan, SplitPlan, write_plan
+from mdsdi.pipeline.plans import DownloadPlan, EvaluatePlan, SplitPlan, write_plan
 from mdsdi.plan import Cell, backbone_section, distinct_runs, plan_cells
 from mdsdi.project import INPUTS, PLAN
 from mdsdi.records import write_json
+from mdsdi.reporting.study import ReportPlan
 from mdsdi.store import Store
 
 
@@ -59,9 +60,18 @@ def _plan_dataset(folder: Path, config: Config, dataset: str, cells: list[Cell])
 
 def _report_plan(config: Config) -> ReportPlan:
     grid = config.grid
-    sections = dict.fromkeys(["convnet", "resnet", *(backbone_section(config, name) for name in grid.datasets)])
-    settings = {name: asdict(getattr(config, name)) for name in sections} | config.method_values
-    code = code_digest("mdsdi.pipeline.publish", "mdsdi.reporting.figures", "mdsdi.reporting.html")
+    sections = {name: backbone_section(config, name) for name in grid.datasets}
+    backbones = {name: asdict(getattr(config, name)) for name in ("convnet", "resnet", *sections.values())}
+    assets = [file_digest(PACKAGE / "reporting" / name) for name in ("published.csv", "report.html.jinja")]
     return ReportPlan(
-        grid.profile, grid.datasets, grid.methods, grid.ablations, grid.seeds, config.report, settings, code
+        profile=grid.profile,
+        datasets=grid.datasets,
+        methods=grid.methods,
+        ablations=grid.ablations,
+        seeds=grid.seeds,
+        draws=grid.draws,
+        report=config.report,
+        sections=sections,
+        settings=backbones | config.method_values,
+        code=digest([code_digest("mdsdi.pipeline.publish"), assets]),
     )

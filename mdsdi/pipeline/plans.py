@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from mdsdi.config import Report
 from mdsdi.data.recipe import Recipe
 from mdsdi.project import PLAN
 from mdsdi.records import read_record, write_record
@@ -31,20 +30,6 @@ class EvaluatePlan:
     """`cells` gives each train stage's id and a digest of its runs."""
 
     cells: dict[str, str]
-    code: str
-
-
-@dataclass(frozen=True)
-class ReportPlan:
-    """`settings` holds the sections of params.yaml that Table 3 shows."""
-
-    profile: str
-    datasets: list[str]
-    methods: list[str]
-    ablations: list[str]
-    seeds: list[int]
-    report: Report
-    settings: dict[str, dict[str, Any]]
     code: str
 
 

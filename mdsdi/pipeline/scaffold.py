@@ -33,9 +33,9 @@ def template() -> Path:
 
 def make_project(directory: Path) -> None:
     """Write whichever files are missing. Only the stamp is ever replaced."""
-    if directory.exists() and not (directory / STAMP_FILE).exists():
-        if not directory.is_dir() or any((directory / name).exists() for name in (*FILES, "stages")):
-            raise UserError(f"{directory} is in use, and is no project of `mdsdi init`. Give a new or empty folder.")
+    in_use = directory.is_file() or any((directory / name).exists() for name in (*FILES, "stages"))
+    if in_use and not (directory / STAMP_FILE).exists():
+        raise UserError(f"{directory} is in use, and is no project of `mdsdi init`. Give a new or empty folder.")
     code = digest([file_digest(file) for file in sorted(PACKAGE.rglob("*.py"))])
     write_file(directory / STAMP_FILE, f"mdsdi {__version__} {code}\n")
     source = template()

@@ -65,7 +65,7 @@ def child_main(job: Job, gpus: list[str], owner: int, nodes: Nodes | None = None
     sys.exit(carry_out(job, nodes))
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])
@@ -86,7 +86,7 @@ def _launch(job: Job, nodes: Nodes) -> Outcome:
         "num_machines": nodes.count,
         "machine_rank": nodes.rank,
         "main_process_ip": nodes.address,
-        "main_process_port": nodes.port or _free_port(),
+        "main_process_port": nodes.port or free_port(),
         "mixed_precision": "no",
         "dynamo_backend": "no",
     }

@@ -15,7 +15,6 @@ from tests.toys import build, linear_task
 REFERENCE = json.loads(
     Path(os.environ.get("MDSDI_REFERENCE") or Path(__file__).parents[1] / "updates.json").read_text()
 )
-METHODS = [name for name, entry in REFERENCE.items() if isinstance(entry, dict) and "probe_logits" in entry]
 MDSDI_PARTS = {
     "invariant_backbone": "backbones.Q",
     "specific_backbone": "backbones.R",
@@ -49,9 +48,9 @@ def set_initial_weights(method, name, init):
             layer.bias.copy_(tensor(given["bias"]))
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", REFERENCE["methods"])
 def test_reference_updates(name):
-    entry, images, labels = REFERENCE[name], tensor(REFERENCE["x"]), torch.tensor(REFERENCE["y"])
+    entry, images, labels = REFERENCE["methods"][name], tensor(REFERENCE["x"]), torch.tensor(REFERENCE["y"])
     _, sources, _, inputs = images.shape
     width = len(entry["init"]["invariant_backbone" if name == "mdsdi" else "backbone"][0]["bias"])
     classes = len(entry["init"]["classifier"][0]["bias"])

@@ -1,0 +1,81 @@
+"""A dataset's runs once they are scored: what tables and figures are made from."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mdsdi.data.stored import DatasetInfo
+from mdsdi.runs import RunResult
+
+RESULTS_FILE = "results.json"
+SAMPLES_FILE = "samples.safetensors"
+
+
+@dataclass(frozen=True)
+class Score:
+    """One model on the held-out domain, in percent. A class with no image there has None."""
+
+    step: int
+    accuracy: float
+    balanced: float
+    per_class: list[float | None]
+
+
+@dataclass(frozen=True)
+class ScoredRun:
+    """`name` is its row in tables, and `scores` has one entry for each selection rule.
+
+    Only a `featured` run, the one that figures and plots show, keeps its curves and `confusion`:
+    rows of (actual, predicted, count).
+    """
+
+    name: str
+    ablation: bool
+    draw: int
+    result: RunResult
+    scores: dict[str, Score]
+    probe: dict[str, float] = field(default_factory=dict)
+    swapped_accuracy: float | None = None
+    featured: bool = False
+    confusion: list[tuple[int, int, int]] = field(default_factory=list)
+
+    @property
+    def test_env(self) -> str:
+        return str(self.result.spec.test_env)
+
+    @property
+    def seed(self) -> int:
+        return self.result.spec.seed
+
+
+@dataclass(frozen=True)
+class DatasetResults:
+    info: DatasetInfo
+    runs: list[ScoredRun]
+
+
+def score(labels: np.ndarray, predictions: np.ndarray, classes: int, step: int) -> Score:
+    sizes = np.bincount(labels, minlength=classes)
+    correct = np.bincount(labels[predictions == labels], minlength=classes)
+    per_class = [float(100 * right / size) if size else None for right, size in zip(correct, sizes, strict=True)]
+    balanced = float(np.mean([value for value in per_class if value is not None]))
+    return Score(step, 100 * int(correct.sum()) / len(labels), balanced, per_class)
+
+
+def confusion(labels: np.ndarray, predictions: np.ndarray, most: int) -> list[tuple[int, int, int]]:
+    """The `most` fullest cells of the confusion matrix."""
+    pairs, counts = np.unique(np.stack([labels, predictions], 1), axis=0, return_counts=True)
+    fullest = np.sort(np.argsort(-counts, kind="stable")[:most])
+    return [(int(pairs[cell, 0]), int(pairs[cell, 1]), int(counts[cell])) for cell in fullest]
+
+
+def best_draw(draws: list[ScoredRun], rule: str) -> ScoredRun:
+    """The winner of a search, for one held-out domain and seed. Only the oracle looks at held-out accuracy."""
+
+    def merit(run: ScoredRun) -> tuple[float, float]:
+        if rule == "oracle":
+            return run.scores[rule].accuracy, 0
+        checkpoint = next(entry for entry in run.result.history if entry.step == run.scores[rule].step)
+        return checkpoint.accuracy, -checkpoint.loss
+
+    return max((run for run in draws if rule in run.scores), key=merit, default=draws[0])

@@ -1,0 +1,98 @@
+"""The stage `evaluate`: score a dataset's runs from their stored predictions and features."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from mdsdi.data.digits import SWAPPED_CLASS
+from mdsdi.data.images import decode
+from mdsdi.data.stored import DatasetInfo, StoredDataset
+from mdsdi.evaluation import probe
+from mdsdi.evaluation.results import RESULTS_FILE, SAMPLES_FILE, DatasetResults, ScoredRun, best_draw, confusion, score
+from mdsdi.evaluation.selection import by_oracle
+from mdsdi.files import atomic, link
+from mdsdi.pipeline.plans import EvaluatePlan, read_plan
+from mdsdi.plan import Cell, PlannedRun
+from mdsdi.progress import track
+from mdsdi.project import DATASETS, RESULTS
+from mdsdi.records import read_arrays, write_arrays, write_record
+from mdsdi.runs import FEATURES_FILE, PREDICTIONS_FILE, read_result
+
+CONFUSION_CELLS = 400
+SAMPLE_CLASSES = 10
+SAMPLE_SIDE = 84
+
+
+def evaluate(name: str) -> None:
+    plan, dataset = read_plan(f"evaluate/{name}", EvaluatePlan), StoredDataset(DATASETS / name)
+    cells = [read_plan(f"train/{cell_id}", Cell) for cell_id in plan.cells]
+    held_out = [domain for domain in dataset.info.domains if any(cell.test_env == domain for cell in cells)]
+    featured_env = "photo" if "photo" in held_out else held_out[-1]  # the paper's figures hold out PACS's photos
+    runs: list[ScoredRun] = []
+    with atomic(RESULTS / name) as folder:
+        for cell in track(cells, f"Scoring {name}", len(cells)):
+            scored = [_scored(cell, run, dataset.info) for run in cell.runs]
+            featured = None
+            if cell.test_env == featured_env and not any(run.featured and run.name == cell.name for run in runs):
+                featured = best_draw([run for run in scored if run.seed == scored[0].seed], "validation")
+                features = cell.folder(cell.runs[scored.index(featured)]) / FEATURES_FILE
+                if cell.name == "mdsdi" and features.exists():
+                    link(features, folder / FEATURES_FILE)
+            runs += [replace(run, featured=True) if run is featured else _brief(run) for run in scored]
+        write_record(folder / RESULTS_FILE, "results", DatasetResults(dataset.info, runs))
+        write_arrays(folder / SAMPLES_FILE, "samples", _samples(dataset))
+
+
+def _brief(run: ScoredRun) -> ScoredRun:
+    return replace(run, result=replace(run.result, curves={}), confusion=[])
+
+
+def _scored(cell: Cell, planned: PlannedRun, info: DatasetInfo) -> ScoredRun:
+    folder = cell.folder(planned)
+    result = read_result(folder)
+    run = ScoredRun(cell.name, cell.ablation, planned.draw, result, {})
+    if result.selected_step is None:
+        return run
+    predictions, _ = read_arrays(folder / PREDICTIONS_FILE, "predictions")
+    labels, swapped = predictions["label"], predictions.get("swapped")
+    steps = {
+        "validation": result.selected_step,
+        "last": result.history[-1].step,
+        "oracle": by_oracle(result.history).step,
+    }
+    return replace(
+        run,
+        scores={
+            rule: score(labels, predictions[rule], len(info.classes), step)
+            for rule, step in steps.items()
+            if rule in predictions
+        },
+        probe=_probe(folder / FEATURES_FILE, [list(info.domains).index(domain) for domain in result.sources]),
+        swapped_accuracy=None if swapped is None else 100 * float(np.mean(swapped == SWAPPED_CLASS)),
+        confusion=confusion(labels, predictions["validation"], CONFUSION_CELLS),
+    )
+
+
+def _probe(file: Path, source_indices: list[int]) -> dict[str, float]:
+    return probe.measure(read_arrays(file, "features")[0], source_indices) if file.exists() else {}
+
+
+def _samples(dataset: StoredDataset) -> dict[str, np.ndarray]:
+    """The first image of the first classes in every domain, as RGB thumbnails, and which of them exist."""
+    info = dataset.info
+    shape = (len(info.domains), min(SAMPLE_CLASSES, len(info.classes)))
+    images, present = np.full((*shape, SAMPLE_SIDE, SAMPLE_SIDE, 3), 255, np.uint8), np.zeros(shape, bool)
+    for domain, label in np.ndindex(shape):
+        for row in np.flatnonzero((dataset.domains == domain) & (dataset.labels == label))[:1]:
+            images[domain, label], present[domain, label] = _thumbnail(dataset.content(int(row)), info), True
+    return {"images": images, "present": present}
+
+
+def _thumbnail(content: bytes, info: DatasetInfo) -> np.ndarray:
+    if not info.digit_shape:
+        return np.asarray(decode(content, SAMPLE_SIDE).resize((SAMPLE_SIDE, SAMPLE_SIDE)))
+    channels = list(np.frombuffer(content, np.uint8).reshape(info.digit_shape))
+    rgb = channels * 3 if len(channels) == 1 else [*channels, np.zeros_like(channels[0])][:3]
+    return np.asarray(Image.fromarray(np.stack(rgb, -1)).resize((SAMPLE_SIDE, SAMPLE_SIDE), Image.Resampling.NEAREST))

@@ -1,0 +1,50 @@
+"""The stages `tables`, `figures` and `report`."""
+
+import json
+
+from mdsdi.evaluation.results import RESULTS_FILE, DatasetResults
+from mdsdi.files import atomic, write_file
+from mdsdi.pipeline.plans import read_plan
+from mdsdi.project import METRICS, RESULTS
+from mdsdi.records import read_record
+from mdsdi.reporting.study import ReportPlan, Study
+
+
+def _study() -> Study:
+    plan = read_plan("report", ReportPlan)
+    return Study(
+        plan, [read_record(RESULTS / name / RESULTS_FILE, "results", DatasetResults) for name in plan.datasets]
+    )
+
+
+def tables() -> None:
+    from mdsdi.reporting import formats, plots
+    from mdsdi.reporting.summary import metrics, winning_commands
+    from mdsdi.reporting.tables import all_tables
+
+    study = _study()
+    made = all_tables(study)
+    with atomic(METRICS / "tables") as folder:
+        for name, text in formats.files(made).items():
+            write_file(folder / name, text)
+        if commands := winning_commands(study):
+            write_file(folder / "winners.sh", commands)
+    with atomic(METRICS / "plots") as folder:
+        for name, text in plots.files(study).items():
+            write_file(folder / name, text)
+    write_file(METRICS / "results.json", json.dumps(metrics(study), indent=1) + "\n")
+    print(f"Wrote {METRICS / 'tables/README.md'}, with each table also as LaTeX and CSV.")
+
+
+def figures() -> None:
+    from mdsdi.reporting.figures import draw_all
+
+    with atomic(METRICS / "figures") as folder:
+        draw_all(_study(), RESULTS, folder)
+
+
+def report() -> None:
+    from mdsdi.reporting.html import render
+
+    write_file(METRICS / "report.html", render(_study(), METRICS / "figures"))
+    print(f"Wrote {METRICS / 'report.html'}.")

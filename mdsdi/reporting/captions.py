@@ -1,0 +1,93 @@
+"""What a reader must know about the runs behind a table."""
+
+from collections import defaultdict
+
+from mdsdi.errors import listed
+from mdsdi.evaluation.results import ScoredRun
+from mdsdi.reporting.comparability import departures
+from mdsdi.reporting.statistics import SPREAD_NAMES, at_chance
+from mdsdi.reporting.study import Estimate, Row, Study
+from mdsdi.runs import RunSpec
+
+RULES = {
+    "validation": "Selected by source validation.",
+    "last": "The last step's model.",
+    "oracle": "ORACLE: selected on the held-out domain, so the numbers are optimistic.",
+}
+
+
+def network(spec: RunSpec) -> str:
+    backbone = spec.backbone
+    name = (
+        f"ConvNet of width {backbone.width}" if backbone.width else f"{backbone.arch} with weights {backbone.weights}"
+    )
+    return f"{name} at {backbone.image_size} px, {backbone.steps:,} steps"
+
+
+def _budget(spec: RunSpec, searched: bool) -> str:
+    training = spec.training
+    parts = [network(spec) if searched else f"{network(spec)} of {spec.backbone.batch_size} images a source"]
+    parts += [] if searched else [f"learning rate {spec.backbone.lr:g}"]
+    parts += [] if training.precision == "float32" else [training.precision]
+    parts += [] if training.average_from is None else [f"weights averaged from step {training.average_from}"]
+    parts += [f"{training.head_steps} steps of heads alone"] if training.head_steps else []
+    return ", ".join(parts)
+
+
+def _grouped(groups: dict[str, dict[str, None]]) -> str:
+    """Descriptions with those that they apply to, unless one applies to all."""
+    return "; ".join(text if len(groups) == 1 else f"{text} ({listed(who, None)})" for text, who in groups.items())
+
+
+def provenance(study: Study, runs: list[ScoredRun], rule: str | None = None) -> str:
+    """Budget, data, seeds, selection rule and the kind of ±."""
+    if not runs:
+        return "Not run."
+    plan = study.plan
+    datasets = list(dict.fromkeys(run.result.spec.dataset for run in runs))
+    by_dataset: dict[str, set[str]] = defaultdict(set)
+    for run in runs:
+        by_dataset[run.result.spec.dataset].add(_budget(run.result.spec, plan.draws > 1))
+    budgets: dict[str, dict[str, None]] = defaultdict(dict)
+    origins: dict[str, dict[str, None]] = defaultdict(dict)
+    for run in runs:
+        dataset = run.result.spec.dataset
+        who = [study.title(dataset)] * (len(datasets) > 1) + [Row(run.name).label] * (len(by_dataset[dataset]) > 1)
+        budgets[_budget(run.result.spec, plan.draws > 1)][" ".join(who)] = None
+    for dataset in datasets:
+        info = study.results[dataset].info
+        origins[info.origin if info.digit_shape else f"{sum(info.sizes.values()):,} images from {info.origin}"][
+            info.title
+        ] = None
+    reasons = departures(study, runs)
+    lead = "NOT THE PAPER'S BUDGET. " if {"budget", "network"} & set(reasons) else ""
+    search = f" Best of {plan.draws} random draws for each seed." if plan.draws > 1 else ""
+    spread = f"; ± is {SPREAD_NAMES[plan.report.spread]} over seeds" if len(plan.seeds) > 1 else ", so no ±"
+    return (
+        f"{lead}Measured with: {_grouped(budgets)}. Data: {_grouped(origins)}. {RULES[rule or study.rule]}{search} "
+        f"Seeds: {listed(plan.seeds, None)} (n = {len(plan.seeds)}){spread}."
+    )
+
+
+def warnings(study: Study, estimates: list[Estimate]) -> list[str]:
+    """Missing runs, diverged ones, seeds at chance, and what was off in the data."""
+    notes = []
+    if missing := [name for estimate in estimates if estimate.runs for name in estimate.missing]:
+        notes.append(f"No average where runs are missing: {listed(dict.fromkeys(missing), 30)}.")
+    cells: dict[str, dict[int, ScoredRun]] = defaultdict(dict)
+    for run in (run for estimate in estimates for run in estimate.runs):
+        cells[f"{run.result.spec.dataset}/{run.test_env} {run.name}"][run.seed] = run
+    for place, runs in cells.items():
+        seeds = {seed: _seed_outcome(run, study.rule) for seed, run in runs.items()}
+        if any(flagged for _, flagged in seeds.values()):
+            notes.append(f"{place}: {'; '.join(f'seed {seed} {text}' for seed, (text, _) in seeds.items())}.")
+    datasets = dict.fromkeys(run.result.spec.dataset for estimate in estimates for run in estimate.runs)
+    return notes + [note for dataset in datasets for note in study.results[dataset].info.notes]
+
+
+def _seed_outcome(run: ScoredRun, rule: str) -> tuple[str, bool]:
+    if rule not in run.scores:
+        return f"diverged at step {run.result.diverged_at}", True
+    accuracy = run.scores[rule].accuracy
+    guessing = at_chance(accuracy, len(run.result.classes), run.result.test_images)
+    return f"{accuracy:.1f}" + " (at chance)" * guessing, guessing

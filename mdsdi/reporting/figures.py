@@ -1,0 +1,147 @@
+"""The paper's Figures 3 to 6, for every dataset of the grid."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from mdsdi.data.stored import DatasetInfo
+from mdsdi.evaluation.results import SAMPLES_FILE, ScoredRun
+from mdsdi.records import read_arrays, write_json
+from mdsdi.reporting.captions import network
+from mdsdi.reporting.study import Study
+from mdsdi.runs import FEATURES_FILE
+
+INDEX_FILE = "captions.json"
+STYLE = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
+DOTS_PER_INCH = 100
+LEGEND_ENTRIES = 12
+FEWEST_POINTS = 5
+LOSSES = {
+    "L_ZI": "L_ZI (discriminator)",
+    "L_ZS": "L_ZS (domain classifier)",
+    "L_D": "L_D (disentanglement)",
+    "L_T": "L_T (labels)",
+}
+ACCURACIES = {"accuracy_D_I": "D_I", "accuracy_D_S": "D_S", "accuracy_F": "F"}
+
+
+def draw_all(study: Study, results_folder: Path, folder: Path) -> None:
+    """Write each figure as a PNG, and captions.json, which lists them in order."""
+    captions: dict[str, str] = {}
+
+    def save(name: str, figure: Figure, caption: str) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        figure.savefig(folder / f"{name}.png", dpi=DOTS_PER_INCH, metadata={"Software": None})
+        captions[f"{name}.png"] = caption
+
+    samples = {name: read_arrays(results_folder / name / SAMPLES_FILE, "samples")[0] for name in study.results}
+    with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
+        save("figure5", one_class(study, samples), "Figure 5. One class in every domain of each dataset.")
+        for name, results in study.results.items():
+            info = results.info
+            if name == "background_colored_mnist":
+                save("figure4", class_grid(info, samples[name]), f"Figure 4. {info.title}, by class and domain.")
+            for run in (run for run in results.runs if run.featured and run.name == "mdsdi" and run.scores):
+                about = f"mDSDI on {info.title}, {run.test_env} held out, seed {run.seed}"
+                detail = f"{about}: {network(run.result.spec)}; {info.origin}."
+                features, _ = read_arrays(results_folder / name / FEATURES_FILE, "features")
+                if len(features["label"]) >= FEWEST_POINTS:
+                    caption = f"Figure 3. t-SNE of the features of images not trained on. {detail}"
+                    save(f"figure3-{name}", embeddings(features, info, run.test_env, about), caption)
+                save(
+                    f"figure6-{name}",
+                    curves(run, about),
+                    f"Figure 6. Losses and accuracies on the training batches. {detail}",
+                )
+    write_json(folder / INDEX_FILE, "figures", {"captions": dict(sorted(captions.items()))})
+
+
+def _scatter(axes: Axes, points: np.ndarray, groups: np.ndarray, names: Sequence[str], legend: bool) -> None:
+    palette = matplotlib.colormaps["tab10" if len(names) <= 10 else "tab20"]
+    x, y = points.T
+    handles = [
+        axes.scatter(
+            x[groups == group], y[groups == group], s=7, color=palette(group % palette.N), linewidths=0, alpha=0.8
+        )
+        for group in range(len(names))
+    ]
+    axes.set(xticks=[], yticks=[])
+    axes.spines[:].set_visible(False)
+    if legend and len(names) <= LEGEND_ENTRIES:
+        axes.legend(handles, names, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, markerscale=2.5)
+
+
+def embeddings(features: Mapping[str, np.ndarray], info: DatasetInfo, test_env: str, title: str) -> Figure:
+    from sklearn.manifold import TSNE
+
+    figure = Figure((8.5, 6.5), layout="constrained")
+    figure.suptitle(title)
+    domains = [f"{name} (held out)" if domain == test_env else name for domain, name in info.domains.items()]
+    for axes, name in zip(figure.subplots(2, 2).T, ("Z_I", "Z_S"), strict=True):
+        perplexity = min(30, (len(features[name]) - 1) / 3)
+        points = TSNE(perplexity=perplexity, init="random", max_iter=500, random_state=0).fit_transform(features[name])
+        _scatter(axes[0], points, features["label"], info.classes, legend=name == "Z_S")
+        _scatter(axes[1], points, features["domain"], domains, legend=name == "Z_S")
+        axes[0].set_title(f"{name} by class")
+        axes[1].set_title(f"{name} by domain")
+    return figure
+
+
+def _show(axes: Axes, image: np.ndarray) -> None:
+    axes.imshow(image)
+    axes.set(xticks=[], yticks=[])
+    axes.spines[:].set_visible(False)
+
+
+def class_grid(info: DatasetInfo, samples: Mapping[str, np.ndarray]) -> Figure:
+    domains, classes = samples["present"].shape
+    figure = Figure((0.8 * classes + 0.4, 0.8 * domains + 0.3), layout="constrained")
+    for (domain, label), axes in np.ndenumerate(figure.subplots(domains, classes, squeeze=False)):
+        _show(axes, samples["images"][domain, label])
+        axes.set_title(info.classes[label] if domain == 0 else "")
+        axes.set_ylabel(list(info.domains.values())[domain] if label == 0 else "")
+    return figure
+
+
+def one_class(study: Study, samples: Mapping[str, Mapping[str, np.ndarray]]) -> Figure:
+    widest = max(len(results.info.domains) for results in study.results.values())
+    figure = Figure((max(4, 1.25 * widest), 1.6 * len(samples)), layout="constrained")
+    strips = figure.subfigures(len(samples), 1, squeeze=False)[:, 0]
+    for strip, (name, sample) in zip(strips, samples.items(), strict=True):
+        info, coverage = study.results[name].info, sample["present"].sum(0)
+        label = int(np.flatnonzero(coverage == coverage.max())[-1])
+        strip.suptitle(f"{info.title}: class {info.classes[label]}", x=0.01, ha="left")
+        for domain, axes in enumerate(strip.subplots(1, widest, squeeze=False)[0]):
+            if domain < len(info.domains):
+                _show(axes, sample["images"][domain, label])
+                axes.set_xlabel(list(info.domains.values())[domain])
+            else:
+                axes.set_axis_off()
+    return figure
+
+
+def curves(run: ScoredRun, title: str) -> Figure:
+    figure = Figure((10, 5), layout="constrained")
+    figure.suptitle(title)
+    top, bottom = figure.subplots(2, 4, sharex=True)
+    logged, history = run.result.curves, run.result.history
+    for axes, (name, label) in zip(top, LOSSES.items(), strict=True):
+        axes.plot(*np.transpose(logged[name]))
+        axes.set_title(label)
+    for axes, (name, label) in zip(bottom, ACCURACIES.items(), strict=False):
+        axes.plot(*np.transpose(logged[name]), color="C1")
+        chance = 100 / len(run.result.classes if label == "F" else run.result.sources)
+        axes.axhline(chance, color="grey", linestyle=":", label="chance")
+        axes.set_title(f"Accuracy of {label} (%)")
+    bottom[0].legend(frameon=False)
+    bottom[3].plot(
+        [entry.step for entry in history], [entry.accuracy for entry in history], "o-", color="C2", markersize=3
+    )
+    bottom[3].set_title("Source validation (%)")
+    for axes in bottom:
+        axes.set(xlabel="step", ylim=(0, 103))
+    return figure

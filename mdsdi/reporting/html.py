@@ -1,0 +1,69 @@
+"""One HTML file with every table and figure, in which each cell leads to its runs."""
+
+import base64
+from dataclasses import asdict
+from pathlib import Path
+
+import jinja2
+
+from mdsdi.evaluation.results import ScoredRun, best_draw
+from mdsdi.records import read_json
+from mdsdi.reporting.captions import RULES
+from mdsdi.reporting.study import Study
+from mdsdi.reporting.table import Table
+from mdsdi.reporting.tables import all_tables, setting_text
+
+TEMPLATE = Path(__file__).with_name("report.html.jinja")
+
+
+def anchor(runs: list[ScoredRun]) -> str:
+    """The narrowest part of the list of runs that holds them all: a held-out domain's, a method's or a dataset's."""
+    parts = [{run.result.spec.dataset for run in runs}, {run.name for run in runs}, {run.test_env for run in runs}]
+    shared = next((index for index, names in enumerate(parts) if len(names) > 1), len(parts))
+    return ".".join(["runs", *(names.pop() for names in parts[:shared])])
+
+
+def _settings(run: ScoredRun) -> str:
+    spec = run.result.spec
+    values = asdict(spec.backbone) | asdict(spec.training) | {f"{spec.method}.{k}": v for k, v in spec.settings.items()}
+    return ", ".join(f"{key} {setting_text(value)}" for key, value in values.items() if value is not None)
+
+
+def _run_lists(study: Study) -> dict[str, dict[str, dict[str, list[tuple[ScoredRun, bool]]]]]:
+    """By dataset, method and held-out domain: each run, and whether it is its seed's winner."""
+    lists: dict[str, dict[str, dict[str, list[tuple[ScoredRun, bool]]]]] = {}
+    for dataset, results in study.results.items():
+        searches: dict[tuple[str, str, int], dict[int, ScoredRun]] = {}
+        for run in results.runs:
+            searches.setdefault((run.name, run.test_env, run.seed), {})[run.draw] = run
+        for (name, test_env, _), draws in searches.items():
+            winner = best_draw(list(draws.values()), study.rule)
+            entries = lists.setdefault(dataset, {}).setdefault(name, {}).setdefault(test_env, [])
+            entries += [(run, run is winner) for run in draws.values()]
+    return lists
+
+
+def _verdicts(tables: list[Table]) -> dict[str, int]:
+    verdicts = [row[-1].text for table in tables if table.name.endswith("-comparison") for row in table.rows]
+    return {verdict: verdicts.count(verdict) for verdict in sorted(set(verdicts))}
+
+
+def render(study: Study, figures_folder: Path) -> str:
+    captions = read_json(figures_folder / "captions.json", "figures")["captions"]
+    figures = [
+        (base64.b64encode((figures_folder / name).read_bytes()).decode(), text) for name, text in captions.items()
+    ]
+    environment = jinja2.Environment(
+        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+    )
+    tables = all_tables(study)
+    return environment.from_string(TEMPLATE.read_text(encoding="utf-8")).render(
+        study=study,
+        rule=RULES[study.rule],
+        tables=tables,
+        verdicts=_verdicts(tables),
+        figures=figures,
+        run_lists=_run_lists(study),
+        anchor=anchor,
+        settings=_settings,
+    )

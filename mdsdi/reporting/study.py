@@ -1,0 +1,138 @@
+"""All of a grid's results, and the one place where runs are pooled into a number."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from mdsdi.config import Report
+from mdsdi.data.catalogue import CATALOGUE
+from mdsdi.evaluation.results import DatasetResults, ScoredRun, best_draw
+from mdsdi.methods import lookup
+from mdsdi.runs import BackboneSpec
+
+NOT_RUN = "not run"
+Measure = Callable[[ScoredRun], float | None]
+
+
+@dataclass(frozen=True)
+class ReportPlan:
+    """`sections` names each dataset's backbone section, and `settings` holds those that Table 3 shows."""
+
+    profile: str
+    datasets: list[str]
+    methods: list[str]
+    ablations: list[str]
+    seeds: list[int]
+    draws: int
+    report: Report
+    sections: dict[str, str]
+    settings: dict[str, dict[str, Any]]
+    code: str
+
+
+class Row(NamedTuple):
+    name: str
+    ablation: bool = False
+
+    @property
+    def label(self) -> str:
+        return (lookup.BUILT_IN | lookup.ABLATIONS if self.ablation else lookup.BUILT_IN).get(self.name, self.name)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value for each seed, or else the `problem` that prevents one. `missing` names the runs that are lacking."""
+
+    by_seed: dict[int, float] = field(default_factory=dict)
+    runs: list[ScoredRun] = field(default_factory=list)
+    problem: str | None = None
+    missing: list[str] = field(default_factory=list)
+
+    @property
+    def values(self) -> list[float]:
+        return list(self.by_seed.values())
+
+    @property
+    def mean(self) -> float:
+        return fmean(self.values)
+
+
+def budget(backbone: BackboneSpec) -> tuple[object, ...]:
+    """What must be equal for runs to be pooled. A search may vary the rest."""
+    return backbone.arch, backbone.width, backbone.weights, backbone.image_size, backbone.steps
+
+
+def averaged(parts: Sequence[Estimate]) -> Estimate:
+    """Each seed's mean over the parts. There is none unless every part has a value."""
+    runs = [run for part in parts for run in part.runs]
+    missing = [name for part in parts for name in part.missing]
+    if problems := [part.problem for part in parts if part.problem]:
+        problem = next((problem for problem in problems if problem != NOT_RUN), "incomplete" if runs else NOT_RUN)
+        return Estimate(runs=runs, problem=problem, missing=missing)
+    return Estimate({seed: fmean(part.by_seed[seed] for part in parts) for seed in parts[0].by_seed}, runs)
+
+
+class Study:
+    def __init__(self, plan: ReportPlan, results: Iterable[DatasetResults]) -> None:
+        self.plan = plan
+        self.rule = plan.report.selection
+        self.results = {entry.info.name: entry for entry in results}
+        self._draws: dict[tuple[str, Row, str, int], list[ScoredRun]] = defaultdict(list)
+        for dataset, entry in self.results.items():
+            for run in entry.runs:
+                self._draws[dataset, Row(run.name, run.ablation), run.test_env, run.seed].append(run)
+
+    def rows(self, ablation: bool = False) -> list[Row]:
+        """The grid's methods or ablations, those of the paper first and in its order."""
+        order = list(lookup.ABLATIONS if ablation else lookup.PAPER_METHODS)
+        names = self.plan.ablations if ablation else self.plan.methods
+        return [
+            Row(name, ablation) for name in sorted(names, key=lambda n: order.index(n) if n in order else len(order))
+        ]
+
+    def rows_with_runs(self, dataset: str) -> list[Row]:
+        """Methods, then the ablations that are not among them."""
+        present = {Row(run.name, run.ablation) for run in self.results[dataset].runs}
+        rows = [row for row in self.rows() + self.rows(ablation=True) if row in present]
+        return [row for row in rows if not (row.ablation and Row(row.name) in present)]
+
+    def title(self, dataset: str) -> str:
+        return CATALOGUE[dataset].title if dataset in CATALOGUE else dataset
+
+    def test_envs(self, dataset: str) -> dict[str, str]:
+        """Every domain that can be held out, run or not: its id, and its name in a table."""
+        if dataset in CATALOGUE:
+            return {domain: domain for domain in CATALOGUE[dataset].test_envs}
+        return self.results[dataset].info.domains
+
+    def cell(
+        self, dataset: str, row: Row, test_env: str, measure: Measure | None = None, rule: str | None = None
+    ) -> Estimate:
+        """By default, held-out accuracy under the report's selection rule."""
+        rule = rule or self.rule
+        draws = {seed: self._draws.get((dataset, row, test_env, seed)) for seed in self.plan.seeds}
+        runs = [best_draw(found, rule) for found in draws.values() if found]
+        place = f"{dataset}/{test_env} {row.name}"
+        if not runs:
+            return Estimate(problem=NOT_RUN, missing=[place])
+        if len(runs) < len(draws):
+            missing = [f"{place} seed {seed}" for seed, found in draws.items() if not found]
+            return Estimate(runs=runs, problem="incomplete", missing=missing)
+        # A mean of the survivors would flatter a method that diverges.
+        if diverged := sum(run.result.status == "diverged" for run in runs):
+            return Estimate(runs=runs, problem=f"diverged ({diverged} of {len(runs)})")
+        values = {run.seed: measure(run) if measure else run.scores[rule].accuracy for run in runs}
+        known = {seed: value for seed, value in values.items() if value is not None}
+        return _unless_mixed(Estimate(known, runs) if known == values else Estimate(runs=runs, problem="n/a"))
+
+    def average(self, dataset: str, row: Row, measure: Measure | None = None, rule: str | None = None) -> Estimate:
+        """Over all of the dataset's held-out domains, or not at all."""
+        return _unless_mixed(averaged([self.cell(dataset, row, env, measure, rule) for env in self.test_envs(dataset)]))
+
+
+def _unless_mixed(estimate: Estimate) -> Estimate:
+    if len({budget(run.result.spec.backbone) for run in estimate.runs}) > 1:
+        return Estimate(runs=estimate.runs, problem="mixed budgets")
+    return estimate

@@ -1,0 +1,58 @@
+"""metrics/results.json, and the winners of a search as commands."""
+
+import json
+import shlex
+from dataclasses import asdict
+from typing import Any
+
+from mdsdi.evaluation.results import ScoredRun
+from mdsdi.methods import lookup
+from mdsdi.reporting.published import published_average
+from mdsdi.reporting.study import Study
+
+
+def metrics(study: Study) -> dict[str, Any]:
+    """Measured values alone, and a dataset's only when every held-out domain ran. No lists: DVC's diff drops them."""
+    content: dict[str, Any] = {"profile": study.plan.profile}
+    for dataset in study.results:
+        for row in study.rows() + study.rows(ablation=True):
+            estimate, printed = study.average(dataset, row), published_average(dataset, row.name)
+            if estimate.problem:
+                continue
+            entry = {"oracle_accuracy" if study.rule == "oracle" else "accuracy": round(estimate.mean, 2)}
+            if printed and study.rule != "oracle":
+                entry["gap_to_paper"] = round(estimate.mean - printed.accuracy, 2)
+            content.setdefault(dataset, {})[row.name] = entry
+    return content
+
+
+def winning_commands(study: Study) -> str:
+    """A script that trains each search's winner again. Empty without a search."""
+    if study.plan.draws == 1:
+        return ""
+    lines = [
+        _command(study, run)
+        for dataset in study.results
+        for row in study.rows_with_runs(dataset)
+        for env in study.test_envs(dataset)
+        for run in study.cell(dataset, row, env).runs
+        if run.scores
+    ]
+    rule = "the ORACLE, on the held-out domain" if study.rule == "oracle" else "source validation"
+    return "\n".join([f"# Each search's winner, chosen by {rule}. Run a line in the project's folder.", *lines, ""])
+
+
+def _command(study: Study, run: ScoredRun) -> str:
+    spec = run.result.spec
+    section, module = study.plan.sections[spec.dataset], lookup.module_name(spec.method)
+    backbone = {key: value for key, value in asdict(spec.backbone).items() if key in study.plan.settings[section]}
+    settings = {key: value for key, value in spec.settings.items() if key not in lookup.preset(spec.method)}
+    if section == "resnet":
+        replaced = [key for key in study.plan.settings[module] if key.startswith("resnet_")]
+        settings |= {key: backbone[key.removeprefix("resnet_")] for key in replaced}
+    words = ["mdsdi", "train", "--params", "params.yaml", "--data", spec.dataset, "--test-env", run.test_env]
+    words += ["--method", spec.method, "--seed", str(spec.seed)]
+    words += ["--out", f"winners/{spec.dataset}/{run.test_env}/{run.name}/seed{spec.seed}"]
+    for name, values in ((section, backbone), (module, settings), ("training", asdict(spec.training))):
+        words += [word for key, value in values.items() for word in ("-S", f"{name}.{key}={json.dumps(value)}")]
+    return f"{shlex.join(words)}  # draw {run.draw}"

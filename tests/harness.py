@@ -1,0 +1,94 @@
+"""Real runs, small enough to take a fraction of a second."""
+
+import multiprocessing
+import os
+import sys
+from pathlib import Path
+
+from mdsdi.config import merged, parse_config
+from mdsdi.data.prepare import ensure_dataset
+from mdsdi.data.recipe import recipe_for
+from mdsdi.data.stored import StoredDataset, read_info
+from mdsdi.plan import Planner
+from mdsdi.records import read_arrays
+from mdsdi.runs import MODEL_FILE, read_result
+from mdsdi.store import Store
+from mdsdi.training.job import Job
+from mdsdi.training.outcome import Outcome
+
+ROOT = Path(__file__).parents[1]
+TINY = {
+    "convnet": {"lr": 0.01, "batch_size": 4, "steps": 4, "width": 8, "image_size": 6, "validate_every": 2},
+    "irm": {"warmup": 10},
+    "vrex": {"warmup": 10},
+    "dann": {"width": 8},
+    "cdann": {"width": 8},
+}
+
+
+def own_config(source, **values):
+    return parse_config(
+        merged({**TINY, "own_datasets": {"own": {"source": str(source), "backbone": "convnet"}}}, values)
+    )
+
+
+def stored(store, source, **values):
+    return StoredDataset(ensure_dataset(Store(store), recipe_for(own_config(source, **values), "own")))
+
+
+def make_job(store, source, method="erm", test_env="a", seed=0, dataset="own", **values):
+    config = own_config(source, **values)
+    folder, planner = ensure_dataset(Store(store), recipe_for(config, dataset)), Planner(config, method)
+    file = config.method_file(planner.method)
+    spec, fingerprint = planner.spec(dataset, test_env, seed), read_info(folder).fingerprint
+    return Job(f"{method} {seed}", spec, config.compute, str(store), str(folder), fingerprint, None, file and str(file))
+
+
+def train(job):
+    from mdsdi.training.worker import attempt
+
+    assert attempt(job) == Outcome.DONE, job.slot.failure_file.read_text()
+    return read_result(job.slot.folder)
+
+
+def saved_weights(job):
+    return read_arrays(job.slot.folder / MODEL_FILE, "model")[0]
+
+
+def same_bits(first, second):
+    return first.keys() == second.keys() and all(first[name].tobytes() == second[name].tobytes() for name in first)
+
+
+def in_new_process(target, *arguments):
+    """Run a function of this module in a process that shares no state with the test. Returns its exit code."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["mdsdi.training.worker"])
+    child = context.Process(target=target, args=arguments)
+    child.start()
+    child.join()
+    return child.exitcode
+
+
+def signalled_during(job, step, signal_number):
+    """Train until the process sends itself a signal, as the update with that index begins."""
+    from mdsdi.training.loop import Loop
+    from mdsdi.training.worker import attempt
+
+    original = Loop._step
+
+    def sabotaged(loop, batch, index):
+        if index == step:
+            os.kill(os.getpid(), signal_number)
+        original(loop, batch, index)
+
+    Loop._step = sabotaged
+    sys.exit(attempt(job))
+
+
+def predict_into(folder, files, destination):
+    import json
+
+    import mdsdi
+
+    model = mdsdi.load(folder)
+    destination.write_text(json.dumps([model.classes, model.predict(files).tolist()]))

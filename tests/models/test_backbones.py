@@ -1,0 +1,159 @@
+import copy
+
+import pytest
+import safetensors.torch
+import torch
+import torchvision
+
+from mdsdi.config import parse_config
+from mdsdi.errors import UserError
+from mdsdi.methods.base import Batch, Task
+from mdsdi.methods.lookup import MODULES
+from mdsdi.models import weights as pretrained
+from mdsdi.models.backbone import Backbone, Execution
+from mdsdi.models.convnet import convnet
+from mdsdi.models.factory import backbone_maker
+from mdsdi.models.resnet import resnet
+from mdsdi.plan import Planner
+from tests.toys import assert_same_weights, build, moved, random_batch, weights
+
+
+def resnet_spec(method="erm", **values):
+    return Planner(parse_config({"resnet": {"arch": "resnet18", **values}}), method).spec("pacs", "photo", 0).backbone
+
+
+@pytest.fixture(scope="module")
+def torchvision_resnet():
+    torch.manual_seed(0)
+    network = torchvision.models.resnet18().eval()
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            for tensor in (layer.running_mean, layer.running_var, layer.weight.data, layer.bias.data):
+                tensor.uniform_(0.5, 1.0)
+    return network
+
+
+def test_the_papers_convnet():
+    stages, width = convnet(3, 64)
+    described = [(b[0].out_channels, b[0].stride[0], type(b[1]).__name__, b[2].num_groups) for b in stages[:4]]
+    assert described == [(64, 1, "ReLU", 8), (128, 2, "ReLU", 8), (128, 1, "ReLU", 8), (128, 1, "ReLU", 8)]
+    assert width == 128
+
+
+@pytest.mark.parametrize("width", [1, 4, 12])
+def test_a_very_narrow_convnet_still_sees_its_input(width):
+    torch.manual_seed(0)
+    assert Backbone(*convnet(1, width))(torch.rand(8, 1, 8, 8)).std(0).max() > 1e-3
+
+
+def test_folded_batch_norm_gives_torchvisions_features_and_gradients(torchvision_resnet):
+    ours = Backbone(*resnet("resnet18", 3, torchvision_resnet.state_dict())).double().train()
+    theirs, images = copy.deepcopy(torchvision_resnet).double(), random_batch(rows=1, shape=(3, 32, 32)).images
+    theirs.fc = torch.nn.Identity()
+    torch.testing.assert_close(ours(images), theirs(images))
+    found, expected = (
+        torch.autograd.grad(net(images).square().sum(), list(net.parameters())) for net in (ours, theirs)
+    )
+    torch.testing.assert_close(found, expected, check_stride=False)
+
+
+def test_an_extra_channel_repeats_the_red_weights(torchvision_resnet):
+    stages, _ = resnet("resnet18", 4, torchvision_resnet.state_dict())
+    assert torch.equal(stages[0][0].convolution.weight, torchvision_resnet.conv1.weight[:, [0, 1, 2, 0]])
+
+
+def real_steps(name, spec, side, steps):
+    torch.manual_seed(0)
+    method = build(name, Task(3, 2, 3, 1e-4, 0.0, backbone_maker(spec, Execution()))).float().train()
+    before, statistics = weights(method), {k: v.clone() for k, v in method.named_buffers() if "norm.running" in k}
+    for step in range(steps):
+        batch = random_batch(step, 2, 2, (3, side, side))
+        assert all(
+            value.isfinite() for value in method.update(Batch(batch.images.float(), batch.labels, 2), step).values()
+        )
+    assert moved(method, before) == set(before)
+    assert statistics and all(torch.equal(method.get_buffer(name), value) for name, value in statistics.items())
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_every_method_makes_real_steps_on_a_resnet(name):
+    real_steps(name, resnet_spec(name, weights="none"), 32, steps=2 if name.endswith("dann") else 1)
+
+
+@pytest.mark.hub
+def test_mdsdi_steps_on_a_pretrained_resnet50_at_224_pixels():
+    spec = resnet_spec("mdsdi", arch="resnet50", weights="timm/resnet50.a1_in1k")
+    try:
+        pretrained.pretrained_state(spec)
+    except UserError:
+        pytest.skip("the Hub is out of reach")
+    real_steps("mdsdi", spec, 224, steps=1)
+
+
+def test_weights_from_a_file_through_torchvision_and_timm(torchvision_resnet, tmp_path):
+    safetensors.torch.save_file(torchvision_resnet.state_dict(), file := tmp_path / "w.safetensors")
+    images = torch.rand(2, 3, 32, 32)
+    first, second = (
+        backbone_maker(resnet_spec(arch=arch, weights=str(file), image_size=32), Execution())(3).train()(images)
+        for arch in ("resnet18", "timm:resnet18")
+    )
+    torch.testing.assert_close(first, second, rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(torchvision_resnet.fc(first), torchvision_resnet(images), rtol=1e-3, atol=1e-2)
+    for arch, message in (("resnet34", "do not fit resnet.arch"), ("timm:nothing", "timm has no model")):
+        with pytest.raises(UserError, match=message):
+            backbone_maker(resnet_spec(arch=arch, weights=str(file)), Execution())(3)
+
+
+def test_weights_that_cannot_be_had_are_an_error(monkeypatch):
+    asked = []
+
+    def offline(name, *_, **__):
+        asked.append(str(name))
+        raise OSError("no network")
+
+    monkeypatch.setattr(torchvision.models.WeightsEnum, "get_state_dict", offline)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
+    monkeypatch.setattr(pretrained, "_cached_hub_file", lambda _: None)
+    with pytest.raises(UserError, match="could not fetch IMAGENET1K_V1.*`none`"):
+        backbone_maker(resnet_spec(arch="resnet50"), Execution())(3)
+    assert asked == ["ResNet50_Weights.IMAGENET1K_V1", "timm/resnet50.tv_in1k"]
+
+
+def trained_with(execution, name="mdsdi", **settings):
+    torch.manual_seed(0)
+    task = Task(3, 3, 3, 0.01, 0.0, lambda channels: Backbone(*convnet(channels, 8), 0.5, execution))
+    method = build(name, task, **settings).float()
+    for step in range(2):
+        batch = random_batch(step, shape=(3, 6, 6))
+        logs = method.update(Batch(batch.images.float(), batch.labels, 3), step)
+    return method, logs
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"), [("mdsdi", {}), ("mdsdi", {"meta_rule": "paper"}), ("mldg", {}), ("arm", {})]
+)
+def test_saving_memory_changes_no_bit(name, settings):
+    lean, plain = (trained_with(Execution(save_memory=saves), name, **settings)[0] for saves in (True, False))
+    assert_same_weights(lean, plain, tolerance=0)
+
+
+def test_saving_memory_keeps_fewer_activations():
+    def kept_values(execution):
+        sizes = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda tensor: sizes.append(tensor.numel()), lambda _: None):
+            Backbone(*convnet(3, 8), 0.0, execution)(torch.rand(8, 3, 28, 28))
+        return sum(sizes)
+
+    assert kept_values(Execution(save_memory=True)) < 0.5 * kept_values(Execution())
+
+
+def test_bf16_stays_inside_the_backbone():
+    (_, half), (_, full) = trained_with(Execution(bf16=True)), trained_with(Execution())
+    assert half["loss"].dtype == torch.float32
+    assert 0 < abs(half["loss"].item() - full["loss"].item()) < 0.2
+
+
+def test_a_compiled_backbone_follows_the_meta_steps_weights(monkeypatch):
+    compile_ = torch.compile  # tracing and its backward graph, without the minutes of C++
+    monkeypatch.setattr(torch, "compile", lambda function: compile_(function, backend="aot_eager"))
+    assert_same_weights(trained_with(Execution(compile=True))[0], trained_with(Execution())[0], tolerance=1e-4)

@@ -1,0 +1,37 @@
+"""Small image files to test with."""
+
+import io
+
+import numpy as np
+from PIL import Image
+
+from mdsdi.seeds import stream
+
+
+def picture(*names, bright=False, size=12, format="PNG"):
+    """Noise, seeded by `names`, that is dark or bright."""
+    pixels = stream(*names).randint(0, 100, (size, size, 3)) + 155 * bright
+    file = io.BytesIO()
+    Image.fromarray(pixels.astype(np.uint8)).save(file, format)
+    return file.getvalue()
+
+
+def layout(domains=("a", "b", "c", "d"), classes=("cat", "dog"), count=11):
+    """Files by path. The first class is dark and the others are bright."""
+    return {
+        f"{domain}/{label}/{index}.png": picture(domain, label, index, bright=label != classes[0])
+        for domain in domains
+        for label in classes
+        for index in range(count)
+    }
+
+
+def write_files(root, files):
+    for name, content in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(content)
+    return root
+
+
+def make_folder(root, **options):
+    return write_files(root, layout(**options))

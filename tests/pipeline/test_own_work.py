@@ -1,0 +1,65 @@
+"""A project of `mdsdi init`, with the user's own images and method, under real DVC."""
+
+import json
+import re
+import shutil
+
+import pytest
+
+from tests.harness import ROOT, TINY
+from tests.pictures import make_folder, picture
+from tests.projects import runs_trained, set_params, shell, stages_run
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("own") / "project"
+    shell(folder.parent, "mdsdi init project")
+    shutil.copy(ROOT / "examples/logit_squeeze.py", folder / "mine.py")
+    make_folder(folder.parent / "first", domains=("a|b", "50%_x", "=1+1"), classes=("<b>", "$x$"), count=5)
+    make_folder(folder.parent / "second", domains="abc", count=5)
+    datasets = {name: {"source": str(folder.parent / name), "backbone": "convnet"} for name in ("first", "second")}
+    set_params(folder, **TINY, own_datasets=datasets, own_methods={"mine": "mine.py"})
+    shell(folder, "mdsdi profile quick --datasets first,second --methods erm,mine --seeds 0")
+    set_params(folder, grid={"test_envs": ["first/a_b", "first/50__x", "first/_1_1", "second/a"]})
+    shell(folder, "git add -A && git commit -qm grid")
+    shutil.copytree(folder, folder.parent / "serial")
+    sweeps = shell(folder, "for worker in 1 2 3 4; do mdsdi sweep --jobs 1 & done; wait")
+    assert sweeps.count("Every run is stored") == 4
+    assert runs_trained(shell(folder, "dvc repro")) == set()
+    return folder
+
+
+def trained_by_sweep_then_repro(project):
+    """A sweep imports torch once, where each train stage would."""
+    trained = runs_trained(shell(project, "mdsdi sweep"))
+    return trained, {stage for stage in stages_run(shell(project, "dvc repro train")) if not stage.startswith("watch")}
+
+
+def test_four_overlapping_workers_leave_the_lock_of_a_serial_run(project):
+    serial = project.parent / "serial"
+    shell(serial, "mdsdi sweep --jobs 1 && dvc repro")
+    assert (serial / "dvc.lock").read_text() == (project / "dvc.lock").read_text()
+
+
+def test_they_reach_the_tables(project):
+    results = json.loads((project / "metrics/results.json").read_text())
+    assert set(results) == {"profile", "first"} and set(results["first"]["mine"]) == {"accuracy"}
+    assert re.search(r"\| mine +\|( +\d+\.\d \|){4}", (project / "metrics/tables/first-methods.md").read_text())
+
+
+def test_editing_the_method_reruns_it_alone(project):
+    (project / "mine.py").write_text((project / "mine.py").read_text().replace("risk +", "2 * risk +"))
+    trained, stages = trained_by_sweep_then_repro(project)
+    assert len(trained) == 4 and all(" mine " in run for run in trained)
+    assert len(stages) == 5 and all(stage == "plan" or stage.endswith("-mine") for stage in stages)
+
+
+@pytest.mark.parametrize("change", ["add", "change", "remove"])
+def test_one_image_redoes_its_dataset_alone(change, project):
+    file = project.parent / ("second/b/cat/0.png" if change == "remove" else "second/b/cat/new.png")
+    file.unlink() if change == "remove" else file.write_bytes(picture(change))
+    stages = {stage for stage in stages_run(shell(project, "dvc repro split")) if not stage.startswith("watch")}
+    assert stages == {"plan", "download@second", "split@second"}
+    stale = {stage for stage in json.loads(shell(project, "dvc status --json")) if stage.startswith("train")}
+    assert stale == {"train@second/a-erm", "train@second/a-mine"}

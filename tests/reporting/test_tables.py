@@ -1,0 +1,258 @@
+import csv
+import io
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import scipy.stats
+
+from mdsdi.config import Report, parse_config
+from mdsdi.data.catalogue import CATALOGUE
+from mdsdi.data.stored import DatasetInfo
+from mdsdi.evaluation import probe
+from mdsdi.evaluation.results import DatasetResults, Score, ScoredRun, confusion, score
+from mdsdi.methods.lookup import PAPER_METHODS
+from mdsdi.plan import Planner
+from mdsdi.records import write_json
+from mdsdi.reporting import formats, html, statistics
+from mdsdi.reporting.published import AVERAGE, METHOD_TABLES, published
+from mdsdi.reporting.study import ReportPlan, Row, Study
+from mdsdi.reporting.summary import metrics, winning_commands
+from mdsdi.reporting.tables import all_tables
+from mdsdi.runs import RunResult, Validation
+from mdsdi.seeds import stream
+
+CONFIG = parse_config({"own_datasets": {"own": "anywhere"}})
+PLANNERS = {name: Planner(CONFIG, name) for name in PAPER_METHODS}
+PACS = list(CATALOGUE["pacs"].domains)
+
+
+def run(accuracy, env="photo", seed=0, method="erm", dataset="pacs", validation=90.0, draw=0, classes=7, **backbone):
+    spec = PLANNERS[method].spec(dataset, env, seed, draw)
+    spec = replace(spec, backbone=replace(spec.backbone, **backbone))
+    history = [Validation(300, validation, 0.5), Validation(5000, 50.0, 0.9)]
+    result = RunResult(
+        "key", spec, "finished", ["c"] * classes, ["s", "t"], history, {}, {"hardware": "A CPU"}, test_images=5000
+    )
+    if accuracy is None:
+        return ScoredRun(method, False, draw, replace(result, status="diverged", diverged_at=17), {})
+    scores = {"validation": (300, accuracy), "last": (5000, accuracy - 1), "oracle": (300, accuracy + 1)}
+    return ScoredRun(
+        method,
+        False,
+        draw,
+        result,
+        {rule: Score(step, value, value, [value] * 7) for rule, (step, value) in scores.items()},
+    )
+
+
+def study(runs, names=None, as_published=True, **report):
+    def distinct(values):
+        return list(dict.fromkeys(values))
+
+    results = []
+    for name in distinct(entry.result.spec.dataset for entry in runs):
+        domains = names or {domain: domain for domain in CATALOGUE[name].domains}
+        digits = [1, 28, 28] if "mnist" in name else None
+        classes = list(names.values()) if names else ["c"]
+        info = DatasetInfo(
+            name, name, "a folder", classes, domains, dict.fromkeys(domains, 5), digits, as_published, [], ""
+        )
+        results.append(DatasetResults(info, [entry for entry in runs if entry.result.spec.dataset == name]))
+    datasets, draws = [entry.info.name for entry in results], 1 + max(entry.draw for entry in runs)
+    methods, seeds = distinct(entry.name for entry in runs), distinct(entry.seed for entry in runs)
+    settings = {"resnet": {"lr": 1, "batch_size": 1}} | CONFIG.method_values
+    return Study(
+        ReportPlan(
+            "paper",
+            datasets,
+            methods,
+            [],
+            seeds,
+            draws,
+            Report(**report),
+            dict.fromkeys(datasets, "resnet"),
+            settings,
+            "",
+        ),
+        results,
+    )
+
+
+def table(of, name="table07"):
+    return next(found for found in all_tables(of) if found.name == name)
+
+
+def cell(found, column, row=0):
+    return found.rows[row][found.header.index(column)].text
+
+
+def seeds(*accuracies, **options):
+    return [run(accuracy, seed=seed, **options) for seed, accuracy in enumerate(accuracies)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "label"),
+    [
+        ("standard_error", "82.0 ± 1.15", "standard error"),
+        ("sample_sd", "82.0 ± 2.00", "sample standard"),
+        ("domainbed", "82.0 ± 0.94", "DomainBed"),
+    ],
+)
+def test_the_spread_is_labelled(kind, text, label):
+    found = table(study(seeds(80, 82, 84), spread=kind))
+    assert cell(found, "photo") == text and label in found.caption
+
+
+def test_one_seed_has_no_spread_and_the_caption_says_everything():
+    found = table(study(seeds(80)))
+    assert cell(found, "photo") == "80.0"
+    for part in ("n = 1", "5,000 steps of 32", "IMAGENET1K_V1", "20 images from a folder", "source validation"):
+        assert part in found.caption
+
+
+def test_a_missing_domain_leaves_no_average_and_is_named():
+    partial = study([run(80, env) for env in PACS[:3]])
+    found = table(partial)
+    assert (cell(found, "sketch"), cell(found, "Average")) == ("not run", "incomplete")
+    assert "pacs/sketch erm" in found.notes[0]
+    assert metrics(partial) == {"profile": "paper"}
+    assert cell(table(partial, "table01"), "VLCS") == "not run" and not table(partial, "table10").ran
+
+
+def test_a_seed_at_chance_is_flagged_among_the_others():
+    notes = table(study(seeds(40, 30, 0.3, classes=345))).notes
+    assert "pacs/photo erm: seed 0 40.0; seed 1 30.0; seed 2 0.3 (at chance)." in notes
+
+
+def test_a_diverged_seed_is_said_and_not_averaged_away():
+    found = table(study([entry for env in PACS for entry in seeds(80, None if env == "photo" else 80, 84, env=env)]))
+    assert cell(found, "photo") == cell(found, "Average") == "diverged (1 of 3)"
+    assert "seed 1 diverged at step 17" in found.notes[0]
+
+
+def test_different_budgets_are_never_pooled():
+    assert cell(table(study([run(80, steps=100), run(90, seed=1)])), "photo") == "mixed budgets"
+    found = table(study([run(80, env, steps=100 if env == "photo" else 200) for env in PACS]))
+    assert cell(found, "Average") == "mixed budgets"
+    assert "100 steps" in found.caption and "200 steps" in found.caption and "NOT THE PAPER'S BUDGET" in found.caption
+
+
+def test_a_row_with_other_weights_is_labelled():
+    found = table(study([run(80), run(80, method="irm"), run(90, method="coral", weights="timm/other")]))
+    assert [row[0].text for row in found.rows] == [
+        "ERM",
+        "IRM",
+        "CORAL [resnet50 with weights timm/other at 224 px, 5,000 steps]",
+    ]
+
+
+def test_a_search_is_decided_by_validation():
+    searched = study([run(70, validation=80), run(60, validation=90, draw=1, lr=0.0123)])
+    assert cell(table(searched), "photo") == "60.0"
+    assert "resnet.lr=0.0123" in winning_commands(searched) and "draw 0" not in winning_commands(searched)
+
+
+def test_other_selection_rules_and_the_oracles_label(tmp_path):
+    runs = [run(80, env) for env in PACS]
+    assert cell(table(study(runs, selection="last")), "Average") == "79.0"
+    oracle = study(runs, selection="oracle")
+    assert metrics(oracle)["pacs"] == {"erm": {"oracle_accuracy": 81}}
+    for name, text in formats.files(
+        [found for found in all_tables(oracle) if found.ran and found.name != "table03"]
+    ).items():
+        assert "ORACLE" in text or name == "all.tex"
+
+
+@pytest.mark.parametrize(
+    ("runs", "options", "verdict"),
+    [
+        (seeds(96.5, 97, 97.5), {}, "within the errors"),
+        (seeds(99, 99.1, 99.2), {}, "above"),
+        (seeds(90, 91, 92), {}, "below"),
+        (seeds(97, 97, 97, steps=100), {}, "not comparable: budget"),
+        (seeds(97, 97, 97, weights="none"), {}, "not comparable: weights"),
+        (seeds(97, 97, 97), {"as_published": False}, "not comparable: data"),
+        (seeds(97), {"selection": "last"}, "not comparable: seeds, selection"),
+    ],
+)
+def test_a_verdict_needs_the_papers_conditions(runs, options, verdict):
+    found = table(study(runs, **options), "table07-comparison")
+    assert (cell(found, "Published"), cell(found, "Verdict")) == ("97.2 ± 0.3", verdict)
+
+
+@pytest.fixture(scope="module")
+def paper():
+    """The published cells of Tables 4 to 10, as if they had been measured."""
+    places = [(dataset, env) for dataset in METHOD_TABLES for env in CATALOGUE[dataset].domains]
+    return study(
+        [run(published(d, m, env).accuracy, env, method=m, dataset=d) for d, env in places for m in PAPER_METHODS]
+    )
+
+
+def test_the_published_cells_give_table_1(paper):
+    for method in PAPER_METHODS:
+        means = {dataset: paper.average(dataset, Row(method)).mean for dataset in METHOD_TABLES}
+        for dataset, mean in (means | {"all": np.mean(list(means.values()))}).items():
+            assert mean == pytest.approx(published(dataset, method, AVERAGE, 1).accuracy, abs=0.1001), (method, dataset)
+    last_row = table(paper, "table01").rows[-1]
+    assert (last_row[0].text, last_row[-1].text, last_row[-1].bold) == ("mDSDI", "67.9", True)
+
+
+def test_the_t_test_on_table_1():
+    scores = {m: [published(d, m, AVERAGE, 1).accuracy for d in METHOD_TABLES] for m in PAPER_METHODS}
+    tests = statistics.tests_against("mdsdi", scores)
+    assert (round(tests["coral"].p, 3), round(tests["sagnet"].p, 2)) == (0.038, 0.13)
+    assert sum(test.p > 0.05 for test in tests.values()) == 6
+    interval = scipy.stats.ttest_rel(scores["mdsdi"], scores["coral"]).confidence_interval()
+    assert (tests["coral"].low, tests["coral"].high) == pytest.approx(tuple(interval))
+
+
+def test_holms_correction(monkeypatch):
+    monkeypatch.setattr(statistics, "paired_test", lambda _, p: statistics.PairedTest(2, 0, 0, 0, p[0], p[0]))
+    tests = statistics.tests_against("x", {"x": [], "a": [0.04], "b": [0.01], "c": [0.03]})
+    assert [test.holm_p for test in tests.values()] == pytest.approx([0.06, 0.03, 0.06])
+
+
+def test_the_worst_domain():
+    found = table(study([run(60 + 10 * index, env) for index, env in enumerate(PACS)]), "pacs-summary")
+    assert [cell(found, column) for column in ("Held-out", "Worst domain", "Last step")] == [
+        "75.0",
+        "60.0 (art_painting)",
+        "74.0",
+    ]
+
+
+def test_scores_by_hand():
+    labels, predictions = np.array([0, 0, 0, 2]), np.array([0, 0, 0, 1])
+    assert score(labels, predictions, 3, 9) == Score(9, 75, 50, [100, None, 0])
+    assert confusion(labels, predictions, 9) == [(0, 0, 3), (2, 1, 1)]
+
+
+def test_the_probe_finds_the_domain_only_where_it_is():
+    domains = np.arange(800) % 4
+    noise, other = stream("probe").randn(2, 800, 4)
+    found = probe.measure({"domain": domains, "Z_I": noise, "Z_S": other + 9 * np.eye(4)[domains]}, [0, 1, 3])
+    assert found == pytest.approx({"Z_I": 33, "Z_S": 100, "correlation": 0}, abs=6) and found["correlation"] < 0.06
+    assert probe.mean_absolute_correlation(noise[:, :1], np.c_[-2 * noise[:, 0], np.ones(800)]) == pytest.approx(1)
+
+
+def test_hostile_names_stay_text_and_every_link_leads_somewhere(tmp_path):
+    names = {"a_b": "a|b", "50__x": "50%_x", "_b_": "<b>", "_1_1": "=1+1"}
+    own = study([run(80, env, dataset="own") for env in names], names)
+    found = table(own, "own-methods")
+    assert re.split(r"\s*(?<!\\)\|\s*", formats.markdown(found).splitlines()[4])[2:6] == [
+        r"a\|b",
+        r"50%\_x",
+        "&lt;b&gt;",
+        "=1+1",
+    ]
+    assert all(text in formats.latex(found) for text in (r"a\textbar{}b", r"50\%\_x", r"\textless{}b\textgreater{}"))
+    assert next(csv.reader(io.StringIO(formats.csv(found))))[1:5] == ["a|b", "50%_x", "<b>", "'=1+1"]
+    assert "\n'=1+1,80.0" in formats.csv(table(own, "own-classes"))
+    write_json(tmp_path / "captions.json", "figures", {"captions": {}})
+    page = html.render(own, tmp_path)
+    assert "<th>&lt;b&gt;</th>" in page and "<th><b>" not in page and "A CPU" in page
+    links = set(re.findall(r'href="([^"]*)"', page))
+    assert "#runs.own.erm.a_b" in links and links <= {f"#{anchor}" for anchor in re.findall(r'id="([^"]*)"', page)}

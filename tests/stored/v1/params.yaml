@@ -1,0 +1,161 @@
+# The defaults are Table 3 of Bui et al., NeurIPS 2021. docs/settings.md describes every key.
+# Use no YAML anchors, and put no comment beside or within a list: `dvc exp run -S` mishandles both.
+version: 1
+
+# What to run. `mdsdi profile NAME` rewrites this section.
+grid:
+  profile: quick
+  datasets: [colored_mnist, rotated_mnist, background_colored_mnist]
+  test_envs: [colored_mnist/flip10, colored_mnist/flip20, colored_mnist/flip90, rotated_mnist/rot0,
+      rotated_mnist/rot15, rotated_mnist/rot30, rotated_mnist/rot45, rotated_mnist/rot60, rotated_mnist/rot75,
+      background_colored_mnist/orange]
+  methods: [erm, mdsdi]
+  ablation_envs: [background_colored_mnist/orange]
+  ablations: [di, di_meta, ds, ds_meta, dsdi_no_ld, dsdi_no_meta, dsdi_meta, dsdi_meta_di, mdsdi]
+  seeds: [0, 1, 2]
+  draws: 1  # of random search; the first draw is this file
+  digits: auto  # sample (5,000, offline), full (70,000), or auto: full if data.root holds MNIST
+  digit_backbone: small_convnet  # the section that the digit datasets train with
+
+data:
+  root: null  # a folder with datasets that you already hold, such as a DomainBed root
+  validation_fraction: 0.2  # of each source domain
+  skip_unreadable: false  # leave out, and count, images that cannot be decoded
+  max_megapixels: 250  # for one image
+  max_unpacked_gb: 500  # for one archive
+
+# Your own work, each entry as `name: path`. See docs/data.md and docs/methods.md.
+own_datasets: {}
+own_methods: {}
+
+# A method with other values, as a row of its own: `erm_averaged: {method: erm, training: {average_from: 100}}`
+variants: {}
+
+# Table 3: MNIST-ConvNet. batch_size counts the images from each source domain.
+convnet:
+  lr: 1.0e-3
+  batch_size: 64
+  steps: 5000
+  width: 64  # channels of the first block; the other three have twice as many
+  image_size: 28
+  weight_decay: 0.0
+  validate_every: null  # null is 100 steps
+
+# Not in the paper: the narrow network and short budget of the profiles `quick` and `digits`.
+small_convnet:
+  lr: 1.0e-2
+  batch_size: 16
+  steps: 200
+  width: 8
+  image_size: 14  # halved: a quarter of the work, and so small a network learns it in fewer steps
+  weight_decay: 0.0
+  validate_every: null
+
+# Table 3: ResNet-50, with frozen BatchNorm statistics.
+resnet:
+  lr: 5.0e-5
+  batch_size: 32
+  steps: 5000
+  arch: resnet50  # any of torchvision's ResNets, or timm:NAME
+  weights: IMAGENET1K_V1  # a torchvision name, a Hub id, a .safetensors file, or none
+  image_size: 224
+  weight_decay: 0.0
+  dropout: 0.0  # on the pooled features
+  validate_every: null  # null is 300 steps, and 1,000 on DomainNet
+
+# Table 3: the methods. ERM has no settings.
+mdsdi:
+  lambda_ZI: 1.0  # Eq. 8: the domain discriminator on Z_I
+  lambda_ZS: 1.0  # Eq. 8: the domain classifier on Z_S
+  lambda_D: 1.0  # Eq. 8: disentanglement; Table 3's "adversary weight"
+  disentangle: released  # released, covariance or adversarial
+  meta_rule: released  # released (first order) or paper (second order)
+  resnet_dropout: 0.5  # in the released code and not in the paper; replaces resnet.dropout
+irm:
+  lambda: 100.0
+  warmup: 500  # steps at weight 1
+groupdro:
+  eta: 0.01
+mixup:
+  alpha: 0.2
+mldg:
+  beta: 1.0
+coral:
+  gamma: 1.0
+mmd:
+  gamma: 1.0
+dann:
+  lambda: 1.0
+  generator_lr: null  # null is the backbone's lr, as in Table 3
+  discriminator_lr: null
+  weight_decay: 0.0  # this key and the next five are the discriminator's
+  steps: 1
+  width: 256
+  depth: 3
+  dropout: 0.0
+  grad_penalty: 0.0
+  beta1: 0.5  # of both Adams
+cdann:
+  lambda: 1.0
+  generator_lr: null
+  discriminator_lr: null
+  weight_decay: 0.0
+  steps: 1
+  width: 256
+  depth: 3
+  dropout: 0.0
+  grad_penalty: 0.0
+  beta1: 0.5
+mtl:
+  ema: 0.99
+  as_released: false  # true puts noise in the embedding's place, as the released code does
+sagnet:
+  adversary_weight: 0.1
+arm:
+  resnet_batch_size: 8  # replaces resnet.batch_size; null does not
+  as_released: false  # true never trains the context network, as in the released code
+vrex:
+  lambda: 10.0
+  warmup: 500
+rsc:
+  feature_drop: 0.3333333333333333
+  batch_drop: 0.3333333333333333
+
+# Not in the paper: a control.
+erm_dropout:
+  resnet_dropout: 0.5
+
+# For every method. A change retrains.
+training:
+  precision: float32  # float32, tf32, bf16 (backbones only) or float64
+  average_from: null  # from this step on, validate and select a running mean of the weights
+  head_steps: 0  # first steps in which the backbones stay fixed
+
+report:
+  selection: validation  # validation, last, or oracle (reads the held-out domain, and retrains)
+  spread: standard_error  # standard_error, sample_sd or domainbed
+
+# How runs are carried out. No change here retrains.
+compute:
+  device: auto  # auto, cpu or cuda
+  jobs: null  # runs at once; null fills the cores or GPUs
+  runs_per_gpu: 1
+  processes: 1  # for one run, through `accelerate launch`
+  threads: 1  # torch's, in each process
+  loader_threads: null  # null is none on a CPU, and up to 8 beside a GPU
+  compile: false  # torch.compile the backbones
+  save_memory: false  # recompute activations in the backward pass
+  validation_cache_gb: 4.0  # decoded validation photos
+  checkpoint_seconds: 300
+
+# For `mdsdi sweep --executor slurm`: what each run asks for.
+slurm:
+  partition: null
+  account: null
+  minutes: 720  # a run that needs longer checkpoints and is requeued
+  nodes: 1
+  gpus_per_node: 1
+  cpus_per_node: 8
+  memory_gb: null
+  max_array_size: null  # null asks the cluster
+  options: {}  # other sbatch options, such as {qos: low}

@@ -1,0 +1,91 @@
+"""One run on several processes gives what it gives on one."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from mdsdi.errors import UserError
+from mdsdi.records import write_record
+from mdsdi.runs import read_result
+from mdsdi.training.launch import Nodes, carry_out, free_port
+from mdsdi.training.local import train_locally
+from mdsdi.training.outcome import Outcome
+from mdsdi.training.worker import attempt
+from tests.harness import make_job, saved_weights, train
+from tests.toys import ALL_METHODS
+
+# Nine rows a step and three a source, which two processes cannot share evenly.
+FLOAT64 = {"training": {"precision": "float64"}, "convnet": {"batch_size": 3}, "irm": {"warmup": 2}}
+
+
+def assert_matches_one_process(job, tmp_path):
+    alone = replace(job, store=str(tmp_path / "alone"), compute=replace(job.compute, processes=1))
+    expected, found = train(alone), read_result(job.slot.folder)
+    assert (found.test_images, found.test_accuracy, found.selected_step) == (
+        22,
+        expected.test_accuracy,
+        expected.selected_step,
+    )
+    for name, weight in saved_weights(alone).items():
+        np.testing.assert_allclose(saved_weights(job)[name], weight, rtol=0, atol=1e-9, err_msg=name)
+
+
+@pytest.fixture(scope="module")
+def on_two_processes(photos, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("two")
+    jobs = {name: make_job(folder, photos, name, **FLOAT64, compute={"processes": 2}) for name in ALL_METHODS}
+    extras = {
+        "training": {"precision": "float64", "head_steps": 1, "average_from": 1},
+        "compute": {"processes": 2, "save_memory": True},
+    }
+    jobs["options"] = make_job(folder, photos, "mdsdi", **FLOAT64 | extras)
+    jobs["penalty"] = make_job(folder, photos, "dann", **FLOAT64, dann={"grad_penalty": 1}, compute={"processes": 2})
+    for name, job in jobs.items():
+        write_record(folder / f"{name}.json", "job", job)
+    launch = "-m accelerate.commands.launch --multi_gpu --num_processes 2 --main_process_ip 127.0.0.1".split()
+    command = [
+        sys.executable,
+        *launch,
+        f"--main_process_port={free_port()}",
+        Path(__file__).with_name("many_jobs.py"),
+        folder,
+    ]
+    loopback = {"ACCELERATE_USE_CPU": "true"} | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {})
+    subprocess.run(command, env=os.environ | loopback, check=True, timeout=600)
+    return jobs
+
+
+@pytest.mark.parametrize("name", [*ALL_METHODS, "options", "penalty"])
+def test_two_processes_match_one(name, on_two_processes, tmp_path):
+    assert_matches_one_process(on_two_processes[name], tmp_path)
+
+
+def test_three_processes_by_the_setting_count_22_test_images(photos, tmp_path):
+    job = make_job(tmp_path, photos, "coral", **FLOAT64, compute={"processes": 3})
+    train_locally([job], job.compute)
+    assert_matches_one_process(job, tmp_path)
+
+
+def test_two_launchers_act_as_two_nodes(photos, tmp_path):
+    job, port = make_job(tmp_path, photos, "mdsdi", **FLOAT64, compute={"processes": 2}), free_port()
+    with ThreadPoolExecutor(2) as pool:
+        outcomes = list(pool.map(lambda rank: carry_out(job, Nodes(2, rank, "127.0.0.1", port)), (0, 1)))
+    assert outcomes == [Outcome.DONE] * 2, job.slot.failure_file.read_text()
+    assert_matches_one_process(job, tmp_path)
+
+
+def test_too_few_processes_are_noticed(photos, tmp_path):
+    job = make_job(tmp_path, photos, compute={"processes": 2})
+    assert attempt(job) == Outcome.FAILED
+    assert "compute.processes is 2, but 1 started" in job.slot.failure()
+
+
+def test_second_order_gradients_are_refused_on_several_processes(photos, tmp_path):
+    with pytest.raises(UserError, match="Second-order"):
+        make_job(tmp_path, photos, "mdsdi", mdsdi={"meta_rule": "paper"}, compute={"processes": 2})
