@@ -25,9 +25,9 @@ def linear_task(sources=3, inputs=6, width=5, classes=3, lr=0.01, weight_decay=0
     return Task(classes, sources, inputs, lr, weight_decay, make_backbone)
 
 
-def linear_method(name, sources=3, weight_decay=0.0, **settings):
+def linear_method(name, sources=3, decay=0.0, **settings):
     torch.manual_seed(0)
-    return build(name, linear_task(sources, weight_decay=weight_decay), **settings)
+    return build(name, linear_task(sources, weight_decay=decay), **settings)
 
 
 def random_batch(seed=0, sources=3, rows=4, shape=(6,), classes=3):

@@ -95,7 +95,7 @@ def test_gradient_penalty_several_discriminator_steps_and_own_rates(name):
 
 def test_mldg_puts_weight_decay_into_the_sign_step(monkeypatch):
     monkeypatch.setattr(draws, "permutation", torch.arange)
-    method, batch = linear_method("mldg", sources=2, weight_decay=0.5), random_batch(sources=2)
+    method, batch = linear_method("mldg", sources=2, decay=0.5), random_batch(sources=2)
     plain = copy.deepcopy(method)
     images, labels = batch.images.chunk(2), batch.labels.chunk(2)
     total = [torch.zeros_like(weight) for weight in plain.parameters()]

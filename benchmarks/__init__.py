@@ -1,0 +1,1 @@
+"""`make bench`: mdsdi against the plain procedure, as ratios within one run."""

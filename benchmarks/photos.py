@@ -1,0 +1,86 @@
+"""Loading photos for training, and importing a folder of them."""
+
+import io
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torchvision import transforms
+
+from benchmarks.timing import Result, compare, process_peak_gb, seconds
+from mdsdi.config import parse_config
+from mdsdi.data.folder import read_folder
+from mdsdi.data.loading import PhotoImages, Placement
+from mdsdi.data.prepare import ensure_dataset
+from mdsdi.data.recipe import recipe_for
+from mdsdi.data.stored import StoredDataset
+from mdsdi.data.transforms import IMAGENET_MEAN, IMAGENET_STD
+from mdsdi.files import write_file
+from mdsdi.seeds import stream
+from mdsdi.store import Store
+
+BATCH = 96
+
+
+def made_up_photo(seed: int, size: tuple[int, int]) -> bytes:
+    """Smooth colour with some grain, which compresses about as a photo does."""
+    random = stream("photo", seed)
+    smooth = Image.fromarray(random.randint(0, 256, (12, 12, 3), np.uint8)).resize(size, Image.Resampling.BICUBIC)
+    grainy = np.asarray(smooth) + random.normal(0, 6, (size[1], size[0], 1))
+    Image.fromarray(grainy.clip(0, 255).astype(np.uint8)).save(file := io.BytesIO(), "JPEG", quality=85)
+    return file.getvalue()
+
+
+def _import(folder: Path, store: Path) -> Path:
+    return ensure_dataset(Store(store), recipe_for(parse_config({"own_datasets": {"photos": str(folder)}}), "photos"))
+
+
+def loading(size: tuple[int, int], rounds: int) -> Result:
+    """A batch of 96 with the paper's augmentation, on one core."""
+    torch.set_num_threads(1)
+    augment = transforms.Compose(
+        [
+            transforms.RandomResizedCrop(224, scale=(0.7, 1.0)),
+            transforms.RandomHorizontalFlip(),
+            transforms.ColorJitter(0.3, 0.3, 0.3, 0.3),
+            transforms.RandomGrayscale(0.1),
+            transforms.ToTensor(),
+            transforms.Normalize(IMAGENET_MEAN, IMAGENET_STD),
+        ]
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "photos")
+        for index in range(BATCH):
+            write_file(folder / f"domain/{index % 2}/{index}.jpg", made_up_photo(index, size))
+        files = [str(example.image) for example in read_folder(folder, "").examples]
+        images = PhotoImages(StoredDataset(_import(folder, Path(scratch))), Placement(torch.device("cpu")), 224)
+        batches = images.training(lambda _: np.arange(BATCH), range(rounds + 1), 0)
+        result = compare(
+            lambda: lambda: torch.stack([augment(Image.open(file).convert("RGB")) for file in files]),
+            lambda: lambda: next(batches),
+            rounds,
+        )
+    rates = {name: round(BATCH / result[name]["seconds"]["median"]) for name in ("baseline", "ours")}
+    return result | {"images_a_second": rates}
+
+
+def importing(counts: tuple[int, int]) -> Result:
+    """Two folders of 227-pixel JPEGs. The peak is the whole process's, imports included."""
+    variety = [made_up_photo(index, (227, 227)) for index in range(200)]
+    taken = {}
+    for count in (10, *counts):  # the first pays for importing `datasets`
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch, "photos")
+            for index in range(count):
+                file = folder / f"{index % 4}/{index % 25}/{index}.jpg"
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_bytes(variety[index % len(variety)])
+            taken[count] = seconds(lambda: _import(folder, Path(scratch)))  # noqa: B023
+    few, many = counts
+    return {
+        "seconds": {str(count): round(taken[count], 1) for count in counts},
+        "time_ratio_over_count_ratio": round(taken[many] / taken[few] / (many / few), 2),
+        "process_peak_gb": round(process_peak_gb(), 2),
+    }

@@ -1,0 +1,90 @@
+"""Kill a small `dvc repro` with SIGKILL at random moments, and compare its end with an undisturbed run's.
+
+python scripts/soak.py [--kills 30]
+"""
+
+import argparse
+import os
+import random
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from mdsdi.params_file import editing
+
+PROFILE = "quick --datasets colored_mnist --methods irm,mdsdi --seeds 0,1 --steps 150"
+# Long enough to get past the imports and into training, and mostly too short to finish a stage.
+LIFE_SECONDS = (1, 12)
+COMPARED = ("metrics/results.json", "dvc.lock")
+
+
+def new_project(folder: Path) -> Path:
+    subprocess.run(["mdsdi", "init", str(folder)], check=True)
+    subprocess.run(["mdsdi", "profile", *PROFILE.split()], cwd=folder, check=True)
+    with editing(folder / "params.yaml") as params:
+        params["compute"]["checkpoint_seconds"] = 0.5
+    return folder
+
+
+def repro(project: Path, life: float | None = None) -> bool:
+    """Whether it ended by itself. A kill can tear dvc.lock or DVC's own lock; both are safe to delete."""
+    with tempfile.TemporaryFile("w+") as log:
+        process = subprocess.Popen(["dvc", "repro"], cwd=project, stdout=log, stderr=log, start_new_session=True)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(life)
+        if process.returncode is None:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+            return False
+        log.seek(0)
+        output = log.read()
+    torn = [
+        project / name for name in ("dvc.lock", ".dvc/tmp/rwlock") if Path(name).name in output.partition("ERROR")[2]
+    ]
+    if process.returncode and torn:
+        print(f"  deleting the torn {torn[0].name}")
+        torn[0].unlink()
+        return repro(project, life)
+    if process.returncode:
+        sys.exit(f"dvc repro failed:\n{output}")
+    return True
+
+
+def contents(project: Path) -> list[list[str]]:
+    # DVC lists stages in the order in which they first ran.
+    return [sorted((project / name).read_text().splitlines()) for name in COMPARED]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=30)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    moments = random.Random(options.seed)
+    with tempfile.TemporaryDirectory() as scratch:
+        calm = new_project(Path(scratch, "calm"))
+        repro(calm)
+        kills = 0
+        while kills < options.kills:  # a project that finishes early is compared, and another takes its place
+            project, ended = new_project(Path(scratch, f"killed-{time.time_ns()}")), False
+            while not ended:
+                life = moments.uniform(*LIFE_SECONDS) if kills < options.kills else None
+                if not (ended := repro(project, life)):
+                    kills += 1
+                    stored, partial = (
+                        len(list(project.glob(f".store/runs/*/{name}"))) for name in ("result.json", "checkpoints")
+                    )
+                    print(
+                        f"kill {kills} after {life:.1f} s: {stored} runs stored, {partial} with checkpoints", flush=True
+                    )
+            if contents(project) != contents(calm):
+                sys.exit(f"FAILED: {' or '.join(COMPARED)} differs from the undisturbed run's.")
+    print(f"After {kills} kills, {' and '.join(COMPARED)} equal the undisturbed run's.")
+
+
+if __name__ == "__main__":
+    main()
