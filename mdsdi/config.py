@@ -204,7 +204,7 @@ def merged(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, A
 
 def parse_config(values: Mapping[str, Any]) -> Config:
     """Check all of params.yaml, used by the grid or not."""
-    if values.get("version", PARAMS_VERSION) != PARAMS_VERSION:
+    if str(values.get("version", PARAMS_VERSION)) != str(PARAMS_VERSION):
         raise UserError(f"version is {values['version']!r}, and this mdsdi reads {PARAMS_VERSION}. Upgrade mdsdi.")
     if as_mapping(values.get("training"), "training").get("precision") in ("fp16", "float16"):
         raise UserError("training.precision cannot be fp16: one loss scaler cannot serve several optimizers. Use bf16.")

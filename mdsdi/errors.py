@@ -2,6 +2,7 @@
 
 import difflib
 import errno
+import io
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -59,6 +60,8 @@ def warn(message: str) -> None:
 @contextmanager
 def friendly_exit() -> Iterator[None]:
     """End the program on an expected failure, without a traceback unless MDSDI_DEBUG is set."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # a class name may not fit the terminal's encoding
     try:
         yield
     except KeyboardInterrupt:

@@ -22,6 +22,7 @@ from mdsdi.runs import METHOD_FILE, MODEL_FILE
 from mdsdi.seeds import derive
 
 Picture = str | Path | Image.Image
+PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 
 
 class Classifier(nn.Module):
@@ -61,7 +62,7 @@ class Classifier(nn.Module):
         if isinstance(picture, Image.Image):
             # Through a lossless file, so that it meets the same rules for modes and orientation.
             file = io.BytesIO()
-            picture.save(file, "TIFF" if picture.mode in ("CMYK", "F", "I") else "PNG", exif=picture.getexif())
+            picture.save(file, "PNG" if picture.mode in PNG_MODES else "TIFF", exif=picture.getexif())
             return decode(file.getvalue())
         try:
             return decode(Path(picture).read_bytes(), self.preprocessing.size, Data.max_megapixels)
