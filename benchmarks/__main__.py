@@ -21,7 +21,7 @@ RESULTS = Path(__file__).with_name("results.json")
 def cases(device: str, data_root: str | None) -> dict[str, Callable[[], Result]]:
     step = partial(steps.step, device=device)
     return {
-        **{f"step {name} convnet 3x64": partial(step, name, "convnet", 3, 64, 5) for name in PAPER_METHODS},
+        **{f"step {name} convnet 3x64": partial(step, name, "convnet", 3, 64, 3) for name in PAPER_METHODS},
         "step mdsdi convnet 5x64": partial(step, "mdsdi", "convnet", 5, 64, 3),
         "step mdsdi resnet50 3x8": partial(step, "mdsdi", "resnet50", 3, 8, 3),
         "memory mdsdi resnet50 3x32": partial(steps.memory_setting, device),

@@ -13,10 +13,13 @@ from mdsdi.models.sharing import Team, run_shared
 
 @dataclass(frozen=True)
 class Execution:
+    """On a CPU, at most `cpu_rows` rows pass through the network at a time."""
+
     bf16: bool = False
     save_memory: bool = False
     compile: bool = False
     channels_last: bool = True
+    cpu_rows: int | None = None
     team: Team | None = None
 
 
@@ -71,6 +74,8 @@ class _Network(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         if images.dim() == 4:
             images = images.to(memory_format=self.layout)
+        parts = images.split(self.execution.cpu_rows) if self.execution.cpu_rows and images.is_cpu else (images,)
         # Autocast's cache would hand back weights from before the last optimizer step.
         with torch.autocast(images.device.type, torch.bfloat16, enabled=self.execution.bf16, cache_enabled=False):
-            return self.run(self.stages, images, self.execution.save_memory).to(images.dtype)
+            features = [self.run(self.stages, part, self.execution.save_memory) for part in parts]
+        return torch.cat(features).to(images.dtype)

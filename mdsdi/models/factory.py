@@ -11,6 +11,8 @@ from mdsdi.runs import BackboneSpec
 
 # Below this, a group has too few channels for channels-last GroupNorm to vectorise, and it is slower.
 CHANNELS_LAST_FROM_WIDTH = 32
+# The allocator reuses blocks of this many values. Larger ones it maps afresh, and pays for every page.
+CPU_ACTIVATIONS = 32 * 64 * 28 * 28
 
 
 def backbone_maker(spec: BackboneSpec, execution: Execution, pretrained: bool = True) -> Callable[[int], Backbone]:
@@ -18,8 +20,9 @@ def backbone_maker(spec: BackboneSpec, execution: Execution, pretrained: bool = 
 
     def make(channels: int) -> Backbone:
         if spec.width:
-            layout = replace(execution, channels_last=spec.width >= CHANNELS_LAST_FROM_WIDTH)
-            return Backbone(*convnet(channels, spec.width), spec.dropout, layout)
+            rows = max(1, CPU_ACTIVATIONS // (spec.width * spec.image_size**2))
+            tuned = replace(execution, channels_last=spec.width >= CHANNELS_LAST_FROM_WIDTH, cpu_rows=rows)
+            return Backbone(*convnet(channels, spec.width), spec.dropout, tuned)
         from mdsdi.models import resnet  # torchvision is slow to import, and digits never need it
 
         state = pretrained_state(spec) if pretrained else None

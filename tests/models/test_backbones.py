@@ -137,6 +137,10 @@ def test_saving_memory_changes_no_bit(name, settings):
     assert_same_weights(lean, plain, tolerance=0)
 
 
+def test_passing_rows_in_parts_changes_only_rounding():
+    assert_same_weights(trained_with(Execution(cpu_rows=5))[0], trained_with(Execution())[0], tolerance=1e-4)
+
+
 def test_saving_memory_keeps_fewer_activations():
     def kept_values(execution):
         sizes = []
