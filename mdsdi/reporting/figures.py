@@ -70,7 +70,7 @@ def _scatter(axes: Axes, points: np.ndarray, groups: np.ndarray, names: Sequence
         for group in range(len(names))
     ]
     axes.set(xticks=[], yticks=[])
-    axes.spines[:].set_visible(False)
+    axes.spines[:].set(visible=True, color="lightgrey")
     if legend and len(names) <= LEGEND_ENTRIES:
         axes.legend(handles, names, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, markerscale=2.5)
 
