@@ -100,7 +100,6 @@ def step(method: str, network: str, sources: int, each: int, rounds: int, device
 
 def memory_setting(device: str) -> Result:
     """The whole process's peak, imports included."""
-    work = ours("mdsdi", "resnet50", 3, 32, device, save_memory=True)
-    taken = seconds(work)
+    ours("mdsdi", "resnet50", 3, 32, device, save_memory=True)()
     on_gpu = {"gpu_peak_gb": round(torch.cuda.max_memory_allocated() / 1e9, 2)} if device == "cuda" else {}
-    return {"seconds": round(taken, 1), "process_peak_gb": round(process_peak_gb(), 2), **on_gpu}
+    return {"process_peak_gb": round(process_peak_gb(), 2), **on_gpu}

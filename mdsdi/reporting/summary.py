@@ -19,9 +19,10 @@ def metrics(study: Study) -> dict[str, Any]:
             estimate, printed = study.average(dataset, row), published_average(dataset, row.name)
             if estimate.problem:
                 continue
-            entry = {"oracle_accuracy" if study.rule == "oracle" else "accuracy": round(estimate.mean, 2)}
+            accuracy = round(estimate.mean, 2)
+            entry = {"oracle_accuracy" if study.rule == "oracle" else "accuracy": accuracy}
             if printed and study.rule != "oracle":
-                entry["gap_to_paper"] = round(estimate.mean - printed.accuracy, 2)
+                entry["gap_to_paper"] = round(accuracy - printed.accuracy, 2)
             content.setdefault(dataset, {})[row.name] = entry
     return content
 
