@@ -167,7 +167,7 @@ class DANN(ERM):
         super().build()
         hidden = [self.settings["width"]] * (self.settings["depth"] - 1)
         self.discriminator = mlp([self.width, *hidden, self.sources])
-        critic = list(self.discriminator.parameters())
+        critic: list[Tensor] = list(self.discriminator.parameters())
         if self.conditional:
             self.class_embedding = nn.Embedding(self.classes, self.width)
             critic.append(self.class_embedding.weight)

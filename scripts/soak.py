@@ -4,6 +4,7 @@ python scripts/soak.py [--kills 30]
 """
 
 import argparse
+import glob
 import os
 import random
 import signal
@@ -16,9 +17,8 @@ from pathlib import Path
 
 from mdsdi.params_file import editing
 
-PROFILE = "quick --datasets colored_mnist --methods irm,mdsdi --seeds 0,1 --steps 150"
-# Long enough to get past the imports and into training, and mostly too short to finish a stage.
-LIFE_SECONDS = (1, 12)
+PROFILE = "quick --datasets background_colored_mnist --methods irm,mdsdi --seeds 0,1 --steps 600"
+LIFE_SECONDS = 4
 COMPARED = ("metrics/results.json", "dvc.lock")
 
 
@@ -30,10 +30,17 @@ def new_project(folder: Path) -> Path:
     return folder
 
 
-def repro(project: Path, life: float | None = None) -> bool:
-    """Whether it ended by itself. A kill can tear dvc.lock or DVC's own lock; both are safe to delete."""
+def repro(project: Path, life: float | None = None, from_checkpoint: bool = False) -> bool:
+    """Whether it ended by itself. `life` counts from the start, or from the first new checkpoint."""
+
+    def checkpoints() -> set[str]:
+        return set(glob.glob(f"{project}/.store/runs/*/checkpoints/step-*"))
+
+    old = checkpoints()
     with tempfile.TemporaryFile("w+") as log:
         process = subprocess.Popen(["dvc", "repro"], cwd=project, stdout=log, stderr=log, start_new_session=True)
+        while from_checkpoint and life and process.poll() is None and checkpoints() <= old:
+            time.sleep(0.1)
         with suppress(subprocess.TimeoutExpired):
             process.wait(life)
         if process.returncode is None:
@@ -42,13 +49,14 @@ def repro(project: Path, life: float | None = None) -> bool:
             return False
         log.seek(0)
         output = log.read()
+    # A kill can tear dvc.lock or DVC's own lock; both are safe to delete.
     torn = [
         project / name for name in ("dvc.lock", ".dvc/tmp/rwlock") if Path(name).name in output.partition("ERROR")[2]
     ]
     if process.returncode and torn:
         print(f"  deleting the torn {torn[0].name}")
         torn[0].unlink()
-        return repro(project, life)
+        return repro(project, life, from_checkpoint)
     if process.returncode:
         sys.exit(f"dvc repro failed:\n{output}")
     return True
@@ -72,8 +80,9 @@ def main() -> None:
         while kills < options.kills:  # a project that finishes early is compared, and another takes its place
             project, ended = new_project(Path(scratch, f"killed-{time.time_ns()}")), False
             while not ended:
-                life = moments.uniform(*LIFE_SECONDS) if kills < options.kills else None
-                if not (ended := repro(project, life)):
+                life = moments.uniform(0.1, LIFE_SECONDS) if kills < options.kills else None
+                # Half the kills wait for training to begin; else all would fall among DVC's work and the imports.
+                if not (ended := repro(project, life, from_checkpoint=kills % 2 == 1)):
                     kills += 1
                     stored, partial = (
                         len(list(project.glob(f".store/runs/*/{name}"))) for name in ("result.json", "checkpoints")
