@@ -90,4 +90,4 @@ def _seed_outcome(run: ScoredRun, rule: str) -> tuple[str, bool]:
         return f"diverged at step {run.result.diverged_at}", True
     accuracy = run.scores[rule].accuracy
     guessing = at_chance(accuracy, len(run.result.classes), run.result.test_images)
-    return f"{accuracy:.1f}" + " (at chance)" * guessing, guessing
+    return f"gave {accuracy:.1f}" + " (at chance)" * guessing, guessing

@@ -19,6 +19,7 @@ INDEX_FILE = "captions.json"
 STYLE = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
 DOTS_PER_INCH = 100
 LEGEND_ENTRIES = 12
+NAMED_COLOURS = ("red", "green", "blue", "orange")
 FEWEST_POINTS = 5
 LOSSES = {
     "L_ZI": "L_ZI (discriminator)",
@@ -62,11 +63,12 @@ def draw_all(study: Study, results_folder: Path, folder: Path) -> None:
 
 def _scatter(axes: Axes, points: np.ndarray, groups: np.ndarray, names: Sequence[str], legend: bool) -> None:
     palette = matplotlib.colormaps["tab10" if len(names) <= 10 else "tab20"]
+    # Domains called red, green and blue are drawn so.
+    named = all(name.split(" ")[0] in NAMED_COLOURS for name in names)
+    colours = [f"tab:{name.split(' ')[0]}" if named else palette(i % palette.N) for i, name in enumerate(names)]
     x, y = points.T
     handles = [
-        axes.scatter(
-            x[groups == group], y[groups == group], s=7, color=palette(group % palette.N), linewidths=0, alpha=0.8
-        )
+        axes.scatter(x[groups == group], y[groups == group], s=7, color=colours[group], linewidths=0, alpha=0.8)
         for group in range(len(names))
     ]
     axes.set(xticks=[], yticks=[])

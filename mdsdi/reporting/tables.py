@@ -53,7 +53,7 @@ def _overview(study: Study) -> list[Table]:
     address = "all" if datasets == [*METHOD_TABLES] else ""
     what = "Held-out accuracy (%), averaged over each dataset's domains."
     table, *comparison = _accuracy_tables(
-        study, "table01", "Table 1", what, 1, [*columns, Column("Average", address, AVERAGE, overall)]
+        study, "table01", "Table 1: All datasets", what, 1, [*columns, Column("Average", address, AVERAGE, overall)]
     )
     if len(rows) > 1 and len(columns) > 1 and not any(estimate.problem for estimate in overall.values()):
         table = _highlighted(table, {row.name: [column.estimates[row].mean for column in columns] for row in rows})

@@ -123,7 +123,7 @@ def test_a_missing_domain_leaves_no_average_and_is_named():
 
 def test_a_seed_at_chance_is_flagged_among_the_others():
     notes = table(study(seeds(40, 30, 0.3, classes=345))).notes
-    assert "pacs/photo erm: seed 0 40.0; seed 1 30.0; seed 2 0.3 (at chance)." in notes
+    assert "pacs/photo erm: seed 0 gave 40.0; seed 1 gave 30.0; seed 2 gave 0.3 (at chance)." in notes
 
 
 def test_a_diverged_seed_is_said_and_not_averaged_away():
