@@ -1,15 +1,17 @@
 """Loading photos for training, and importing a folder of them."""
 
 import io
+import os
 import tempfile
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 import torch
 from PIL import Image
 from torchvision import transforms
 
-from benchmarks.timing import Result, compare, process_peak_gb, seconds
+from benchmarks.timing import Result, compare, process_peak_gb, seconds, summary
 from mdsdi.config import parse_config
 from mdsdi.data.folder import read_folder
 from mdsdi.data.loading import PhotoImages, Placement
@@ -67,20 +69,31 @@ def loading(size: tuple[int, int], rounds: int) -> Result:
 
 
 def importing(counts: tuple[int, int]) -> Result:
-    """Two folders of 227-pixel JPEGs. The peak is the whole process's, imports included."""
+    """Two folders of 227-pixel JPEGs. The peak is the whole process's, imports included.
+
+    One short import would sample the machine's noise, so the small folder's time is the mean of as many as
+    make up the large one, half before it and half after.
+    """
     variety = [made_up_photo(index, (227, 227)) for index in range(200)]
-    taken = {}
-    for count in (10, *counts):  # the first pays for importing `datasets`
-        with tempfile.TemporaryDirectory() as scratch:
-            folder = Path(scratch, "photos")
+    few, many = counts
+    with tempfile.TemporaryDirectory() as scratch:
+
+        def timed(count: int) -> float:
+            os.sync()  # earlier writes are not this import's
+            with tempfile.TemporaryDirectory() as store:
+                return seconds(lambda: _import(Path(scratch, str(count)), Path(store)))
+
+        for count in (10, *counts):
             for index in range(count):
-                file = folder / f"{index % 4}/{index % 25}/{index}.jpg"
+                file = Path(scratch, f"{count}/{index % 4}/{index % 25}/{index}.jpg")
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.write_bytes(variety[index % len(variety)])
-            taken[count] = seconds(lambda: _import(folder, Path(scratch)))  # noqa: B023
-    few, many = counts
+        timed(10)  # pays for importing `datasets`
+        small = [timed(few) for _ in range(many // few // 2)]
+        large = timed(many)
+        small += [timed(few) for _ in range(many // few // 2)]
     return {
-        "seconds": {str(count): round(taken[count], 1) for count in counts},
-        "time_ratio_over_count_ratio": round(taken[many] / taken[few] / (many / few), 2),
+        "seconds": {str(few): summary(small), str(many): round(large, 1)},
+        "time_ratio_over_count_ratio": round(large / fmean(small) / (many / few), 2),
         "process_peak_gb": round(process_peak_gb(), 2),
     }
