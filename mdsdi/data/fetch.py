@@ -8,7 +8,7 @@ import requests
 
 from mdsdi.data.catalogue import Remote
 from mdsdi.errors import UserError, warn
-from mdsdi.files import file_digest
+from mdsdi.files import digest, file_digest
 from mdsdi.progress import Bars
 
 ATTEMPTS = 4
@@ -29,24 +29,28 @@ def matches(file: Path, checksum: str | None) -> bool:
 
 
 def fetch(remote: Remote, folder: Path, headers: Mapping[str, str] | None = None) -> Path:
-    """Download from the first address that gives the right file. An interrupted call is resumed by the next."""
+    """Download from the first address that gives the right file. The next call resumes one that failed."""
     destination = folder / remote.name
     if destination.exists() and matches(destination, remote.checksum):
         return destination
     destination.parent.mkdir(parents=True, exist_ok=True)
-    part = destination.with_name(f".{destination.name}.part")
+    # One part for each address, so that a bad mirror's bytes cannot spoil a good one's.
+    parts = {url: destination.with_name(f".{destination.name}.{digest(url)}.part") for url in remote.urls}
     failures = []
-    for url in remote.urls:
+    for url, part in parts.items():
         try:
             _download_with_retries(url, part, remote.name, headers or {})
             if not matches(part, remote.checksum):
+                part.unlink()
                 raise UnavailableError("wrong checksum")
         except UnavailableError as error:
-            part.unlink(missing_ok=True)
             failures.append(f"{url}: {error}")
             warn(f"Could not use {failures[-1]}")
         else:
-            return part.replace(destination)
+            part.replace(destination)
+            for other in parts.values():
+                other.unlink(missing_ok=True)
+            return destination
     raise UnavailableError(f"{remote.name} could not be downloaded ({'; '.join(failures) or 'no address is known'})")
 
 

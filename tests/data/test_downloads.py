@@ -63,6 +63,22 @@ def test_a_download_retries_and_resumes(server, tmp_path):
     assert [start for _, start in server.requests] == [0, 0, len(CONTENT) // 2, len(CONTENT) * 3 // 4]
 
 
+def test_an_outage_loses_none_of_a_download(server, tmp_path):
+    remote = served(server, "file", CONTENT)
+    server.faults["/file"] = ["drop", *[503] * fetch.ATTEMPTS]
+    with pytest.raises(UserError, match="could not be downloaded"):
+        fetch.fetch(remote, tmp_path)
+    assert fetch.fetch(remote, tmp_path).read_bytes() == CONTENT
+    assert server.requests[-1] == ("/file", len(CONTENT) // 2)
+
+
+def test_part_of_another_file_from_a_dead_mirror_does_not_spoil_the_next(server, tmp_path):
+    remote = served(server, "file", CONTENT, ("/first", "/second"))
+    server.files["/first/file"], server.faults["/first/file"] = CONTENT[::-1], ["drop", 404]
+    assert fetch.fetch(remote, tmp_path).read_bytes() == CONTENT
+    assert [file.name for file in tmp_path.iterdir()] == ["file"]
+
+
 def test_a_server_without_ranges_starts_over(server, tmp_path):
     server.faults["/file"] = ["drop", "no ranges"]
     assert fetch.fetch(served(server, "file", CONTENT), tmp_path).read_bytes() == CONTENT
