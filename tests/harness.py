@@ -62,7 +62,7 @@ def same_bits(first, second):
 def in_new_process(target, *arguments):
     """Run a function of this module in a process that shares no state with the test. Returns its exit code."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["mdsdi.training.worker"])
+    context.set_forkserver_preload(["mdsdi.training.preload"])
     child = context.Process(target=target, args=arguments)
     child.start()
     child.join()

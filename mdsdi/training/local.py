@@ -42,7 +42,7 @@ def seats(compute: Compute, jobs: Sequence[Job]) -> list[list[str]]:
 def start_child(job: Job, gpus: list[str], nodes: Nodes | None = None) -> BaseProcess:
     # The fork server imports the training stack once, and holds no thread or CUDA context that a fork would break.
     context = multiprocessing.get_context("forkserver" if hasattr(os, "fork") else "spawn")
-    context.set_forkserver_preload(["mdsdi.training.worker"])
+    context.set_forkserver_preload(["mdsdi.training.preload"])
     child: BaseProcess = context.Process(target=child_main, args=(job, gpus, os.getpid(), nodes))  # type: ignore[attr-defined]
     child.start()
     return child

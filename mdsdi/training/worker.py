@@ -10,7 +10,6 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import torch
-import torch._dynamo  # every optimizer imports this; here, forked workers share the seconds it takes
 
 from mdsdi.errors import UserError, explain
 from mdsdi.records import read_record
