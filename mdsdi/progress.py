@@ -41,7 +41,7 @@ class Bars:
         if self._live:
             self._progress.stop()
 
-    def show(self, name: str, done: int, total: int | None) -> None:
+    def show(self, name: str, done: float, total: int | None) -> None:
         if name not in self._tasks:
             self._tasks[name] = self._progress.add_task(name, total=total, completed=done)
         self._progress.update(self._tasks[name], completed=done, total=total)

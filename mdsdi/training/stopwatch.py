@@ -16,6 +16,7 @@ from mdsdi.methods.base import Batch
 from mdsdi.models.backbone import Execution
 from mdsdi.runs import RunSpec
 from mdsdi.training import hardware
+from mdsdi.training.cost import Shape
 
 # A CPU's time grows with the rows, so a few stand for all. A GPU gets the real batch.
 CPU_PIXELS_PER_SOURCE = 16 * SIDE * SIDE
@@ -28,17 +29,17 @@ class Stopwatch:
         self.device = hardware.start(replace(config.compute, processes=1)).device
         self._per_row: dict[tuple[object, ...], tuple[float, float]] = {}
 
-    def seconds(self, spec: RunSpec, sources: int, classes: int) -> tuple[float, float]:
-        """For one step, and for evaluating one image. Each method and network is timed once."""
+    def seconds(self, spec: RunSpec, shape: Shape) -> float:
+        """For a whole run. Each method and network is timed once."""
         backbone = spec.backbone
         key = (spec.method, backbone.arch, backbone.width, backbone.image_size, spec.training.precision)
         if key not in self._per_row:
             print(f"Timing {spec.method} on {backbone.arch}", file=sys.stderr)
-            self._per_row[key] = self._measure(spec, sources, classes)
-        step, image = self._per_row[key]
-        return step * sources * backbone.batch_size, image
+            self._per_row[key] = self._measure(spec, shape.sources, shape.classes)
+        return shape.total(spec, *self._per_row[key])
 
     def _measure(self, spec: RunSpec, sources: int, classes: int) -> tuple[float, float]:
+        """Seconds to train on one image, and to evaluate one."""
         side, each, compute = spec.backbone.image_size, spec.backbone.batch_size, self.config.compute
         if self.device.type == "cpu":
             each = min(each, max(2, CPU_PIXELS_PER_SOURCE // side**2))

@@ -10,10 +10,12 @@ import submitit
 
 from mdsdi.config import Compute, Slurm
 from mdsdi.errors import UserError
+from mdsdi.progress import Bars
 from mdsdi.runs import read_result
 from mdsdi.store import Store
 from mdsdi.training import local, slurm
 from mdsdi.training.local import start_child, train_locally
+from mdsdi.training.monitor import OVERALL, Monitor
 from tests.harness import ROOT, make_job, train
 
 EXAMPLE = (ROOT / "examples/logit_squeeze.py").read_text()
@@ -42,6 +44,17 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.05)
+
+
+def test_overall_progress_weighs_a_run_by_its_work_and_not_by_its_steps(photos, tmp_path, monkeypatch):
+    light, heavy = (make_job(tmp_path, photos, convnet={"batch_size": size, "steps": 2}) for size in (1000, 3000))
+    shown, bars = {}, Bars()
+    monkeypatch.setattr(bars, "show", lambda name, done, total: shown.update({name: done / total}))
+    monitor = Monitor([light, heavy], bars)
+    monitor.end(light)
+    heavy.slot.report_step(1)
+    monitor.show([heavy])
+    assert shown[OVERALL] == pytest.approx(1 / 4 + 3 / 8, abs=0.005)
 
 
 def test_of_24_runs_with_20_finished_four_train(photos, tmp_path):
