@@ -43,7 +43,7 @@ class Bars:
 
     def show(self, name: str, done: float, total: int | None) -> None:
         if name not in self._tasks:
-            self._tasks[name] = self._progress.add_task(name, total=total, completed=done)
+            self._tasks[name] = self._progress.add_task(name, total=total, completed=int(done))
         self._progress.update(self._tasks[name], completed=done, total=total)
         if time.monotonic() - self._shown < (SECONDS_BETWEEN_FRAMES if self._live else SECONDS_BETWEEN_LINES):
             return
