@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
+from rich import filesize
 from threadpoolctl import threadpool_limits
 
 from mdsdi.config import Config
@@ -78,7 +79,7 @@ def estimate(missing: list[Standing], config: Config, measure: bool) -> str:
         else:
             seconds += timer(spec, shape)
     lines = [
-        f"Disk: about {disk / 1e6:,.0f} MB of models.",
+        f"Disk: about {filesize.decimal(int(disk))} of models.",
         f"Time: about {_duration(seconds / min(workers, len(missing)))} with `mdsdi sweep` on {workers} "
         f"{'GPU' if measure and gpus else 'CPU worker'}(s), {basis}.",
     ]
