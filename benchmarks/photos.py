@@ -2,6 +2,7 @@
 
 import io
 import os
+import sys
 import tempfile
 from pathlib import Path
 from statistics import fmean
@@ -68,27 +69,35 @@ def loading(size: tuple[int, int], rounds: int) -> Result:
     return result | {"images_a_second": rates}
 
 
+def _drop_from_cache(folder: Path) -> None:
+    if sys.platform == "linux":
+        for file in folder.rglob("*.jpg"):
+            with file.open("rb") as stream:
+                os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def importing(counts: tuple[int, int]) -> Result:
     """Two folders of 227-pixel JPEGs. The peak is the whole process's, imports included.
 
     One short import would sample the machine's noise, so the small folder's time is the mean of as many as
-    make up the large one, half before it and half after.
+    make up the large one, half before it and half after. Every import reads from the disk and waits for it, or
+    the small ones alone would be served by the system's cache.
     """
     variety = [made_up_photo(index, (227, 227)) for index in range(200)]
     few, many = counts
     with tempfile.TemporaryDirectory() as scratch:
 
         def timed(count: int) -> float:
-            os.sync()  # earlier writes are not this import's
-            with tempfile.TemporaryDirectory() as store:
-                return seconds(lambda: _import(Path(scratch, str(count)), Path(store)))
+            folder, store = Path(scratch, str(count)), Path(tempfile.mkdtemp(dir=scratch))
+            _drop_from_cache(folder)
+            return seconds(lambda: (_import(folder, store), os.sync()))
 
         for count in (10, *counts):
             for index in range(count):
                 file = Path(scratch, f"{count}/{index % 4}/{index % 25}/{index}.jpg")
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.write_bytes(variety[index % len(variety)])
-        timed(10)  # pays for importing `datasets`
+        timed(10)  # pays for importing `datasets`, and for writing the folders out
         small = [timed(few) for _ in range(many // few // 2)]
         large = timed(many)
         small += [timed(few) for _ in range(many // few // 2)]
