@@ -90,7 +90,7 @@ def importing(counts: tuple[int, int]) -> Result:
         def timed(count: int) -> float:
             folder, store = Path(scratch, str(count)), Path(tempfile.mkdtemp(dir=scratch))
             _drop_from_cache(folder)
-            return seconds(lambda: (_import(folder, store), os.sync()))
+            return seconds(lambda: _import(folder, store)) + seconds(os.sync)
 
         for count in (10, *counts):
             for index in range(count):
