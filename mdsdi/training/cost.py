@@ -29,19 +29,21 @@ class Shape:
 
     sources: int
     classes: int
-    evaluated_images: float
+    validation_images: float
+    test_images: float
 
     @staticmethod
     def of(spec: RunSpec, sizes: Mapping[str, float], classes: int) -> "Shape":
-        """`sizes` counts each domain's images. The held-out one is tested twice: as selected, and at the last step."""
+        """`sizes` counts each domain's images."""
         sources = [size for domain, size in sizes.items() if domain != spec.test_env]
-        validations = -(-spec.backbone.steps // spec.backbone.validate_every)
-        validated = validations * spec.validation_fraction * sum(sources)
-        return Shape(len(sources), classes, validated + 2 * (sum(sizes.values()) - sum(sources)))
+        return Shape(len(sources), classes, spec.validation_fraction * sum(sources), sum(sizes.values()) - sum(sources))
 
     def total(self, spec: RunSpec, per_trained_image: float, per_evaluated_image: float) -> float:
+        """The held-out domain is tested twice: as selected, and at the last step."""
+        validations = -(-spec.backbone.steps // spec.backbone.validate_every)
+        evaluated_images = validations * self.validation_images + 2 * self.test_images
         trained_images = spec.backbone.steps * self.sources * spec.backbone.batch_size
-        return trained_images * per_trained_image + self.evaluated_images * per_evaluated_image
+        return trained_images * per_trained_image + evaluated_images * per_evaluated_image
 
 
 def _backbones(spec: RunSpec) -> int:
