@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-.PHONY: repro test lint bench install
+.PHONY: repro test lint certify bench install
 
 repro: install
 	$(VENV)/bin/mdsdi paper-ref
@@ -16,6 +16,10 @@ lint: install
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports --no-cache
+
+certify: install
+	$(VENV)/bin/python -m tests.golden
 
 bench: install
 	$(VENV)/bin/python -m benchmarks $(ARGS)

@@ -1,4 +1,5 @@
-# The defaults are Table 3 of Bui et al., NeurIPS 2021. docs/settings.md describes every key.
+# `convnet`, `resnet` and the paper's methods hold Table 3 of Bui et al., NeurIPS 2021. The grid below is far smaller:
+# `mdsdi profile paper` writes the paper's. docs/settings.md leads to every key.
 # Use no YAML anchors, and put no comment beside or within a list: `dvc exp run -S` mishandles both.
 version: 1
 
@@ -134,6 +135,7 @@ training:
 report:
   selection: validation  # validation, last, or oracle (reads the held-out domain, and retrains)
   spread: standard_error  # standard_error, sample_sd or domainbed
+  trace_held_out: false  # score the held-out domain at every validation, for diagnosis only; it retrains
 
 # How runs are carried out. No change here retrains.
 compute:

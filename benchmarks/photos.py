@@ -9,20 +9,20 @@ from statistics import fmean
 
 import numpy as np
 import torch
+from mdsdi.planning.params import parse_config
 from PIL import Image
 from torchvision import transforms
 
 from benchmarks.timing import Result, compare, process_peak_gb, seconds, summary
-from mdsdi.config import parse_config
 from mdsdi.data.folder import read_folder
 from mdsdi.data.loading import PhotoImages, Placement
 from mdsdi.data.prepare import ensure_dataset
 from mdsdi.data.recipe import recipe_for
 from mdsdi.data.stored import StoredDataset
 from mdsdi.data.transforms import IMAGENET_MEAN, IMAGENET_STD
-from mdsdi.files import write_file
-from mdsdi.seeds import stream
 from mdsdi.store import Store
+from mdsdi.util.files import write_file
+from mdsdi.util.seeds import stream
 
 BATCH = 96
 

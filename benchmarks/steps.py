@@ -6,19 +6,19 @@ from itertools import count
 
 import torch
 import torchvision
+from mdsdi.planning.params import parse_config
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import baseline
 from benchmarks.timing import Result, Work, compare, process_peak_gb, seconds
-from mdsdi.config import parse_config
 from mdsdi.data.transforms import Preprocessing
 from mdsdi.evaluation.saved_model import ModelCard, build_method
 from mdsdi.methods.base import Batch
 from mdsdi.models.backbone import Execution
 from mdsdi.models.convnet import convnet
-from mdsdi.plan import Planner
-from mdsdi.runs import RunSpec
+from mdsdi.planning.planner import Planner
+from mdsdi.spec.runs import RunSpec
 
 CLASSES = 10
 

@@ -5,18 +5,18 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from mdsdi.planning.params import parse_config
 
 from benchmarks import baseline
 from benchmarks.timing import Result, compare
-from mdsdi.config import parse_config
 from mdsdi.data.loading import step_rows
 from mdsdi.data.prepare import ensure_dataset
 from mdsdi.data.recipe import recipe_for
 from mdsdi.data.splits import source_rows, validation_mask
 from mdsdi.data.stored import StoredDataset
 from mdsdi.models.convnet import convnet
-from mdsdi.plan import Planner
-from mdsdi.runs import RunSpec
+from mdsdi.planning.planner import Planner
+from mdsdi.spec.runs import RunSpec
 from mdsdi.store import Store
 from mdsdi.training.job import Job
 from mdsdi.training.worker import attempt

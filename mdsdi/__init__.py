@@ -3,13 +3,16 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mdsdi.errors import UserError
+from mdsdi import deprecated
+from mdsdi.util.errors import UserError
 
 if TYPE_CHECKING:
     from mdsdi.evaluation.prediction import Classifier
 
 __all__ = ["UserError", "__version__", "load"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
+
+deprecated.install()
 
 
 def load(directory: str | Path, method_file: str | Path | None = None) -> "Classifier":

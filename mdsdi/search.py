@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy.random import RandomState
 
-from mdsdi.seeds import stream
+from mdsdi.util.seeds import stream
 
 Distribution = Callable[[RandomState], Any]
 Space = Mapping[str, Distribution]

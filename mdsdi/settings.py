@@ -3,12 +3,12 @@
 import dataclasses
 from collections.abc import Collection, Mapping
 from functools import cache
-from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, cast, get_args, get_origin, get_type_hints
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
-from mdsdi.errors import UserError, nearest
 from mdsdi.search import Space
+from mdsdi.util.errors import UserError, nearest
 
 T = TypeVar("T")
 
@@ -24,11 +24,13 @@ Natural = Annotated[int, Field(ge=0)]
 class MethodSettings:
     """The base of every method's `Settings`, whose fields are its section of params.yaml.
 
-    A field `lambda_` has the key `lambda`. A field `resnet_KEY` replaces `resnet.KEY` for this method.
+    A field `lambda_` has the key `lambda`. A method that `needs_pixels` cannot train on frozen features.
     """
 
+    display_name: ClassVar[str | None] = None
     min_sources: ClassVar[int] = 1
     min_batch_size: ClassVar[int] = 1
+    needs_pixels: ClassVar[bool] = False
     search: ClassVar[Space] = {}
 
     def unused(self) -> set[str]:
@@ -40,18 +42,55 @@ class MethodSettings:
         return False
 
 
+def replaces_resnet(key: str, default: T) -> T:
+    """Declare a setting that takes the place of `resnet.KEY` for this method, unless it is null."""
+    return dataclasses.field(default=default, metadata={"replaces_resnet": key})
+
+
+def learning_rate(default: T) -> T:
+    """Declare a learning rate, which a random search draws as it does the backbone's."""
+    return dataclasses.field(default=default, metadata={"learning_rate": True})
+
+
+def fixed_by_name(default: T) -> T:
+    """Declare a setting that the method's name chooses, and params.yaml cannot."""
+    return dataclasses.field(default=default, metadata={"hidden": True})
+
+
+def added(default: T) -> T:
+    """Declare a setting that is younger than stored runs. At this default it is no part of their keys."""
+    return dataclasses.field(default=default, metadata={"added": True})
+
+
+def fields_by_key(cls: Any) -> dict[str, dataclasses.Field[Any]]:
+    return {field.name.rstrip("_"): field for field in dataclasses.fields(cls)}
+
+
+def declared(cls: type, mark: str) -> dict[str, Any]:
+    """The keys that carry one of the declarations above, each with what it declares."""
+    return {key: field.metadata[mark] for key, field in fields_by_key(cls).items() if mark in field.metadata}
+
+
+def added_at_default(settings: Any) -> set[str]:
+    fields = fields_by_key(settings)
+    return {key for key in declared(settings, "added") if getattr(settings, fields[key].name) == fields[key].default}
+
+
+def keyed_values(record: Any) -> Any:
+    """A dataclass as it enters a key: like `asdict`, but without added settings that are at their defaults."""
+    if isinstance(record, list | tuple):
+        return [keyed_values(item) for item in record]
+    if not dataclasses.is_dataclass(record):
+        return record
+    skipped = added_at_default(record)
+    return {
+        key: keyed_values(getattr(record, f.name)) for key, f in fields_by_key(record).items() if key not in skipped
+    }
+
+
 def to_values(settings: Any) -> dict[str, Any]:
     """A settings object by its keys in params.yaml."""
     return {name.rstrip("_"): value for name, value in dataclasses.asdict(settings).items()}
-
-
-@cache
-def _fields(cls: type) -> dict[str, tuple[dataclasses.Field[Any], Any, TypeAdapter[Any]]]:
-    hints = get_type_hints(cls, include_extras=True)
-    return {
-        field.name.rstrip("_"): (field, hints[field.name], TypeAdapter(hints[field.name]))
-        for field in dataclasses.fields(cls)
-    }
 
 
 def as_mapping(values: object, where: str) -> dict[str, Any]:
@@ -63,32 +102,41 @@ def as_mapping(values: object, where: str) -> dict[str, Any]:
     return {str(key): value for key, value in values.items()}
 
 
+@cache
+def _model(cls: type, hidden: frozenset[str]) -> type[BaseModel]:
+    hints, columns = get_type_hints(cls, include_extras=True), dict[str, Any]()
+    for key, field in fields_by_key(cls).items():
+        if key not in hidden:
+            required = field.default is field.default_factory is dataclasses.MISSING
+            # The prefix keeps a key such as `copy` from hiding a method of the model. The dataclass fills defaults.
+            columns[f"key_{field.name}"] = hints[field.name], Field(... if required else None, alias=key)
+    return create_model(cls.__name__, __config__=ConfigDict(extra="forbid", strict=True), **columns)
+
+
 def parse(cls: type[T], values: object, where: str, hidden: Collection[str] = ()) -> T:
     """Build the dataclass `cls` from the section `where`. Keys left out take their defaults."""
     given = as_mapping(values, where)
-    fields = {key: field for key, field in _fields(cls).items() if key not in hidden}  # type: ignore[arg-type]
-    arguments = {}
-    for key, value in given.items():
-        if key not in fields:
-            raise UserError(f"Unknown key {where}.{key}. {nearest(key, fields)}")
-        field, hint, adapter = fields[key]
-        try:
-            arguments[field.name] = adapter.validate_python(value, strict=True)
-        except ValidationError as error:
-            raise UserError(f"{where}.{key} is {value!r}. {_advice(value, hint, field.default, error)}") from None
-    for key, (field, _, _) in fields.items():
-        if key not in given and field.default is field.default_factory is dataclasses.MISSING:
-            raise UserError(f"{where}.{key} is missing. Add it.")
     try:
-        return cls(**arguments)
+        checked = _model(cast(type, cls), frozenset(hidden)).model_validate(given)
+    except ValidationError as error:
+        raise UserError(_complaint(error, cls, given, where, hidden)) from None
+    try:
+        return cls(**{name.removeprefix("key_"): getattr(checked, name) for name in checked.model_fields_set})
     except ValueError as error:
         raise UserError(f"{where}: {error}") from None
 
 
-def _advice(value: object, hint: Any, default: object, error: ValidationError) -> str:
+def _complaint(error: ValidationError, cls: type, given: dict[str, Any], where: str, hidden: Collection[str]) -> str:
+    # A misspelt key is also a missing one, and the spelling is the cause.
+    problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    key, fields = str(problem["loc"][0]), fields_by_key(cls)
+    if key not in fields or key in hidden:
+        return f"Unknown key {where}.{key}. {nearest(key, [known for known in fields if known not in hidden])}"
+    if key not in given:
+        return f"{where}.{key} is missing. Add it."
+    hint, default = get_type_hints(cls)[fields[key].name], fields[key].default
     if get_origin(hint) is Literal:
-        return nearest(value, get_args(hint))
-    rule = error.errors()[0]["msg"].replace("Input", "Each item" if error.errors()[0]["loc"] else "It")
-    if default is dataclasses.MISSING:
-        return f"{rule}."
-    return f"{rule}; the default is {'null' if default is None else repr(default)}."
+        return f"{where}.{key} is {given[key]!r}. {nearest(given[key], get_args(hint))}"
+    rule = problem["msg"].replace("Input", "Each item" if problem["loc"][1:] else "It")
+    usual = "" if default is dataclasses.MISSING else f"; the default is {'null' if default is None else repr(default)}"
+    return f"{where}.{key} is {given[key]!r}. {rule}{usual}."

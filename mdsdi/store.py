@@ -3,40 +3,26 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
 
-from filelock import FileLock, Timeout
+from mdsdi.spec.paths import checkout
+from mdsdi.spec.records import read_json, read_record, write_json, write_record
+from mdsdi.spec.runs import RESULT_FILE, RUN_FILES, RunSpec, rekey
+from mdsdi.util.errors import UserError
+from mdsdi.util.files import link, remove, remove_drafts
+from mdsdi.util.locks import try_lock
 
-from mdsdi.errors import UserError
-from mdsdi.files import link, remove, remove_drafts
-from mdsdi.project import checkout
-from mdsdi.records import read_json, read_record, write_json, write_record
-from mdsdi.runs import RESULT_FILE, RUN_FILES
-
-State = Literal["stored", "unfinished", "failed", "to train"]
-STATES: tuple[State, ...] = get_args(State)
+RunState = Literal["stored", "unfinished", "failed", "to train"]
+STATES: tuple[RunState, ...] = get_args(RunState)
 
 
 @dataclass(frozen=True)
 class Progress:
     step: int
     updated: float
-
-
-@contextmanager
-def try_lock(path: Path) -> Iterator[bool]:
-    """Yield whether the lock was free. The system releases it when its holder dies."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path)
-    with suppress(Timeout):
-        lock.acquire(blocking=False)
-    try:
-        yield lock.is_locked
-    finally:
-        lock.release()
 
 
 def link_run(source: Path, destination: Path) -> None:
@@ -73,7 +59,7 @@ class Slot:
         return (self.folder / RESULT_FILE).is_file()
 
     @property
-    def state(self) -> State:
+    def state(self) -> RunState:
         if self.finished:
             return "stored"
         if self.failure_file.exists():
@@ -90,7 +76,7 @@ class Slot:
             yield claimed
 
     @property
-    def taken(self) -> bool:
+    def being_trained(self) -> bool:
         """Whether some worker is training it now."""
         with self.claim() as claimed:
             return not claimed
@@ -145,15 +131,34 @@ class Store:
     def slot(self, key: str) -> Slot:
         return Slot(self.root, key)
 
+    def slot_for(self, spec: RunSpec, data_fingerprint: str) -> Slot:
+        """The run's slot. A run or checkpoint that release 0.1 stored under another name is moved into it."""
+        slot, first = self.slot(spec.key(data_fingerprint)), self.slot(spec.first_key(data_fingerprint))
+        if first != slot and first.folder.exists() and not slot.finished:
+            with first.claim() as first_is_free, slot.claim() as is_free:
+                if first_is_free and is_free and first.folder.exists() and (first.finished or not slot.folder.exists()):
+                    if first.finished:
+                        rekey(first.folder, spec, slot.key)
+                    remove(slot.folder)
+                    first.folder.rename(slot.folder)
+                    write_json(self._forwarding(first.key), "stamp", {"stamp": slot.key})
+        return slot
+
+    def _forwarding(self, key: str) -> Path:
+        """Where a moved run went. A copy that `adopt` meets later must not pass for newer helpers or weights."""
+        return self.root / "moved" / f"{key}.json"
+
     def slots(self) -> list[Slot]:
         return [self.slot(folder.name) for folder in sorted(self.root.glob("runs/*"))]
 
     def adopt(self, folder: Path) -> None:
         """Take in a run that `dvc pull` brought, so that a stage which reruns need not train it."""
         try:
-            slot = self.slot(read_json(folder / RESULT_FILE, "run")["key"])
+            key = read_json(folder / RESULT_FILE, "run")["key"]
         except (FileNotFoundError, UserError):
             return
+        forwarding = self._forwarding(key)
+        slot = self.slot(read_json(forwarding, "stamp")["stamp"] if forwarding.exists() else key)
         if not slot.finished:
             with slot.claim() as claimed:
                 if claimed:

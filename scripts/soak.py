@@ -15,7 +15,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from mdsdi.params_file import editing
+from mdsdi.spec.params_file import editing
 
 PROFILE = "quick --datasets background_colored_mnist --methods irm,mdsdi --seeds 0,1 --steps 600"
 LIFE_SECONDS = 4

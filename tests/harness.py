@@ -5,13 +5,15 @@ import os
 import sys
 from pathlib import Path
 
-from mdsdi.config import merged, parse_config
+from mdsdi.planning.params import parse_config
+
 from mdsdi.data.prepare import ensure_dataset
 from mdsdi.data.recipe import recipe_for
 from mdsdi.data.stored import StoredDataset, read_info
-from mdsdi.plan import Planner
-from mdsdi.records import read_arrays
-from mdsdi.runs import MODEL_FILE, read_result
+from mdsdi.planning.planner import Planner
+from mdsdi.spec.config import merged
+from mdsdi.spec.records import read_arrays
+from mdsdi.spec.runs import MODEL_FILE, read_result
 from mdsdi.store import Store
 from mdsdi.training.job import Job
 from mdsdi.training.outcome import Outcome
@@ -62,7 +64,7 @@ def same_bits(first, second):
 def in_new_process(target, *arguments):
     """Run a function of this module in a process that shares no state with the test. Returns its exit code."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["mdsdi.training.preload"])
+    context.set_forkserver_preload(["mdsdi.execution.preload"])
     child = context.Process(target=target, args=arguments)
     child.start()
     child.join()

@@ -5,7 +5,7 @@ import io
 import numpy as np
 from PIL import Image
 
-from mdsdi.seeds import stream
+from mdsdi.util.seeds import stream
 
 
 def picture(*names, bright=False, size=12, format="PNG"):

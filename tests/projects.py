@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 
-from mdsdi.params_file import editing
+from mdsdi.spec.params_file import editing
 
 IDENTITY = {
     f"GIT_{role}_{key}": value

@@ -10,7 +10,7 @@ import zipfile
 import numpy as np
 
 from mdsdi.data import mnist
-from mdsdi.data.catalogue import CATALOGUE
+from mdsdi.spec.catalogue import CATALOGUE
 from tests.pictures import layout, picture, write_files
 
 FOLDERS = {

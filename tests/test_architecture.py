@@ -1,4 +1,7 @@
-import ast
+"""What import-linter cannot see: what is imported when, and that the released names still lead somewhere."""
+
+import importlib
+import json
 import subprocess
 import sys
 
@@ -6,44 +9,33 @@ import pytest
 
 from tests.harness import ROOT
 
-# A folder may import those after it. The modules at the top of the package are shared by all.
-LAYERS = ["cli", "pipeline", "reporting", "training", "evaluation", "methods", "models", "data"]
-# Settings are checked against the methods and the catalogue.
-ALLOWED_FROM_THE_TOP = {"mdsdi.methods.lookup", "mdsdi.methods", "mdsdi.data.catalogue"}
+RELEASED_NAMES = json.loads((ROOT / "tests/stored/v1/names.json").read_text())
 
 
-def imports(file):
-    for node in ast.walk(ast.parse(file.read_text())):
-        if isinstance(node, ast.ImportFrom):
-            yield node.module
-        elif isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-
-
-def layer(module):
-    parts = module.split(".")
-    return parts[1] if parts[0] == "mdsdi" and len(parts) > 1 and parts[1] in LAYERS else None
-
-
-@pytest.mark.parametrize("folder", LAYERS)
-def test_imports_run_one_way(folder):
-    used = {module for file in (ROOT / "mdsdi" / folder).rglob("*.py") for module in imports(file)}
-    assert used
-    assert {layer(module) for module in used} <= {None, *LAYERS[LAYERS.index(folder) :]}
-    if folder in ("methods", "models"):
-        assert not {module for module in used if layer(module) == "data" or module.startswith(("accelerate", "dvc"))}
-
-
-def test_the_shared_modules_import_no_layer():
-    files = [file for file in (ROOT / "mdsdi").glob("*.py") if not file.name.startswith("__")]
-    assert {module for file in files for module in imports(file) if layer(module)} <= ALLOWED_FROM_THE_TOP
-
-
-def test_planning_tables_and_help_import_no_torch():
+def test_the_stages_tables_and_help_import_no_torch():
     stages = "; ".join(f"import stages.{file.stem}" for file in (ROOT / "stages").glob("[!_]*.py"))
     script = (
-        f"{stages}; import sys, mdsdi.cli, mdsdi.reporting.html, mdsdi.pipeline.estimate, mdsdi.pipeline.sweep; "
-        "from mdsdi.params_file import load_config; from mdsdi.plan import plan_cells; plan_cells(load_config()); "
-        "print('torch' in sys.modules)"
+        f"{stages}; import sys, mdsdi.cli, mdsdi.reporting.html; "
+        "mdsdi.cli.app(['--help'], standalone_mode=False); print('torch' in sys.modules)"
     )
-    assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True) == "False\n"
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).endswith("\nFalse\n")
+
+
+@pytest.mark.filterwarnings("ignore:mdsdi.* is now")
+def test_every_released_function_and_class_can_be_imported():
+    modules = {name: importlib.import_module(name) for name in RELEASED_NAMES}
+    names = [(module, name) for module, listing in RELEASED_NAMES.items() for name in listing.split()]
+    assert [(module, name) for module, name in names if not callable(getattr(modules[module], name, None))] == []
+
+
+def test_an_old_name_warns_of_its_successor(tmp_path):
+    from mdsdi.planning.grid import TrainStage
+    from mdsdi.store import Store
+
+    with pytest.warns(DeprecationWarning, match="mdsdi.plan.Cell is now mdsdi.planning.grid.TrainStage"):
+        from mdsdi.plan import Cell
+    assert Cell is TrainStage
+    with pytest.warns(DeprecationWarning, match="being_trained"):
+        assert Store(tmp_path).slot("key").taken is False
+    with pytest.raises(ImportError):
+        from mdsdi.plan import nothing  # noqa: F401

@@ -2,13 +2,13 @@
 
 import pytest
 import torch
+from mdsdi.planning.params import parse_config
 
 from benchmarks import baseline
-from mdsdi.config import parse_config
 from mdsdi.methods.base import Task
-from mdsdi.methods.lookup import PAPER_METHODS
 from mdsdi.models.backbone import Backbone
 from mdsdi.models.convnet import convnet
+from mdsdi.spec.method_names import PAPER_METHODS
 from tests.toys import build, random_batch
 
 

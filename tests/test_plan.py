@@ -9,12 +9,14 @@ from dataclasses import asdict
 import numpy as np
 import pytest
 
-from mdsdi.config import merged, parse_config
-from mdsdi.data.catalogue import CATALOGUE
-from mdsdi.errors import UserError
-from mdsdi.methods.lookup import ABLATIONS, BUILT_IN, MODULES, PAPER_METHODS
-from mdsdi.params_file import load_config, overridden, read_values
-from mdsdi.plan import Planner, distinct_runs, plan_cells
+from mdsdi.planning.grid import distinct_runs, plan_stages
+from mdsdi.planning.params import load_config, parse_config
+from mdsdi.planning.planner import Planner
+from mdsdi.spec.catalogue import CATALOGUE
+from mdsdi.spec.config import merged
+from mdsdi.spec.method_names import ABLATIONS, BUILT_IN, MODULES, PAPER_METHODS
+from mdsdi.spec.params_file import overridden, read_values
+from mdsdi.util.errors import UserError
 from tests.harness import ROOT
 
 DEFAULTS = parse_config({})
@@ -49,7 +51,7 @@ TABLE_3 = {name: asdict(getattr(DEFAULTS, name)) for name in ("convnet", "resnet
 
 
 def plans(values):
-    return {(cell.dataset, cell.name): cell for cell in plan_cells(parse_config(values))}
+    return {(cell.dataset, cell.name): cell for cell in plan_stages(parse_config(values))}
 
 
 def test_the_defaults_are_table_3():
@@ -95,8 +97,8 @@ def test_each_key_reaches_its_own_stages_and_no_others(name):
 EDIT_EACH_FILE = """
 import json, sys
 from pathlib import Path
-from mdsdi.methods.lookup import BUILT_IN
-from mdsdi.runs import training_code
+from mdsdi.spec.method_names import BUILT_IN
+from mdsdi.spec.identity import training_code
 
 def digests():
     return {name: training_code(name, None) for name in BUILT_IN}
@@ -115,7 +117,11 @@ def test_each_file_reaches_its_own_methods_and_no_others(tmp_path):
     shutil.copytree(ROOT / "mdsdi", tmp_path / "mdsdi", ignore=shutil.ignore_patterns("__pycache__"))
     expected = {f"mdsdi/methods/{name}.py": sorted(ABLATIONS) if name == "mdsdi" else [name] for name in MODULES}
     expected |= {"mdsdi/methods/shared/penalty.py": ["irm", "vrex"], "mdsdi/training/loop.py": sorted(BUILT_IN)}
-    expected |= {"mdsdi/reporting/tables.py": [], "mdsdi/reporting/figures.py": [], "mdsdi/training/slurm.py": []}
+    expected |= {
+        "mdsdi/reporting/paper_tables.py": [],
+        "mdsdi/reporting/figures.py": [],
+        "mdsdi/execution/slurm.py": [],
+    }
     edits = [(file, "EDITED = 1\n") for file in expected] + [
         ("mdsdi/methods/base.py", '# A comment.\n"""A docstring."""\n')
     ]
@@ -197,7 +203,7 @@ def test_a_variant_changes_its_own_row_only():
     spec = plans(values)["pacs", "averaged"].runs[0].spec
     assert (spec.method, spec.training.average_from, spec.settings["lambda_D"]) == ("mdsdi", 9, 2)
     assert plans(values)["pacs", "mdsdi"] == plans(GRID)["pacs", "mdsdi"]
-    assert len(distinct_runs(plan_cells(parse_config(values)))) == 6
+    assert len(distinct_runs(plan_stages(parse_config(values)))) == 6
 
 
 def test_validation_intervals_follow_the_protocol():

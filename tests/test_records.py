@@ -8,17 +8,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from mdsdi.planning.params import load_config
 
 import mdsdi
 from mdsdi.data.splits import read_split, validation_mask
 from mdsdi.data.stored import StoredDataset
-from mdsdi.errors import UserError, explain
-from mdsdi.files import write_file
-from mdsdi.params_file import load_config
-from mdsdi.plan import plan_cells
-from mdsdi.records import read_arrays
-from mdsdi.runs import read_result
+from mdsdi.planning.grid import plan_stages
+from mdsdi.spec.records import read_arrays
+from mdsdi.spec.runs import read_result
 from mdsdi.training import checkpoint
+from mdsdi.util.errors import UserError, explain
+from mdsdi.util.files import write_file
 from tests.harness import in_new_process
 
 KEPT = Path(__file__).parent / "stored/v1"
@@ -42,7 +42,7 @@ def test_a_kept_split_checkpoint_and_params_yaml_open():
         read_split(KEPT / "split.safetensors"), validation_mask(StoredDataset(KEPT / "dataset"), 0, 0.2)
     )
     assert checkpoint.restore(KEPT / "checkpoints", mdsdi.load(KEPT / "run").method).step == 3
-    assert len(plan_cells(load_config(KEPT / "params.yaml"))) == 29
+    assert len(plan_stages(load_config(KEPT / "params.yaml"))) == 29
 
 
 @pytest.mark.parametrize(

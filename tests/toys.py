@@ -7,13 +7,14 @@ from mdsdi.methods import lookup
 from mdsdi.methods.base import Batch, Task
 from mdsdi.models.backbone import Backbone
 from mdsdi.settings import parse
+from mdsdi.spec import method_names
 
-ALL_METHODS = list(lookup.BUILT_IN)
+ALL_METHODS = list(method_names.BUILT_IN)
 
 
 def build(name, task, **settings):
     cls, settings_class = lookup.method_class(name)
-    return cls(task, parse(settings_class, settings | lookup.preset(name), name)).double()
+    return cls(task, parse(settings_class, settings | method_names.preset(name), name)).double()
 
 
 def linear_task(sources=3, inputs=6, width=5, classes=3, lr=0.01, weight_decay=0.0):

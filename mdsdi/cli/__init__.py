@@ -4,7 +4,7 @@ import typer
 
 from mdsdi import __version__
 from mdsdi.cli import data_check, gc, init, paper_ref, plan, predict, profile, sweep, train
-from mdsdi.errors import friendly_exit
+from mdsdi.util.errors import friendly_exit
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 data_app = typer.Typer(no_args_is_help=True, help="Look at a dataset.")

@@ -17,13 +17,13 @@ def check(
     """Count domains and classes, and list every problem. Exits with 1 if training would be refused."""
     from tabulate import tabulate
 
-    from mdsdi.config import parse_config
     from mdsdi.data.recipe import recipe_for
     from mdsdi.data.sources import open_source
     from mdsdi.data.survey import Survey
+    from mdsdi.spec.config import parse_without_methods
 
     values, name = settings_with_source(source, params, assignments)
-    recipe = recipe_for(parse_config(values), name)
+    recipe = recipe_for(parse_without_methods(values), name)
     with tempfile.TemporaryDirectory() as work:
         survey = Survey(recipe, open_source(recipe, Path(work, name)))
         for _ in survey.sound_examples():

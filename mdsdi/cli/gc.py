@@ -5,8 +5,8 @@ import typer
 
 def gc(yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False) -> None:
     """Remove stored runs and datasets that the grid no longer names, after listing them and asking."""
-    from mdsdi.params_file import load_config
-    from mdsdi.pipeline.garbage import find_garbage
+    from mdsdi.commands.gc import find_garbage
+    from mdsdi.planning.params import load_config
     from mdsdi.store import Store
 
     garbage = find_garbage(load_config(), Store.open())

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from mdsdi.errors import UserError
+from mdsdi.util.errors import UserError
 
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", "-S", metavar="KEY=VALUE", help="Change a value of params.yaml.")
@@ -20,10 +20,10 @@ def comma_separated(text: str | None) -> list[str] | None:
 
 def settings_with_source(source: str, params: Path | None, assignments: list[str] | None) -> tuple[dict[str, Any], str]:
     """The settings of a command that needs no project, and the name that `source` has in them."""
-    from mdsdi.config import merged
-    from mdsdi.data.catalogue import CATALOGUE
     from mdsdi.data.hub import HUB_PREFIX
-    from mdsdi.params_file import overridden, read_values
+    from mdsdi.spec.catalogue import CATALOGUE
+    from mdsdi.spec.config import merged
+    from mdsdi.spec.params_file import overridden, read_values
 
     values = read_values(params) if params else {}
     if not source:

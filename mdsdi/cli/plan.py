@@ -12,15 +12,15 @@ def plan(
     """List the runs stored, unfinished, failed and still to train, with disk and time estimates."""
     from tabulate import tabulate
 
-    from mdsdi.params_file import load_config
-    from mdsdi.pipeline.estimate import estimate
-    from mdsdi.pipeline.sweep import standings
+    from mdsdi.commands.estimate import estimate
+    from mdsdi.planning.params import load_config
+    from mdsdi.planning.status import run_statuses
     from mdsdi.store import STATES, Store
 
     config = load_config()
-    runs = [(standing, standing.state) for standing in standings(config, Store.open())]
+    runs = [(status, status.state) for status in run_statuses(config, Store.open())]
     counts = {
-        dataset: [sum(run.cell.dataset == dataset and found == state for run, found in runs) for state in STATES]
+        dataset: [sum(run.stage.dataset == dataset and found == state for run, found in runs) for state in STATES]
         for dataset in config.grid.datasets
     }
     print(f"Profile {config.grid.profile}: {len(runs):,} runs.\n")
@@ -31,7 +31,7 @@ def plan(
         shown = chosen if everything or state == "failed" else chosen[:MOST_LISTED]
         print(f"\n{state.capitalize()}:" if chosen else "", end="\n" if chosen else "")
         for run in shown:
-            print(f"  {run.cell.label(run.run)}{run.remark}")
+            print(f"  {run.stage.label(run.run)}{run.remark}")
         if len(shown) < len(chosen):
             print(f"  and {len(chosen) - len(shown):,} more (--all lists them)")
     if missing := [run for run, state in runs if state != "stored"]:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from mdsdi.errors import UserError
+from mdsdi.util.errors import UserError
 
 
 def predict(

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from mdsdi.cli.options import comma_separated
-from mdsdi.errors import UserError
+from mdsdi.util.errors import UserError
 
 
 def profile(
@@ -16,10 +16,11 @@ def profile(
     draws: Annotated[int, typer.Option(help="Draws of random search. The first is params.yaml itself.")] = 1,
 ) -> None:
     """Rewrite `grid:` in params.yaml from a profile."""
-    from mdsdi.methods.lookup import ABLATIONS
-    from mdsdi.pipeline.paper_ref import in_git_repository, write_paper_ref
-    from mdsdi.pipeline.profiles import Choices, apply_profile
-    from mdsdi.plan import backbone_section, distinct_runs, plan_cells
+    from mdsdi.commands.paper_ref import in_git_repository, write_paper_ref
+    from mdsdi.planning.grid import distinct_runs, plan_stages
+    from mdsdi.planning.planner import backbone_section
+    from mdsdi.planning.profiles import Choices, apply_profile
+    from mdsdi.spec.method_names import ABLATIONS
 
     try:
         seed_numbers = [int(seed) for seed in comma_separated(seeds) or []]
@@ -32,4 +33,4 @@ def profile(
         write_paper_ref(config)
     sections = dict.fromkeys(backbone_section(config, dataset) for dataset in config.grid.datasets)
     budgets = ", ".join(f"{section}.steps = {getattr(config, section).steps:,}" for section in sections)
-    print(f"Profile {name}: {len(distinct_runs(plan_cells(config))):,} runs, with {budgets}. Next: dvc repro")
+    print(f"Profile {name}: {len(distinct_runs(plan_stages(config))):,} runs, with {budgets}. Next: dvc repro")

@@ -9,8 +9,8 @@ def sweep(
     jobs: Annotated[int | None, typer.Option(min=1, help="Runs at once. Default: what the machine holds.")] = None,
 ) -> None:
     """Train the grid's missing runs side by side. `dvc repro` then only collects them."""
-    from mdsdi.params_file import load_config
-    from mdsdi.pipeline.sweep import prepared_jobs
+    from mdsdi.execution.jobs import prepared_jobs
+    from mdsdi.planning.params import load_config
     from mdsdi.store import Store
 
     config = load_config()
@@ -18,11 +18,11 @@ def sweep(
     planned = prepared_jobs(config, Store.open())
     print(f"{sum(not job.slot.finished for job in planned):,} of {len(planned):,} runs to train.", flush=True)
     if executor == "slurm":
-        from mdsdi.training.slurm import train_on_slurm
+        from mdsdi.execution.slurm import train_on_slurm
 
         train_on_slurm(planned, compute, config.slurm)
     else:
-        from mdsdi.training.local import train_locally
+        from mdsdi.execution.local import train_locally
 
         train_locally(planned, compute)
     print("Every run is stored. Next: dvc repro")

@@ -17,15 +17,16 @@ def train(
     force: Annotated[bool, typer.Option("--force", help="Replace another finished run in DIR.")] = False,
 ) -> None:
     """Train one run, without DVC or git. Repeat the command to resume it."""
-    from mdsdi.config import merged, parse_config
-    from mdsdi.methods.lookup import BUILT_IN
-    from mdsdi.pipeline.single import train_single
-    from mdsdi.training.launch import usable_cores
+    from mdsdi.commands.train import train_single
+    from mdsdi.planning.params import parse_config
+    from mdsdi.spec.config import merged
+    from mdsdi.spec.method_names import RESERVED
+    from mdsdi.util.machine import usable_cores
 
     values, dataset = settings_with_source(data, params, assignments)
     if method.endswith(".py"):
         file, method = Path(method), Path(method).stem.replace("-", "_")
-        method = f"my_{method}" if method in BUILT_IN else method
+        method = f"my_{method}" if method in RESERVED else method
         values = merged(values, {"own_methods": {method: str(file)}})
     # Alone, a run may have every core.
     threads = max(1, usable_cores() // parse_config(values).compute.processes)

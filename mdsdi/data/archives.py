@@ -12,8 +12,8 @@ from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import IO, NamedTuple
 
-from mdsdi.errors import UserError
-from mdsdi.progress import track
+from mdsdi.util.errors import UserError
+from mdsdi.util.progress import track
 
 SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 

@@ -7,7 +7,7 @@ from PIL import Image
 
 from mdsdi.data.example import Example
 from mdsdi.data.mnist import Digits
-from mdsdi.seeds import stream
+from mdsdi.util.seeds import stream
 
 LABEL_NOISE = 0.25
 COLOUR_NOISE = {"flip10": 0.1, "flip20": 0.2, "flip90": 0.9}

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import requests
 
-from mdsdi.data.catalogue import Remote
-from mdsdi.errors import UserError, warn
-from mdsdi.files import digest, file_digest
-from mdsdi.progress import Bars
+from mdsdi.spec.catalogue import Remote
+from mdsdi.util.errors import UserError, warn
+from mdsdi.util.files import digest, file_digest
+from mdsdi.util.progress import Bars
 
 ATTEMPTS = 4
 FIRST_PAUSE_SECONDS = 1.0

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from mdsdi.data.example import Example, Source
 from mdsdi.data.images import IMAGE_SUFFIXES
-from mdsdi.errors import UserError, listed
-from mdsdi.files import digest
+from mdsdi.util.errors import UserError, listed
+from mdsdi.util.files import digest
 
 CLUTTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
 # Pictures that cannot be read. Passing over them silently, like notes, would lose data.

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from mdsdi.config import OwnDataset
-from mdsdi.data.catalogue import Remote
 from mdsdi.data.example import Example, Source
 from mdsdi.data.fetch import UnavailableError, fetch
 from mdsdi.data.folder import tidy
-from mdsdi.errors import UserError, nearest
+from mdsdi.spec.catalogue import Remote
+from mdsdi.spec.data_config import OwnDataset
+from mdsdi.util.errors import UserError, nearest
 
 HUB_PREFIX = "hub:"
 

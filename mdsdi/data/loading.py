@@ -14,7 +14,7 @@ from torch import Tensor
 from mdsdi.data.images import decode
 from mdsdi.data.stored import StoredDataset
 from mdsdi.data.transforms import IMAGENET_MEAN, IMAGENET_STD, Preprocessing, Recolouring, cropped, recoloured
-from mdsdi.seeds import stream
+from mdsdi.util.seeds import stream
 
 T = TypeVar("T")
 

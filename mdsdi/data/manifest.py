@@ -7,15 +7,15 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
-from mdsdi.config import OwnDataset
 from mdsdi.data.example import Example, Source
 from mdsdi.data.folder import tidy
-from mdsdi.errors import UserError, listed
-from mdsdi.files import read_text
+from mdsdi.spec.data_config import OwnDataset
+from mdsdi.util.errors import UserError, listed
+from mdsdi.util.files import read_text
 
 SEPARATORS = ",;\t|"
 HEADER_SEARCH_LINES = 50
-Row = tuple[int, dict[str, str]]
+NumberedRow = tuple[int, dict[str, str]]
 
 
 def read_manifest(path: Path, entry: OwnDataset) -> Source:
@@ -54,7 +54,7 @@ def _locate(folder: Path, name: str) -> Path:
     return decomposed if decomposed.exists() else file
 
 
-def _json_rows(text: str, path: Path) -> Iterator[Row]:
+def _json_rows(text: str, path: Path) -> Iterator[NumberedRow]:
     for line, content in enumerate(text.split("\n"), 1):
         if not content.strip():
             continue
@@ -83,7 +83,7 @@ def _find_header(lines: list[str], path: Path, required: list[str]) -> tuple[int
     )
 
 
-def _table_rows(text: str, path: Path, required: list[str]) -> Iterator[Row]:
+def _table_rows(text: str, path: Path, required: list[str]) -> Iterator[NumberedRow]:
     lines = text.split("\n")
     start, separator, columns = _find_header(lines, path, required)
     for column in {*required, "group"}:

@@ -4,15 +4,15 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from mdsdi.config import OwnDataset
 from mdsdi.data.archives import SUFFIXES, is_archive, unpack
-from mdsdi.data.catalogue import CATALOGUE, Benchmark, domain_id
 from mdsdi.data.example import Example, Source
 from mdsdi.data.fetch import UnavailableError, fetch, matches
 from mdsdi.data.folder import read_folder
 from mdsdi.data.hub import download_repository, read_repository
-from mdsdi.errors import UserError, listed, warn
-from mdsdi.files import remove
+from mdsdi.spec.catalogue import CATALOGUE, Benchmark, domain_id
+from mdsdi.spec.data_config import OwnDataset
+from mdsdi.util.errors import UserError, listed, warn
+from mdsdi.util.files import remove
 
 TERRA_CLASSES = frozenset("bird bobcat cat coyote dog empty opossum rabbit raccoon squirrel".split())
 TERRA_IMAGES = "eccv_18_all_images_sm"

@@ -15,15 +15,15 @@ from mdsdi.data.recipe import Recipe
 from mdsdi.data.sources import open_source, source_stamp
 from mdsdi.data.stored import IMAGES_FILE, INDEX_FILE, INFO_FILE, NO_GROUP, DatasetInfo
 from mdsdi.data.survey import Survey
-from mdsdi.errors import UserError, warn
-from mdsdi.files import atomic, remove, remove_drafts
-from mdsdi.records import read_json, write_arrays, write_json, write_record
+from mdsdi.spec.records import read_json, write_arrays, write_json, write_record
 from mdsdi.store import Store
+from mdsdi.util.errors import UserError, warn
+from mdsdi.util.files import atomic, remove, remove_drafts
 
 STAMP_FILE = "stamp.json"
 BATCH_BYTES = 32 << 20
 MOST_NAMED = 20
-Row = tuple[str, str, str | None]
+ImageNames = tuple[str, str, str | None]
 
 
 def dataset_folder(store: Store, recipe: Recipe) -> Path:
@@ -77,14 +77,14 @@ def write_dataset(recipe: Recipe, source: Source, folder: Path) -> DatasetInfo:
     return info
 
 
-def _write_images(examples: Iterable[tuple[Example, bytes]], file: Path) -> tuple[list[Row], str]:
+def _write_images(examples: Iterable[tuple[Example, bytes]], file: Path) -> tuple[list[ImageNames], str]:
     """Stream the bytes, as they are, into Arrow. Returns each row's names, and a digest of it all."""
     import datasets
     from datasets.arrow_writer import ArrowWriter
 
     text = datasets.Value("string")
     features = datasets.Features(image=datasets.Image(decode=False), domain=text, label=text, group=text)
-    rows: list[Row] = []
+    rows: list[ImageNames] = []
     fingerprint, waiting = hashlib.sha256(), 0
     with file.open("wb") as stream, ArrowWriter(features=features, stream=stream, writer_batch_size=1000) as writer:
         for example, content in examples:
@@ -100,7 +100,7 @@ def _write_images(examples: Iterable[tuple[Example, bytes]], file: Path) -> tupl
     return rows, fingerprint.hexdigest()[:20]
 
 
-def _index(rows: list[Row], info: DatasetInfo) -> dict[str, np.ndarray]:
+def _index(rows: list[ImageNames], info: DatasetInfo) -> dict[str, np.ndarray]:
     def numbered(names: Iterable[str]) -> dict[str | None, int]:
         return {name: number for number, name in enumerate(names)}
 

@@ -1,14 +1,16 @@
 """What a dataset is made from: the part of params.yaml that its download stage uses."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
-from mdsdi.code_digest import code_digest
-from mdsdi.config import Config, OwnDataset
-from mdsdi.data.catalogue import CATALOGUE
-from mdsdi.errors import UserError
-from mdsdi.files import digest
-from mdsdi.project import user_path
+from mdsdi.settings import keyed_values
+from mdsdi.spec.catalogue import CATALOGUE
+from mdsdi.spec.config import Config
+from mdsdi.spec.data_config import OwnDataset
+from mdsdi.spec.identity import dataset_code
+from mdsdi.spec.paths import user_path
+from mdsdi.util.errors import UserError
+from mdsdi.util.files import digest
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Recipe:
     @property
     def key(self) -> str:
         """The dataset's name in the store."""
-        return f"{self.name}-{digest(asdict(self))}"
+        return f"{self.name}-{digest(keyed_values(self))}"
 
     @property
     def root_path(self) -> Path | None:
@@ -44,5 +46,5 @@ def recipe_for(config: Config, name: str) -> Recipe:
         skip_unreadable=data.skip_unreadable,
         max_megapixels=data.max_megapixels,
         max_unpacked_gb=data.max_unpacked_gb,
-        code=code_digest("mdsdi.data.prepare", "mdsdi.data.catalogue"),
+        code=dataset_code(),
     )

@@ -2,19 +2,19 @@
 
 from pathlib import Path
 
-from mdsdi.config import OwnDataset
 from mdsdi.data import mnist, photos
 from mdsdi.data.archives import is_archive, unpack
-from mdsdi.data.catalogue import CATALOGUE
 from mdsdi.data.digits import BUILDERS
 from mdsdi.data.example import Source
 from mdsdi.data.folder import folder_stamp, read_folder, stamp
 from mdsdi.data.hub import HUB_PREFIX, download_repository, read_repository
 from mdsdi.data.manifest import read_manifest
 from mdsdi.data.recipe import Recipe
-from mdsdi.errors import UserError, listed
-from mdsdi.files import remove
-from mdsdi.project import user_path
+from mdsdi.spec.catalogue import CATALOGUE
+from mdsdi.spec.data_config import OwnDataset
+from mdsdi.spec.paths import user_path
+from mdsdi.util.errors import UserError, listed
+from mdsdi.util.files import remove
 
 
 def open_source(recipe: Recipe, work: Path) -> Source:

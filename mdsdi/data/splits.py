@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from mdsdi.data.stored import NO_GROUP, StoredDataset
-from mdsdi.errors import UserError
-from mdsdi.records import read_arrays, write_arrays
-from mdsdi.seeds import stream
+from mdsdi.spec.records import read_arrays, write_arrays
+from mdsdi.util.errors import UserError
+from mdsdi.util.seeds import stream
 
 
 def validation_mask(dataset: StoredDataset, seed: int, fraction: float) -> np.ndarray:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from mdsdi.data.catalogue import CATALOGUE, domain_id
-from mdsdi.errors import UserError, nearest
-from mdsdi.records import DamagedFileError, read_arrays, read_record
+from mdsdi.spec.catalogue import CATALOGUE, domain_id
+from mdsdi.spec.records import DamagedFileError, read_arrays, read_record
+from mdsdi.util.errors import UserError, nearest
 
 IMAGES_FILE = "images.arrow"
 INDEX_FILE = "index.safetensors"

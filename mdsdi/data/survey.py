@@ -4,14 +4,14 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from mdsdi.data.catalogue import CATALOGUE, domain_id
 from mdsdi.data.digits import SWAPPED
 from mdsdi.data.example import Example, Source
 from mdsdi.data.images import OversizedImageError, UnreadableImageError, decode
 from mdsdi.data.photos import require_domains
 from mdsdi.data.recipe import Recipe
-from mdsdi.errors import UserError, listed
-from mdsdi.progress import track
+from mdsdi.spec.catalogue import CATALOGUE, domain_id
+from mdsdi.util.errors import UserError, listed
+from mdsdi.util.progress import track
 
 # Enough of a JPEG to tell pictures apart, and quick to decode.
 PROOF_SIDE = 64

@@ -9,17 +9,17 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from mdsdi.config import Data
 from mdsdi.data.images import UnreadableImageError, decode
-from mdsdi.errors import UserError
 from mdsdi.evaluation.saved_model import ModelCard, build_method, read_model
 from mdsdi.evaluation.scoring import SMALLEST_BATCH, batch_positions, evaluating, in_first_order
-from mdsdi.methods import lookup
 from mdsdi.methods.base import Method
 from mdsdi.models.backbone import Execution
-from mdsdi.progress import track
-from mdsdi.runs import METHOD_FILE, MODEL_FILE
-from mdsdi.seeds import derive
+from mdsdi.spec import method_names
+from mdsdi.spec.data_config import Data
+from mdsdi.spec.runs import METHOD_FILE, MODEL_FILE
+from mdsdi.util.errors import UserError
+from mdsdi.util.progress import track
+from mdsdi.util.seeds import derive
 
 Picture = str | Path | Image.Image
 PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
@@ -78,7 +78,8 @@ def load_classifier(directory: Path, method_file: Path | None = None) -> Classif
             "data/models/DATASET/DOMAIN/METHOD/seed0."
         )
     card, weights = read_model(file)
-    if method_file is None and card.spec.method not in lookup.BUILT_IN:
+    is_own = card.spec.method not in method_names.BUILT_IN or file.with_name(METHOD_FILE).exists()
+    if method_file is None and card.spec.method not in method_names.RESERVED and is_own:
         raise UserError(
             f"This model needs the code of the method '{card.spec.method}'. If you trust its copy, pass "
             f"--method-file {file.with_name(METHOD_FILE)} (in Python, method_file=)."

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mdsdi.data.stored import DatasetInfo
-from mdsdi.runs import RunResult
+from mdsdi.spec.runs import RunResult
 
 RESULTS_FILE = "results.json"
 SAMPLES_FILE = "samples.safetensors"

@@ -13,9 +13,9 @@ from mdsdi.methods import lookup
 from mdsdi.methods.base import Method, Task
 from mdsdi.models.backbone import Execution
 from mdsdi.models.factory import backbone_maker
-from mdsdi.records import as_record, read_arrays, write_arrays
-from mdsdi.runs import RunSpec
 from mdsdi.settings import parse
+from mdsdi.spec.records import as_record, read_arrays, write_arrays
+from mdsdi.spec.runs import RunSpec
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from mdsdi.data.loading import Images
 from mdsdi.methods.base import Method
-from mdsdi.seeds import derive, stream
+from mdsdi.util.seeds import derive, stream
 
 # Pixels in one evaluation batch. On a CPU, small batches stay in the cache.
 BATCH_PIXELS = {"cpu": 32 * 28 * 28, "gpu": 128 * 224 * 224}
@@ -76,6 +76,9 @@ class Scorer:
 
     def predictions(self, rows: np.ndarray) -> np.ndarray:
         return self.outputs(rows, lambda batch: self.method(batch).argmax(1).int()).numpy()
+
+    def logits(self, rows: np.ndarray) -> np.ndarray:
+        return self.outputs(rows, self.method).numpy()
 
     def accuracy_and_loss(self, domains: list[np.ndarray]) -> tuple[float, float]:
         """Each an unweighted mean over the domains."""

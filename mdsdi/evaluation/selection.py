@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from mdsdi.runs import Validation
+from mdsdi.spec.runs import Validation
 
 
 def by_validation(checkpoints: Iterable[Validation]) -> Validation:

@@ -7,14 +7,16 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mdsdi.methods.base import Batch, Method
-from mdsdi.settings import Count, MethodSettings
+from mdsdi.settings import Count, MethodSettings, replaces_resnet
 
 CONTEXT_WIDTH = 64
 
 
 @dataclass(frozen=True)
 class Settings(MethodSettings):
-    resnet_batch_size: Count | None = 8
+    needs_pixels = True
+
+    resnet_batch_size: Count | None = replaces_resnet("batch_size", 8)
     as_released: bool = False
 
 

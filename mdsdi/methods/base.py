@@ -12,9 +12,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mdsdi.errors import UserError
 from mdsdi.models.backbone import Backbone
 from mdsdi.settings import MethodSettings
+from mdsdi.util.errors import UserError
 
 S = TypeVar("S", bound=MethodSettings)
 Logs = dict[str, Tensor]
@@ -102,6 +102,9 @@ class Method(nn.Module, Generic[S]):
     def representations(self, images: Tensor) -> dict[str, Tensor]:
         """Named features to keep for the domain probe and t-SNE."""
         return {}
+
+    def after_validation(self, step: int, accuracy: float, loss: float) -> None:
+        """Hears each result on the sources' validation images, once `step` steps are done."""
 
     @cached_property
     def optimizers(self) -> dict[str, torch.optim.Optimizer]:

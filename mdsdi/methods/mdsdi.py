@@ -7,7 +7,7 @@
 `update` is Algorithm 1. The ablations of Tables 2 and 11 are the rows of FORMS.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import torch
@@ -20,7 +20,7 @@ from mdsdi.methods.shared import draws
 from mdsdi.methods.shared.lookahead import accumulate, gradient, sign_step
 from mdsdi.models.heads import mlp, reverse_gradient
 from mdsdi.search import power
-from mdsdi.settings import Fraction, MethodSettings, NonNegative
+from mdsdi.settings import Fraction, MethodSettings, NonNegative, fixed_by_name, replaces_resnet
 
 CRITIC_WIDTH = 256
 FEATURE_NAMES = {"Q": "Z_I", "R": "Z_S"}
@@ -56,8 +56,8 @@ class Settings(MethodSettings):
     lambda_D: NonNegative = 1.0
     disentangle: Literal["released", "covariance", "adversarial"] = "released"
     meta_rule: Literal["released", "paper"] = "released"
-    resnet_dropout: Fraction | None = 0.5
-    ablation: str = field(default="mdsdi", metadata={"hidden": True})
+    resnet_dropout: Fraction | None = replaces_resnet("dropout", 0.5)
+    ablation: str = fixed_by_name("mdsdi")
 
     def unused(self) -> set[str]:
         form = FORMS[self.ablation]
@@ -74,7 +74,7 @@ class Settings(MethodSettings):
         return self.meta_rule == "paper" and "meta_rule" not in self.unused()
 
 
-class Rows(NamedTuple):
+class SourceRows(NamedTuple):
     images: Tensor
     labels: Tensor
     constant: dict[str, Tensor]
@@ -159,19 +159,21 @@ class MDSDI(Method[Settings]):
         return binary_cross_entropy_with_logits(torch.cat([true, false]), targets)
 
     @torch.no_grad()
-    def meta_domains(self, batch: Batch) -> list[Rows]:
+    def meta_domains(self, batch: Batch) -> list[SourceRows]:
         """Each source's rows, with the features of the backbone that the meta step holds constant."""
         held = [name for name in self.backbones if name not in self.form.meta_step_on]
         constant = {name: batch.by_domain(self.backbones[name](batch.images)) for name in held}
         images, labels = batch.by_domain(batch.images), batch.by_domain(batch.labels)
-        return [Rows(images[i], labels[i], {name: constant[name][i] for name in held}) for i in range(batch.sources)]
+        return [
+            SourceRows(images[i], labels[i], {name: constant[name][i] for name in held}) for i in range(batch.sources)
+        ]
 
-    def f(self, rows: Rows, w: dict[str, Tensor] | None = None) -> Tensor:
+    def f(self, rows: SourceRows, w: dict[str, Tensor] | None = None) -> Tensor:
         """F's loss on some rows, at the present weights or at `w`."""
         inputs = (rows.images, rows.constant)
         return cross_entropy(functional_call(self, w, inputs) if w else self(*inputs), rows.labels)
 
-    def released_meta_step(self, domains: list[Rows]) -> Tensor:
+    def released_meta_step(self, domains: list[SourceRows]) -> Tensor:
         """Eqs. 6 and 7 as released: first order, one step on the mean over j of g_j + h_j."""
         w, N = self.weights_of("meta"), len(domains)
         # g_j, the gradient on all sources but j, is the mean of their u_i: N passes serve every split.
@@ -189,7 +191,7 @@ class MDSDI(Method[Settings]):
         self.step("meta")
         return torch.stack(losses).mean()
 
-    def paper_meta_step(self, domains: list[Rows]) -> Tensor:
+    def paper_meta_step(self, domains: list[SourceRows]) -> Tensor:
         """Eqs. 6 and 7 as printed: for each source in turn, a step on the second-order gradient."""
         losses = []
         for j in range(len(domains)):
@@ -198,7 +200,7 @@ class MDSDI(Method[Settings]):
             losses.append(loss.detach())
         return torch.stack(losses).mean()
 
-    def meta_test_loss(self, domains: list[Rows], j: int) -> Tensor:
+    def meta_test_loss(self, domains: list[SourceRows], j: int) -> Tensor:
         """f(w', source j) (Eq. 6), where w' = w - lr·∇f(w, the other sources) (Eq. 7)."""
         adapted = set(self.weights_of("meta"))
         w = {name: weight for name, weight in self.named_parameters() if weight in adapted}

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.utils.checkpoint import checkpoint
 
-from mdsdi.models.sharing import Team, run_shared
+from mdsdi.models.sharing import ProcessGroup, run_shared
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Execution:
     compile: bool = False
     channels_last: bool = True
     cpu_rows: int | None = None
-    team: Team | None = None
+    team: ProcessGroup | None = None
 
 
 def _run_stages(stages: nn.Sequential, images: Tensor, save_memory: bool) -> Tensor:
@@ -51,6 +51,22 @@ class Backbone(nn.Module):
             return self.network(images)
         return run_shared(self._call_with, dict(self.network.named_parameters()), images, team)
 
+    def feature_maps(self, images: Tensor) -> list[Tensor]:
+        """What each stage puts out, in order. The last is `features(images)`."""
+        team = self.execution.team
+        if team is None or team.num_processes == 1:
+            return list(self.network(images, every_stage=True))
+        shapes: list[torch.Size] = []
+
+        def side_by_side(weights: dict[str, Tensor], rows: Tensor) -> Tensor:
+            maps = functional_call(self.network, weights, (rows, True))
+            shapes.extend(part.shape[1:] for part in maps)
+            return torch.cat([part.flatten(1) for part in maps], 1)
+
+        joined = run_shared(side_by_side, dict(self.network.named_parameters()), images, team)
+        parts = joined.split([shape.numel() for shape in shapes], 1)
+        return [part.unflatten(1, shape) for part, shape in zip(parts, shapes, strict=True)]
+
     def forward(self, images: Tensor) -> Tensor:
         return self.dropout(self.features(images))
 
@@ -71,11 +87,16 @@ class _Network(nn.Module):
         # BatchNorm statistics stay frozen, and no layer inside is random.
         return super().train(False)
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor, every_stage: bool = False) -> Tensor | list[Tensor]:
         if images.dim() == 4:
             images = images.to(memory_format=self.layout)
         parts = images.split(self.execution.cpu_rows) if self.execution.cpu_rows and images.is_cpu else (images,)
         # Autocast's cache would hand back weights from before the last optimizer step.
         with torch.autocast(images.device.type, torch.bfloat16, enabled=self.execution.bf16, cache_enabled=False):
+            if every_stage:
+                maps = [images]
+                for stage in self.stages:
+                    maps.append(_run_stages(nn.Sequential(stage), maps[-1], self.execution.save_memory))
+                return [part.to(images.dtype) for part in maps[1:]]
             features = [self.run(self.stages, part, self.execution.save_memory) for part in parts]
         return torch.cat(features).to(images.dtype)

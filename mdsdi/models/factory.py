@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from mdsdi.config import TIMM_PREFIX
 from mdsdi.models.backbone import Backbone, Execution
 from mdsdi.models.convnet import convnet
 from mdsdi.models.weights import pretrained_state
-from mdsdi.runs import BackboneSpec
+from mdsdi.spec.backbone_config import TIMM_PREFIX
+from mdsdi.spec.runs import BackboneSpec
 
 # Below this, a group has too few channels for channels-last GroupNorm to vectorise, and it is slower.
 CHANNELS_LAST_FROM_WIDTH = 32

@@ -6,8 +6,8 @@ import torch
 import torchvision
 from torch import Tensor, nn
 
-from mdsdi.errors import UserError, listed
 from mdsdi.models.convnet import GlobalAverage
+from mdsdi.util.errors import UserError, listed
 
 
 class FoldedConvolution(nn.Module):

@@ -6,11 +6,11 @@ import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from mdsdi.config import TIMM_PREFIX
-from mdsdi.errors import UserError, nearest
-from mdsdi.files import file_digest
-from mdsdi.project import user_path
-from mdsdi.runs import BackboneSpec
+from mdsdi.spec.backbone_config import TIMM_PREFIX
+from mdsdi.spec.paths import user_path
+from mdsdi.spec.runs import HUB_WEIGHTS_FILE, BackboneSpec, hub_revision
+from mdsdi.util.errors import UserError, nearest
+from mdsdi.util.files import file_digest
 
 # The Hub's copies of torchvision's weights are timm/ARCH.TAG.
 HUB_TAGS = {"IMAGENET1K_V1": "tv_in1k", "IMAGENET1K_V2": "tv2_in1k"}
@@ -24,10 +24,10 @@ def pretrained_state(backbone: BackboneSpec) -> dict[str, Tensor] | None:
         return None
     if weights.endswith(".safetensors"):
         if file_digest(user_path(weights)) != backbone.weights_sha256:
-            raise UserError(f"{weights} changed since the runs were planned. Run `dvc repro -f -s plan` first.")
+            raise UserError(f"{weights} changed since the runs were planned. Repeat the command.")
         return _read(user_path(weights))
     if "/" in weights:
-        return _read(_hub_file(weights))
+        return _read(_hub_file(weights, backbone.weights_sha256))
     if backbone.arch.startswith(TIMM_PREFIX):
         raise UserError(
             f"resnet.weights is {weights}, a torchvision name, but resnet.arch is {backbone.arch}. "
@@ -43,23 +43,30 @@ def _read(file: Path) -> dict[str, Tensor]:
         raise UserError(f"resnet.weights: {file} is no safetensors file ({error}). Fetch it again.") from None
 
 
-def _cached_hub_file(repository: str) -> Path | None:
+def _cached_hub_file(name: str) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
-    cached = try_to_load_from_cache(repository, "model.safetensors")
+    repository, revision = hub_revision(name)
+    cached = try_to_load_from_cache(repository, HUB_WEIGHTS_FILE, revision=revision)
     return Path(cached) if isinstance(cached, str) else None
 
 
-def _hub_file(repository: str) -> Path:
+def _hub_file(name: str, sha256: str | None = None) -> Path:
     from huggingface_hub import hf_hub_download
 
+    if (cached := _cached_hub_file(name)) and (not sha256 or sha256 == file_digest(cached)):
+        return cached
+    repository, revision = hub_revision(name)
     try:
-        return _cached_hub_file(repository) or Path(hf_hub_download(repository, "model.safetensors"))
+        file = Path(hf_hub_download(repository, HUB_WEIGHTS_FILE, revision=revision))
     except Exception as error:  # the Hub's client raises many unrelated types
         raise UserError(
-            f"resnet.weights: could not fetch model.safetensors of {repository} from the Hub "
+            f"resnet.weights: could not fetch {HUB_WEIGHTS_FILE} of {name} from the Hub "
             f"({type(error).__name__}). Check the id. {OFFLINE_ADVICE}"
         ) from error
+    if sha256 and sha256 != file_digest(file):
+        raise UserError(f"{name} changed on the Hub since the runs were planned. Repeat the command.")
+    return file
 
 
 def _torchvision_state(arch: str, name: str) -> dict[str, Tensor]:

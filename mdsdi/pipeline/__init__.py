@@ -1,1 +1,1 @@
-"""What the stages of dvc.yaml do. The scripts under stages/ only call these."""
+"""The body of each DVC stage."""

@@ -12,13 +12,13 @@ from mdsdi.data.stored import DatasetInfo, StoredDataset
 from mdsdi.evaluation import probe
 from mdsdi.evaluation.results import RESULTS_FILE, SAMPLES_FILE, DatasetResults, ScoredRun, best_draw, confusion, score
 from mdsdi.evaluation.selection import by_oracle
-from mdsdi.files import atomic, link
-from mdsdi.pipeline.plans import EvaluatePlan, read_plan
-from mdsdi.plan import Cell, PlannedRun
-from mdsdi.progress import track
-from mdsdi.project import DATASETS, RESULTS
-from mdsdi.records import read_arrays, write_arrays, write_record
-from mdsdi.runs import FEATURES_FILE, PREDICTIONS_FILE, read_result
+from mdsdi.planning.grid import PlannedRun, TrainStage
+from mdsdi.planning.stage_plans import EvaluatePlan, read_plan
+from mdsdi.spec.paths import DATASETS, RESULTS
+from mdsdi.spec.records import read_arrays, write_arrays, write_record
+from mdsdi.spec.runs import FEATURES_FILE, PREDICTIONS_FILE, read_result
+from mdsdi.util.files import atomic, link
+from mdsdi.util.progress import track
 
 CONFUSION_CELLS = 400
 SAMPLE_CLASSES = 10
@@ -27,18 +27,18 @@ SAMPLE_SIDE = 84
 
 def evaluate(name: str) -> None:
     plan, dataset = read_plan(f"evaluate/{name}", EvaluatePlan), StoredDataset(DATASETS / name)
-    cells = [read_plan(f"train/{cell_id}", Cell) for cell_id in plan.cells]
-    held_out = [domain for domain in dataset.info.domains if any(cell.test_env == domain for cell in cells)]
+    stages = [read_plan(f"train/{stage_id}", TrainStage) for stage_id in plan.cells]
+    held_out = [domain for domain in dataset.info.domains if any(stage.test_env == domain for stage in stages)]
     featured_env = "photo" if "photo" in held_out else held_out[-1]  # the paper's figures hold out PACS's photos
     runs: list[ScoredRun] = []
     with atomic(RESULTS / name) as folder:
-        for cell in track(cells, f"Scoring {name}", len(cells)):
-            scored = [_scored(cell, run, dataset.info) for run in cell.runs]
+        for stage in track(stages, f"Scoring {name}", len(stages)):
+            scored = [_scored(stage, run, dataset.info) for run in stage.runs]
             featured = None
-            if cell.test_env == featured_env and not any(run.featured and run.name == cell.name for run in runs):
+            if stage.test_env == featured_env and not any(run.featured and run.name == stage.name for run in runs):
                 featured = best_draw([run for run in scored if run.seed == scored[0].seed], "validation")
-                features = cell.folder(cell.runs[scored.index(featured)]) / FEATURES_FILE
-                if cell.name == "mdsdi" and features.exists():
+                features = stage.folder(stage.runs[scored.index(featured)]) / FEATURES_FILE
+                if stage.name == "mdsdi" and features.exists():
                     link(features, folder / FEATURES_FILE)
             runs += [replace(run, featured=True) if run is featured else _brief(run) for run in scored]
         write_record(folder / RESULTS_FILE, "results", DatasetResults(dataset.info, runs))
@@ -49,10 +49,11 @@ def _brief(run: ScoredRun) -> ScoredRun:
     return replace(run, result=replace(run.result, curves={}), confusion=[])
 
 
-def _scored(cell: Cell, planned: PlannedRun, info: DatasetInfo) -> ScoredRun:
-    folder = cell.folder(planned)
-    result = read_result(folder)
-    run = ScoredRun(cell.name, cell.ablation, planned.draw, result, {})
+def _scored(stage: TrainStage, planned: PlannedRun, info: DatasetInfo) -> ScoredRun:
+    folder = stage.folder(planned)
+    # The store may hold it from when its dataset or weights file had another name.
+    result = replace(read_result(folder), spec=planned.spec)
+    run = ScoredRun(stage.name, stage.ablation, planned.draw, result, {})
     if result.selected_step is None:
         return run
     predictions, _ = read_arrays(folder / PREDICTIONS_FILE, "predictions")

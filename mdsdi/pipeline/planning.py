@@ -3,17 +3,18 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from mdsdi.code_digest import PACKAGE, code_digest
-from mdsdi.config import Config
 from mdsdi.data.recipe import recipe_for
-from mdsdi.files import atomic, digest, file_digest
-from mdsdi.params_file import load_config
-from mdsdi.pipeline.plans import DownloadPlan, EvaluatePlan, SplitPlan, write_plan
-from mdsdi.plan import Cell, backbone_section, distinct_runs, plan_cells
-from mdsdi.project import INPUTS, PLAN
-from mdsdi.records import write_json
+from mdsdi.planning.grid import TrainStage, distinct_runs, plan_stages
+from mdsdi.planning.params import load_config
+from mdsdi.planning.planner import backbone_section
+from mdsdi.planning.stage_plans import DownloadPlan, EvaluatePlan, SplitPlan, write_plan
 from mdsdi.reporting.study import ReportPlan
+from mdsdi.spec.code_digest import PACKAGE, code_digest
+from mdsdi.spec.config import Config
+from mdsdi.spec.paths import INPUTS, PLAN
+from mdsdi.spec.records import write_json
 from mdsdi.store import Store
+from mdsdi.util.files import atomic, digest, file_digest
 
 
 def _own_stamp(config: Config, dataset: str) -> str:
@@ -36,25 +37,25 @@ def watch(kind: str, name: str) -> None:
 
 def plan() -> None:
     config = load_config()
-    cells = plan_cells(config)
+    stages = plan_stages(config)
     with atomic(PLAN) as folder:
-        for cell in cells:
-            write_plan(folder, f"train/{cell.id}", cell)
+        for stage in stages:
+            write_plan(folder, f"train/{stage.id}", stage)
         for dataset in config.grid.datasets:
-            _plan_dataset(folder, config, dataset, [cell for cell in cells if cell.dataset == dataset])
+            _plan_dataset(folder, config, dataset, [stage for stage in stages if stage.dataset == dataset])
         write_plan(folder, "report", _report_plan(config))
-    store, runs = Store.open(), distinct_runs(cells)
-    for cell, run in runs:
-        store.adopt(cell.folder(run))
-    print(f"Planned {len(runs):,} runs in {len(cells):,} train stages.")
+    store, runs = Store.open(), distinct_runs(stages)
+    for stage, run in runs:
+        store.adopt(stage.folder(run))
+    print(f"Planned {len(runs):,} runs in {len(stages):,} train stages.")
 
 
-def _plan_dataset(folder: Path, config: Config, dataset: str, cells: list[Cell]) -> None:
+def _plan_dataset(folder: Path, config: Config, dataset: str, stages: list[TrainStage]) -> None:
     write_plan(folder, f"download/{dataset}", DownloadPlan(recipe_for(config, dataset), _own_stamp(config, dataset)))
-    held_out = sorted({cell.test_env for cell in cells})
+    held_out = sorted({stage.test_env for stage in stages})
     split = SplitPlan(config.grid.seeds, config.data.validation_fraction, held_out, code_digest("mdsdi.data.splits"))
     write_plan(folder, f"split/{dataset}", split)
-    digests = {cell.id: digest([run.spec.identity for run in cell.runs]) for cell in cells}
+    digests = {stage.id: digest([run.spec.identity for run in stage.runs]) for stage in stages}
     write_plan(folder, f"evaluate/{dataset}", EvaluatePlan(digests, code_digest("mdsdi.pipeline.evaluate")))
 
 

@@ -3,11 +3,11 @@
 import json
 
 from mdsdi.evaluation.results import RESULTS_FILE, DatasetResults
-from mdsdi.files import atomic, write_file
-from mdsdi.pipeline.plans import read_plan
-from mdsdi.project import METRICS, RESULTS
-from mdsdi.records import read_record
+from mdsdi.planning.stage_plans import read_plan
 from mdsdi.reporting.study import ReportPlan, Study
+from mdsdi.spec.paths import METRICS, RESULTS
+from mdsdi.spec.records import read_record
+from mdsdi.util.files import atomic, write_file
 
 
 def _study() -> Study:
@@ -19,8 +19,8 @@ def _study() -> Study:
 
 def tables() -> None:
     from mdsdi.reporting import formats, plots
+    from mdsdi.reporting.paper_tables import all_tables
     from mdsdi.reporting.summary import metrics, winning_commands
-    from mdsdi.reporting.tables import all_tables
 
     study = _study()
     made = all_tables(study)

@@ -1,44 +1,32 @@
 """The stages `train` and `ablate`: train what the store lacks, and link the runs into the output."""
 
 import os
-from pathlib import Path
 
-from mdsdi.config import Compute
-from mdsdi.data.stored import read_info
-from mdsdi.params_file import read_values
-from mdsdi.pipeline.plans import read_plan
-from mdsdi.plan import Cell, PlannedRun
-from mdsdi.project import DATASETS, split_file, user_path
+from mdsdi.execution.jobs import job_for
+from mdsdi.execution.local import train_locally
+from mdsdi.planning.grid import TrainStage
+from mdsdi.planning.stage_plans import read_plan
 from mdsdi.settings import parse
+from mdsdi.spec.config import Compute
+from mdsdi.spec.params_file import read_values
+from mdsdi.spec.paths import DATASETS, split_file
 from mdsdi.store import Store, link_run
-from mdsdi.training.job import Job
-from mdsdi.training.local import train_locally
 
 
-def job_for(
-    cell: Cell, run: PlannedRun, compute: Compute, store: Store, dataset: Path, split: Path | None = None
-) -> Job:
-    return Job(
-        label=cell.label(run),
-        spec=run.spec,
-        compute=compute,
-        store=str(store.root),
-        dataset=str(dataset.absolute()),
-        fingerprint=read_info(dataset).fingerprint,
-        split_file=str(split.absolute()) if split else None,
-        method_file=str(user_path(cell.method_file).absolute()) if cell.method_file else None,
-    )
-
-
-def train(cell_id: str) -> None:
-    cell, store = read_plan(f"train/{cell_id}", Cell), Store.open()
+def train(stage_id: str) -> None:
+    stage, store = read_plan(f"train/{stage_id}", TrainStage), Store.open()
     # Read here and not from the plan, so that changing it reruns nothing.
     compute = parse(Compute, read_values().get("compute"), "compute")
     jobs = [
         job_for(
-            cell, run, compute, store, DATASETS / cell.dataset, split_file(cell.dataset, cell.test_env, run.spec.seed)
+            stage,
+            run,
+            compute,
+            store,
+            DATASETS / stage.dataset,
+            split_file(stage.dataset, stage.test_env, run.spec.seed),
         )
-        for run in cell.runs
+        for run in stage.runs
     ]
     if os.environ.get("MDSDI_RETRAIN"):
         for job in jobs:
@@ -46,5 +34,5 @@ def train(cell_id: str) -> None:
     if stored := sum(job.slot.finished for job in jobs):
         print(f"{stored} of {len(jobs)} run(s) taken from the store.")
     train_locally(jobs, compute)
-    for run, job in zip(cell.runs, jobs, strict=True):
-        link_run(job.slot.folder, cell.folder(run))
+    for run, job in zip(stage.runs, jobs, strict=True):
+        link_run(job.slot.folder, stage.folder(run))

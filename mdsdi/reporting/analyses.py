@@ -7,9 +7,9 @@ from functools import partial
 from mdsdi.data.digits import SWAPPED_CLASS
 from mdsdi.evaluation.results import ScoredRun
 from mdsdi.reporting.captions import provenance
+from mdsdi.reporting.cells import Table, TableCell, method_heading, number_cell
 from mdsdi.reporting.statistics import tests_against
-from mdsdi.reporting.study import Estimate, Row, Study, averaged
-from mdsdi.reporting.table import Cell, Table, method_heading, number_cell
+from mdsdi.reporting.study import Estimate, MethodRow, Study, averaged
 
 
 def tables(study: Study) -> list[Table]:
@@ -20,7 +20,13 @@ def tables(study: Study) -> list[Table]:
 
 
 def _table(
-    study: Study, name: str, title: str, what: str, header: list[str], rows: list[list[Cell]], rule: str | None = None
+    study: Study,
+    name: str,
+    title: str,
+    what: str,
+    header: list[str],
+    rows: list[list[TableCell]],
+    rule: str | None = None,
 ) -> Table:
     runs = [run for cells in rows for cell in cells for run in cell.runs]
     return Table(name, title, f"{what} {provenance(study, runs, rule)}", header, rows, detail=True)
@@ -29,7 +35,7 @@ def _table(
 def _significance(study: Study) -> Table:
     rows = study.rows()
 
-    def complete(units: list[Callable[[Row], Estimate]]) -> list[dict[Row, Estimate]]:
+    def complete(units: list[Callable[[MethodRow], Estimate]]) -> list[dict[MethodRow, Estimate]]:
         found = [{row: unit(row) for row in rows} for unit in units]
         return [unit for unit in found if not any(estimate.problem for estimate in unit.values())]
 
@@ -44,10 +50,10 @@ def _significance(study: Study) -> Table:
         scores = {row.name: [unit[row].mean for unit in units] for row in rows}
         reference = "mdsdi" if "mdsdi" in scores else max(scores, key=lambda name: sum(scores[name]))
         for name, test in tests_against(reference, scores).items():
-            runs = [run for unit in units for run in unit[Row(name)].runs + unit[Row(reference)].runs]
+            runs = [run for unit in units for run in unit[MethodRow(name)].runs + unit[MethodRow(reference)].runs]
             numbers = [f"{test.low:+.1f} to {test.high:+.1f}", f"{test.p:.3f}", f"{test.holm_p:.3f}", str(test.pairs)]
-            label = Cell(f"{Row(reference).label} minus {Row(name).label}")
-            lines.append([label, Cell(f"{test.difference:+.1f}", runs=runs), *map(Cell, numbers)])
+            label = TableCell(f"{MethodRow(reference).label} minus {MethodRow(name).label}")
+            lines.append([label, TableCell(f"{test.difference:+.1f}", runs=runs), *map(TableCell, numbers)])
     what = f"Two-sided t-tests of held-out accuracy, paired over {over}. The intervals are not corrected."
     header = [method_heading(study), "Difference", "95% interval", "p", "Holm's p", "Pairs"]
     return _table(study, "significance", "Paired tests", what, header, lines)
@@ -72,7 +78,7 @@ def _beyond_the_mean(study: Study, dataset: str) -> Table:
             study.average(dataset, row, validation),
         )
         lines.append(
-            [Cell(row.label), number_cell(study, mean), worst, *(number_cell(study, other) for other in others)]
+            [TableCell(row.label), number_cell(study, mean), worst, *(number_cell(study, other) for other in others)]
         )
     header = [method_heading(study), "Held-out", "Worst domain", "Balanced", "Last step", "Source validation"]
     what = "Accuracy (%), averaged over held-out domains. Balanced is the mean over classes."
@@ -80,7 +86,7 @@ def _beyond_the_mean(study: Study, dataset: str) -> Table:
 
 
 def _where_measured(
-    study: Study, dataset: str, row: Row, measure: Callable[[ScoredRun], float | None], rule: str
+    study: Study, dataset: str, row: MethodRow, measure: Callable[[ScoredRun], float | None], rule: str
 ) -> Estimate:
     """The average over held-out domains, leaving out those on which the measure has no meaning."""
     cells = [study.cell(dataset, row, env, measure, rule) for env in study.test_envs(dataset)]
@@ -90,13 +96,13 @@ def _where_measured(
 def _per_class(study: Study, dataset: str) -> Table:
     rows = [row for row in study.rows_with_runs(dataset) if not row.ablation] or study.rows_with_runs(dataset)
 
-    def of_class(index: int, row: Row) -> Cell:
+    def of_class(index: int, row: MethodRow) -> TableCell:
         return number_cell(
             study, _where_measured(study, dataset, row, lambda run: run.scores[study.rule].per_class[index], study.rule)
         )
 
     classes = study.results[dataset].info.classes
-    lines = [[Cell(name), *(of_class(index, row) for row in rows)] for index, name in enumerate(classes)]
+    lines = [[TableCell(name), *(of_class(index, row) for row in rows)] for index, name in enumerate(classes)]
     header = [method_heading(study).replace("Method", "Class"), *(row.label for row in rows)]
     what = "Accuracy (%) of each class, averaged over the held-out domains that have it."
     return _table(study, f"{dataset}-classes", f"{study.title(dataset)}: by class", what, header, lines)
@@ -106,13 +112,13 @@ def _probe(study: Study, dataset: str) -> Table:
     runs = study.results[dataset].runs
     names = sorted({name for run in runs for name in run.probe}, key=lambda name: (name == "correlation", name))
 
-    def measured(row: Row, name: str) -> Cell:
+    def measured(row: MethodRow, name: str) -> TableCell:
         estimate = _where_measured(study, dataset, row, lambda run: run.probe.get(name), "validation")
         return number_cell(study, estimate, digits=2 if name == "correlation" else 1)
 
-    chance = Cell(f"{100 / len(runs[0].result.sources):.1f}")
+    chance = TableCell(f"{100 / len(runs[0].result.sources):.1f}")
     lines = [
-        [Cell(row.label), chance, *(measured(row, name) for name in names)]
+        [TableCell(row.label), chance, *(measured(row, name) for name in names)]
         for row in study.rows_with_runs(dataset)
         if any(run.probe for run in runs if run.name == row.name)
     ]
@@ -140,7 +146,7 @@ def _swapped_background(study: Study, dataset: str) -> Table:
             estimates = [
                 study.average(dataset, row, m, "validation") for m in (own, lambda run: run.swapped_accuracy, change)
             ]
-            lines.append([Cell(row.label), *(number_cell(study, estimate) for estimate in estimates)])
+            lines.append([TableCell(row.label), *(number_cell(study, estimate) for estimate in estimates)])
     what = (
         "Accuracy (%) on the held-out ones, on their own background and on that of the blue source's twos. "
         "Published for mDSDI: a loss of about 40."

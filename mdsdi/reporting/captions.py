@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 
-from mdsdi.errors import listed
 from mdsdi.evaluation.results import ScoredRun
 from mdsdi.reporting.comparability import departures
 from mdsdi.reporting.statistics import SPREAD_NAMES, at_chance
-from mdsdi.reporting.study import Estimate, Row, Study
-from mdsdi.runs import RunSpec
+from mdsdi.reporting.study import Estimate, MethodRow, Study
+from mdsdi.spec.runs import RunSpec
+from mdsdi.util.errors import listed
 
 RULES = {
     "validation": "Selected by source validation.",
@@ -52,7 +52,9 @@ def provenance(study: Study, runs: list[ScoredRun], rule: str | None = None) -> 
     origins: dict[str, dict[str, None]] = defaultdict(dict)
     for run in runs:
         dataset = run.result.spec.dataset
-        who = [study.title(dataset)] * (len(datasets) > 1) + [Row(run.name).label] * (len(by_dataset[dataset]) > 1)
+        who = [study.title(dataset)] * (len(datasets) > 1) + [MethodRow(run.name).label] * (
+            len(by_dataset[dataset]) > 1
+        )
         budgets[_budget(run.result.spec, plan.draws > 1)][" ".join(who)] = None
     for dataset in datasets:
         info = study.results[dataset].info

@@ -2,11 +2,13 @@
 
 import math
 
-from mdsdi.config import PAPER_WEIGHTS, ConvNet, Data, ResNet, Training
 from mdsdi.evaluation.results import ScoredRun
 from mdsdi.reporting.published import Published
 from mdsdi.reporting.statistics import spread
 from mdsdi.reporting.study import Estimate, Study
+from mdsdi.spec.backbone_config import PAPER_WEIGHTS, ConvNet, ResNet
+from mdsdi.spec.config import Training
+from mdsdi.spec.data_config import Data
 
 PAPER_SEEDS = 3
 ARM_RESNET_BATCH_SIZE = 8

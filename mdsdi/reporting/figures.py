@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 
 from mdsdi.data.stored import DatasetInfo
 from mdsdi.evaluation.results import SAMPLES_FILE, ScoredRun
-from mdsdi.records import read_arrays, write_json
 from mdsdi.reporting.captions import network
 from mdsdi.reporting.study import Study
-from mdsdi.runs import FEATURES_FILE
+from mdsdi.spec.records import read_arrays, write_json
+from mdsdi.spec.runs import FEATURES_FILE
 
 INDEX_FILE = "captions.json"
 STYLE = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}

@@ -7,8 +7,8 @@ from itertools import count
 import pandas as pd
 from tabulate import tabulate
 
+from mdsdi.reporting.cells import Table
 from mdsdi.reporting.escaping import csv_text, latex_text, markdown_text
-from mdsdi.reporting.table import Table
 
 LONG_TABLE_ROWS = 35
 LATEX_PREAMBLE = r"""\documentclass{article}

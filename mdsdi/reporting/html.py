@@ -7,11 +7,11 @@ from pathlib import Path
 import jinja2
 
 from mdsdi.evaluation.results import ScoredRun, best_draw
-from mdsdi.records import read_json
 from mdsdi.reporting.captions import RULES
+from mdsdi.reporting.cells import Table
+from mdsdi.reporting.paper_tables import all_tables, setting_text
 from mdsdi.reporting.study import Study
-from mdsdi.reporting.table import Table
-from mdsdi.reporting.tables import all_tables, setting_text
+from mdsdi.spec.records import read_json
 
 TEMPLATE = Path(__file__).with_name("report.html.jinja")
 

@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from mdsdi.data.catalogue import CATALOGUE
+from mdsdi.spec.catalogue import CATALOGUE
 
 FILE = Path(__file__).with_name("published.csv")
 AVERAGE = "average"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mdsdi.config import Spread
+from mdsdi.spec.config import Spread
 
 ALPHA = 0.05
 SPREAD_NAMES: dict[Spread, str] = {

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from mdsdi.config import Report
-from mdsdi.data.catalogue import CATALOGUE
 from mdsdi.evaluation.results import DatasetResults, ScoredRun, best_draw
-from mdsdi.methods import lookup
-from mdsdi.runs import BackboneSpec
+from mdsdi.spec import method_names
+from mdsdi.spec.catalogue import CATALOGUE
+from mdsdi.spec.config import Report
+from mdsdi.spec.runs import BackboneSpec
 
 NOT_RUN = "not run"
 Measure = Callable[[ScoredRun], float | None]
@@ -32,13 +32,15 @@ class ReportPlan:
     code: str
 
 
-class Row(NamedTuple):
+class MethodRow(NamedTuple):
     name: str
     ablation: bool = False
 
     @property
     def label(self) -> str:
-        return (lookup.BUILT_IN | lookup.ABLATIONS if self.ablation else lookup.BUILT_IN).get(self.name, self.name)
+        return (method_names.BUILT_IN | method_names.ABLATIONS if self.ablation else method_names.BUILT_IN).get(
+            self.name, self.name
+        )
 
 
 @dataclass(frozen=True)
@@ -79,24 +81,25 @@ class Study:
         self.plan = plan
         self.rule = plan.report.selection
         self.results = {entry.info.name: entry for entry in results}
-        self._draws: dict[tuple[str, Row, str, int], list[ScoredRun]] = defaultdict(list)
+        self._draws: dict[tuple[str, MethodRow, str, int], list[ScoredRun]] = defaultdict(list)
         for dataset, entry in self.results.items():
             for run in entry.runs:
-                self._draws[dataset, Row(run.name, run.ablation), run.test_env, run.seed].append(run)
+                self._draws[dataset, MethodRow(run.name, run.ablation), run.test_env, run.seed].append(run)
 
-    def rows(self, ablation: bool = False) -> list[Row]:
+    def rows(self, ablation: bool = False) -> list[MethodRow]:
         """The grid's methods or ablations, those of the paper first and in its order."""
-        order = list(lookup.ABLATIONS if ablation else lookup.PAPER_METHODS)
+        order = list(method_names.ABLATIONS if ablation else method_names.PAPER_METHODS)
         names = self.plan.ablations if ablation else self.plan.methods
         return [
-            Row(name, ablation) for name in sorted(names, key=lambda n: order.index(n) if n in order else len(order))
+            MethodRow(name, ablation)
+            for name in sorted(names, key=lambda n: order.index(n) if n in order else len(order))
         ]
 
-    def rows_with_runs(self, dataset: str) -> list[Row]:
+    def rows_with_runs(self, dataset: str) -> list[MethodRow]:
         """Methods, then the ablations that are not among them."""
-        present = {Row(run.name, run.ablation) for run in self.results[dataset].runs}
+        present = {MethodRow(run.name, run.ablation) for run in self.results[dataset].runs}
         rows = [row for row in self.rows() + self.rows(ablation=True) if row in present]
-        return [row for row in rows if not (row.ablation and Row(row.name) in present)]
+        return [row for row in rows if not (row.ablation and MethodRow(row.name) in present)]
 
     def title(self, dataset: str) -> str:
         return CATALOGUE[dataset].title if dataset in CATALOGUE else dataset
@@ -108,7 +111,7 @@ class Study:
         return self.results[dataset].info.domains
 
     def cell(
-        self, dataset: str, row: Row, test_env: str, measure: Measure | None = None, rule: str | None = None
+        self, dataset: str, row: MethodRow, test_env: str, measure: Measure | None = None, rule: str | None = None
     ) -> Estimate:
         """By default, held-out accuracy under the report's selection rule."""
         rule = rule or self.rule
@@ -127,7 +130,9 @@ class Study:
         known = {seed: value for seed, value in values.items() if value is not None}
         return _unless_mixed(Estimate(known, runs) if known == values else Estimate(runs=runs, problem="n/a"))
 
-    def average(self, dataset: str, row: Row, measure: Measure | None = None, rule: str | None = None) -> Estimate:
+    def average(
+        self, dataset: str, row: MethodRow, measure: Measure | None = None, rule: str | None = None
+    ) -> Estimate:
         """Over all of the dataset's held-out domains, or not at all."""
         return _unless_mixed(averaged([self.cell(dataset, row, env, measure, rule) for env in self.test_envs(dataset)]))
 

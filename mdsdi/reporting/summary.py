@@ -6,9 +6,9 @@ from dataclasses import asdict
 from typing import Any
 
 from mdsdi.evaluation.results import ScoredRun
-from mdsdi.methods import lookup
 from mdsdi.reporting.published import published_average
 from mdsdi.reporting.study import Study
+from mdsdi.spec import method_names
 
 
 def metrics(study: Study) -> dict[str, Any]:
@@ -45,9 +45,9 @@ def winning_commands(study: Study) -> str:
 
 def _command(study: Study, run: ScoredRun) -> str:
     spec = run.result.spec
-    section, module = study.plan.sections[spec.dataset], lookup.module_name(spec.method)
+    section, module = study.plan.sections[spec.dataset], method_names.module_name(spec.method)
     backbone = {key: value for key, value in asdict(spec.backbone).items() if key in study.plan.settings[section]}
-    settings = {key: value for key, value in spec.settings.items() if key not in lookup.preset(spec.method)}
+    settings = {key: value for key, value in spec.settings.items() if key not in method_names.preset(spec.method)}
     if section == "resnet":
         replaced = [key for key in study.plan.settings[module] if key.startswith("resnet_")]
         settings |= {key: backbone[key.removeprefix("resnet_")] for key in replaced}

@@ -1,1 +1,1 @@
-"""Training one run, and carrying out many. Only the modules that train import torch."""
+"""One run: the loop, checkpoints, precision and its processes."""

@@ -29,7 +29,7 @@ def add_to_mean(mean: Weights | None, module: nn.Module, count: int) -> Weights:
 
 
 @contextmanager
-def wearing(module: nn.Module, weights: Weights | None) -> Iterator[None]:
+def with_weights(module: nn.Module, weights: Weights | None) -> Iterator[None]:
     """Within the block the module has these weights, if any are given."""
     if weights is None:
         yield

@@ -11,17 +11,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mdsdi.errors import warn
 from mdsdi.methods.base import Method
-from mdsdi.records import DamagedFileError, Json, read_arrays, write_arrays
-from mdsdi.runs import Validation
+from mdsdi.spec.records import DamagedFileError, Json, read_arrays, write_arrays
+from mdsdi.spec.runs import Validation
+from mdsdi.util.errors import warn
 
 KEPT = 2
 Weights = dict[str, Tensor]
 
 
 @dataclass
-class State:
+class TrainingState:
     """What a run has besides its method. `kept` holds the selected, oracle and average weights, by those names."""
 
     step: int = 0
@@ -42,7 +42,7 @@ def _files(folder: Path) -> list[Path]:
     return sorted(folder.glob("step-*.safetensors"), reverse=True)
 
 
-def save(folder: Path, method: Method[Any], state: State) -> None:
+def save(folder: Path, method: Method[Any], state: TrainingState) -> None:
     groups = {"weights": method.state_dict()} | {f"kept/{name}": weights for name, weights in state.kept.items()}
     optimizers = {}
     for name, optimizer in method.optimizers.items():
@@ -63,7 +63,7 @@ def save(folder: Path, method: Method[Any], state: State) -> None:
         old.unlink()
 
 
-def restore(folder: Path, method: Method[Any]) -> State:
+def restore(folder: Path, method: Method[Any]) -> TrainingState:
     """Load the newest sound checkpoint into `method`. Without one, the state of a new run."""
     for file in _files(folder):
         try:
@@ -73,10 +73,10 @@ def restore(folder: Path, method: Method[Any]) -> State:
         except DamagedFileError:
             pass
         warn(f"The checkpoint {file} is damaged; going back to the one before it.")
-    return State()
+    return TrainingState()
 
 
-def _load(arrays: Mapping[str, np.ndarray], header: Json, method: Method[Any]) -> State:
+def _load(arrays: Mapping[str, np.ndarray], header: Json, method: Method[Any]) -> TrainingState:
     groups: dict[str, Weights] = {}
     for name, array in arrays.items():
         group, _, key = name.partition(":")
@@ -91,7 +91,7 @@ def _load(arrays: Mapping[str, np.ndarray], header: Json, method: Method[Any]) -
             for key, value in values.items():
                 if key != "step" and isinstance(value, Tensor) and value.shape == weight.shape:
                     values[key] = torch.empty_like(weight).copy_(value)
-    return State(
+    return TrainingState(
         step=header["step"],
         history=[Validation(**entry) for entry in header["history"]],
         log={name: [(step, value) for step, value in points] for name, points in header["log"].items()},

@@ -11,10 +11,10 @@ import torch
 from accelerate import Accelerator
 from accelerate.utils import broadcast
 
-from mdsdi.config import Compute
-from mdsdi.errors import UserError
 from mdsdi.methods.base import Method
 from mdsdi.models.backbone import Backbone
+from mdsdi.spec.config import Compute
+from mdsdi.util.errors import UserError
 
 
 def start(compute: Compute) -> Accelerator:

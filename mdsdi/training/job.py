@@ -1,11 +1,12 @@
 """A run as it is handed to a worker."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from mdsdi.config import Compute
-from mdsdi.runs import RunSpec
-from mdsdi.store import Slot
+from mdsdi.spec.config import Compute
+from mdsdi.spec.runs import RunSpec
+from mdsdi.store import Slot, Store
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,9 @@ class Job:
     split_file: str | None = None
     method_file: str | None = None
 
-    @property
+    @cached_property
     def slot(self) -> Slot:
-        return Slot(Path(self.store), self.spec.key(self.fingerprint))
+        return Store(Path(self.store)).slot_for(self.spec, self.fingerprint)
 
     @property
     def method_path(self) -> Path | None:

@@ -16,10 +16,10 @@ from mdsdi.evaluation.scoring import Scorer, seed_torch
 from mdsdi.evaluation.selection import by_oracle, by_validation
 from mdsdi.methods.base import Batch
 from mdsdi.models.backbone import Backbone
-from mdsdi.runs import RunSpec, Validation
+from mdsdi.spec.runs import RunSpec, Validation
 from mdsdi.training import checkpoint
-from mdsdi.training.averaging import add_to_mean, snapshot, wearing
-from mdsdi.training.checkpoint import State
+from mdsdi.training.averaging import add_to_mean, snapshot, with_weights
+from mdsdi.training.checkpoint import TrainingState
 
 # Reading a logged value waits for the device, so they are read in bulk.
 STEPS_BETWEEN_READS = 20
@@ -32,7 +32,7 @@ class DivergedError(Exception):
 
 @dataclass
 class Loop:
-    """`held_out` is given for oracle selection only. `checkpoints` is written only where `writes` is true."""
+    """`held_out` is given only to an `oracle` run. `checkpoints` is written only where `writes` is true."""
 
     spec: RunSpec
     scorer: Scorer
@@ -43,7 +43,8 @@ class Loop:
     checkpoint_seconds: float
     writes: bool
     on_step: Callable[[int], None]
-    state: State = field(default_factory=State)
+    state: TrainingState = field(default_factory=TrainingState)
+    on_validation: Callable[[TrainingState], None] = lambda state: None
 
     def __post_init__(self) -> None:
         self.method = self.scorer.method
@@ -101,7 +102,7 @@ class Loop:
         if not due or (state.history and state.history[-1].step == state.step):
             return
         self._read_logs()
-        with wearing(self.method, state.kept.get("average")):
+        with with_weights(self.method, state.kept.get("average")):
             accuracy, loss = self.scorer.accuracy_and_loss(self.validation_rows)
             if not math.isfinite(loss):
                 raise DivergedError(state.step)
@@ -111,3 +112,5 @@ class Loop:
                 state.kept["selected"] = snapshot(self.method)
             if oracle is not None and by_oracle(state.history).step == state.step:
                 state.kept["oracle"] = snapshot(self.method)
+        self.method.after_validation(state.step, accuracy, loss)
+        self.on_validation(state)

@@ -11,26 +11,27 @@ from accelerate import Accelerator
 from mdsdi.data.loading import Placement, open_images
 from mdsdi.data.splits import read_split, source_rows, validation_mask
 from mdsdi.data.stored import StoredDataset
-from mdsdi.errors import UserError
 from mdsdi.evaluation.saved_model import ModelCard, build_method, dtype_of, write_model
 from mdsdi.evaluation.scoring import Scorer, seed_torch
 from mdsdi.evaluation.selection import by_validation
-from mdsdi.files import remove, write_file
 from mdsdi.methods.base import Method
 from mdsdi.models.backbone import Execution
-from mdsdi.plan import check_compute
-from mdsdi.records import write_arrays, write_record
-from mdsdi.runs import FEATURES_FILE, METHOD_FILE, MODEL_FILE, PREDICTIONS_FILE, RESULT_FILE, RunResult
-from mdsdi.seeds import stream
+from mdsdi.planning.planner import check_compute
+from mdsdi.spec.records import write_arrays, write_record
+from mdsdi.spec.runs import FEATURES_FILE, METHOD_FILE, MODEL_FILE, PREDICTIONS_FILE, RESULT_FILE, RunResult
 from mdsdi.training import hardware
-from mdsdi.training.averaging import wearing
+from mdsdi.training.averaging import with_weights
 from mdsdi.training.checkpoint import Weights
 from mdsdi.training.job import Job
 from mdsdi.training.loop import DivergedError, Loop
-from mdsdi.training.signals import Interrupted
+from mdsdi.util.errors import UserError
+from mdsdi.util.files import remove, write_file
+from mdsdi.util.seeds import stream
+from mdsdi.util.signals import Interrupted
 
 CURVE_POINTS = 100
 FEATURE_ROWS_PER_DOMAIN = 200
+MOST_EXACT_LOGITS = 5_000_000  # DomainNet's would outweigh the model
 SECONDS_BETWEEN_REPORTS = 0.5
 
 
@@ -125,7 +126,7 @@ class Run:
             self._result(), selected_step=best.step, validation_accuracy=best.accuracy, validation_loss=best.loss
         )
         predictions = self._held_out_predictions(best.step)
-        with wearing(self.method, kept["selected"]):
+        with with_weights(self.method, kept["selected"]):
             features = self._features()
         if predictions:
             correct = predictions["validation"] == predictions["label"]
@@ -141,13 +142,15 @@ class Run:
         return result
 
     def _held_out_predictions(self, selected_step: int) -> dict[str, np.ndarray]:
-        """The labels, and each selection rule's predictions. Selection is over by now."""
+        """The labels, each selection rule's predictions, and the selected model's logits. Selection is over by now."""
         if self.held_out is None:
             return {}
         kept, swapped = self.loop.state.kept, self.dataset.swapped_rows
         predictions = {"label": self.dataset.labels[self.held_out].astype(np.int32)}
-        with wearing(self.method, kept["selected"]):
-            predictions["validation"] = predictions["last"] = self.scorer.predictions(self.held_out)
+        with with_weights(self.method, kept["selected"]):
+            logits = self.scorer.logits(self.held_out)
+            predictions["validation"] = predictions["last"] = logits.argmax(1).astype(np.int32)
+            predictions["logits"] = logits.astype(np.float32 if logits.size <= MOST_EXACT_LOGITS else np.float16)
             # These rows are all of one class, which a method that reads its whole batch could exploit.
             if len(swapped) and not self.method.reads_whole_batch:
                 predictions["swapped"] = self.scorer.predictions(swapped)
@@ -155,7 +158,7 @@ class Run:
         if selected_step != self.loop.state.step:
             others["last"] = kept.get("average")
         for rule, weights in others.items():
-            with wearing(self.method, weights):
+            with with_weights(self.method, weights):
                 predictions[rule] = self.scorer.predictions(self.held_out)
         return predictions
 

@@ -7,16 +7,16 @@ from dataclasses import replace
 
 import torch
 
-from mdsdi.config import Config
 from mdsdi.data.mnist import SIDE
 from mdsdi.data.transforms import Preprocessing
 from mdsdi.evaluation.saved_model import ModelCard, build_method, dtype_of
 from mdsdi.evaluation.scoring import evaluating
 from mdsdi.methods.base import Batch
 from mdsdi.models.backbone import Execution
-from mdsdi.runs import RunSpec
+from mdsdi.planning.cost import Shape
+from mdsdi.spec.config import Config
+from mdsdi.spec.runs import RunSpec
 from mdsdi.training import hardware
-from mdsdi.training.cost import Shape
 
 # A CPU's time grows with the rows, so a few stand for all. A GPU gets the real batch.
 CPU_PIXELS_PER_SOURCE = 16 * SIDE * SIDE

@@ -11,14 +11,15 @@ from pathlib import Path
 
 import torch
 
-from mdsdi.errors import UserError, explain
-from mdsdi.records import read_record
-from mdsdi.runs import training_code
+from mdsdi.spec.identity import training_code
+from mdsdi.spec.own_code import helpers_digest
+from mdsdi.spec.records import read_record
 from mdsdi.training import hardware
 from mdsdi.training.job import Job
 from mdsdi.training.outcome import Outcome
 from mdsdi.training.run import Run
-from mdsdi.training.signals import Interrupted, stop_requests
+from mdsdi.util.errors import UserError, explain
+from mdsdi.util.signals import Interrupted, stop_requests
 
 
 def attempt(job: Job) -> Outcome:
@@ -33,7 +34,8 @@ def attempt(job: Job) -> Outcome:
                 if hardware.any_process(accelerator, accelerator.is_main_process and slot.finished):
                     return Outcome.DONE
                 slot.failure_file.unlink(missing_ok=True)
-                if training_code(job.spec.method, job.method_path) != job.spec.code:
+                code = training_code(job.spec.method, job.method_path, job.spec.backbone.family)
+                if (code, helpers_digest(job.method_path)) != (job.spec.code, job.spec.helpers):
                     raise UserError(
                         "The code changed after this run was planned. Repeat the command; if mdsdi was upgraded, "
                         "run `mdsdi init .` first."

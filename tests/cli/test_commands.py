@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 import torch
+from mdsdi.planning.params import load_config
 from PIL import Image
 
 import mdsdi
-from mdsdi.params_file import load_config
 from mdsdi.pipeline import datasets, evaluate, planning, publish, train
-from mdsdi.plan import plan_cells
-from mdsdi.runs import read_result
+from mdsdi.planning.grid import plan_stages
+from mdsdi.spec.runs import read_result
 from tests import stand_ins
 from tests.harness import ROOT, TINY
 from tests.pictures import make_folder
@@ -36,7 +36,7 @@ def run_stages():
     for name in config.grid.datasets:
         datasets.download(name)
         datasets.split(name)
-    for cell in plan_cells(config):
+    for cell in plan_stages(config):
         train.train(cell.id)
     for name in config.grid.datasets:
         evaluate.evaluate(name)

@@ -11,7 +11,7 @@ from PIL import Image
 
 from mdsdi.data.images import decode
 from mdsdi.data.loading import step_rows
-from mdsdi.errors import UserError
+from mdsdi.util.errors import UserError
 from tests.harness import make_job, stored, train
 from tests.pictures import layout, make_folder, picture, write_files
 from tests.stand_ins import parquet, zipped

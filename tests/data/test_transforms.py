@@ -9,7 +9,7 @@ from mdsdi.data import loading, transforms
 from mdsdi.data.images import decode
 from mdsdi.data.loading import PhotoImages, Placement
 from mdsdi.data.transforms import IMAGENET_MEAN, IMAGENET_STD, Recolouring
-from mdsdi.seeds import stream
+from mdsdi.util.seeds import stream
 from tests.harness import stored
 from tests.pictures import picture
 

@@ -1,9 +1,9 @@
 import pytest
 
 import mdsdi
-from mdsdi.errors import UserError
 from mdsdi.training.outcome import Outcome
 from mdsdi.training.worker import attempt
+from mdsdi.util.errors import UserError
 from tests.harness import ROOT, make_job, own_config, train
 
 EXAMPLE = ROOT / "examples/logit_squeeze.py"

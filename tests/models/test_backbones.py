@@ -4,17 +4,17 @@ import pytest
 import safetensors.torch
 import torch
 import torchvision
+from mdsdi.planning.params import parse_config
 
-from mdsdi.config import parse_config
-from mdsdi.errors import UserError
 from mdsdi.methods.base import Batch, Task
-from mdsdi.methods.lookup import MODULES
 from mdsdi.models import weights as pretrained
 from mdsdi.models.backbone import Backbone, Execution
 from mdsdi.models.convnet import convnet
 from mdsdi.models.factory import backbone_maker
 from mdsdi.models.resnet import resnet
-from mdsdi.plan import Planner
+from mdsdi.planning.planner import Planner
+from mdsdi.spec.method_names import MODULES
+from mdsdi.util.errors import UserError
 from tests.toys import assert_same_weights, build, moved, random_batch, weights
 
 

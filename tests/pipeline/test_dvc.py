@@ -65,7 +65,7 @@ def test_unused_values_comments_and_table_code_retrain_nothing(project):
     for file, addition in (
         ("params.yaml", "# A note."),
         ("mdsdi/methods/mdsdi.py", "# A note."),
-        ("mdsdi/reporting/tables.py", "EDITED = 1"),
+        ("mdsdi/reporting/paper_tables.py", "EDITED = 1"),
     ):
         with (project / file).open("a") as stream:
             print(addition, file=stream)

@@ -6,22 +6,23 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import scipy.stats
+from mdsdi.planning.params import parse_config
 
-from mdsdi.config import Report, parse_config
-from mdsdi.data.catalogue import CATALOGUE
 from mdsdi.data.stored import DatasetInfo
 from mdsdi.evaluation import probe
 from mdsdi.evaluation.results import DatasetResults, Score, ScoredRun, confusion, score
-from mdsdi.methods.lookup import PAPER_METHODS
-from mdsdi.plan import Planner
-from mdsdi.records import write_json
+from mdsdi.planning.planner import Planner
 from mdsdi.reporting import formats, html, statistics
+from mdsdi.reporting.paper_tables import all_tables
 from mdsdi.reporting.published import AVERAGE, METHOD_TABLES, published
-from mdsdi.reporting.study import ReportPlan, Row, Study
+from mdsdi.reporting.study import MethodRow, ReportPlan, Study
 from mdsdi.reporting.summary import metrics, winning_commands
-from mdsdi.reporting.tables import all_tables
-from mdsdi.runs import RunResult, Validation
-from mdsdi.seeds import stream
+from mdsdi.spec.catalogue import CATALOGUE
+from mdsdi.spec.config import Report
+from mdsdi.spec.method_names import PAPER_METHODS
+from mdsdi.spec.records import write_json
+from mdsdi.spec.runs import RunResult, Validation
+from mdsdi.util.seeds import stream
 
 CONFIG = parse_config({"own_datasets": {"own": "anywhere"}})
 PLANNERS = {name: Planner(CONFIG, name) for name in PAPER_METHODS}
@@ -193,7 +194,7 @@ def paper():
 
 def test_the_published_cells_give_table_1(paper):
     for method in PAPER_METHODS:
-        means = {dataset: paper.average(dataset, Row(method)).mean for dataset in METHOD_TABLES}
+        means = {dataset: paper.average(dataset, MethodRow(method)).mean for dataset in METHOD_TABLES}
         for dataset, mean in (means | {"all": np.mean(list(means.values()))}).items():
             assert mean == pytest.approx(published(dataset, method, AVERAGE, 1).accuracy, abs=0.1001), (method, dataset)
     last_row = table(paper, "table01").rows[-1]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from mdsdi.records import read_record
+from mdsdi.spec.records import read_record
 from mdsdi.training.job import Job
 from mdsdi.training.worker import attempt
 

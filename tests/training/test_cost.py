@@ -1,6 +1,7 @@
-from mdsdi.config import parse_config
-from mdsdi.plan import Planner
-from mdsdi.training.cost import Shape
+from mdsdi.planning.params import parse_config
+
+from mdsdi.planning.cost import Shape
+from mdsdi.planning.planner import Planner
 
 
 def test_one_shape_serves_runs_of_different_budgets():

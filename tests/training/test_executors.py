@@ -8,14 +8,14 @@ from dataclasses import replace
 import pytest
 import submitit
 
-from mdsdi.config import Compute, Slurm
-from mdsdi.errors import UserError
-from mdsdi.progress import Bars
-from mdsdi.runs import read_result
+from mdsdi.execution import local, slurm
+from mdsdi.execution.local import start_child, train_locally
+from mdsdi.execution.monitor import OVERALL, Monitor
+from mdsdi.spec.config import Compute, Slurm
+from mdsdi.spec.runs import read_result
 from mdsdi.store import Store
-from mdsdi.training import local, slurm
-from mdsdi.training.local import start_child, train_locally
-from mdsdi.training.monitor import OVERALL, Monitor
+from mdsdi.util.errors import UserError
+from mdsdi.util.progress import Bars
 from tests.harness import ROOT, make_job, train
 
 EXAMPLE = (ROOT / "examples/logit_squeeze.py").read_text()
@@ -87,7 +87,7 @@ def test_a_worker_that_dies_holding_a_run_blocks_nobody(photos, tmp_path):
     )
     holder = start_child(job, [])
     wait_until(flag.exists)
-    assert job.slot.taken and not job.slot.discard()
+    assert job.slot.being_trained and not job.slot.discard()
     threading.Timer(1, os.kill, (holder.pid, signal.SIGKILL)).start()
     train_locally([job], Compute())
     assert job.slot.finished
@@ -163,7 +163,7 @@ def test_slurm_arrays_are_split_and_a_failure_is_shown(cluster, photos, tmp_path
 
 def test_a_pre_empted_task_checkpoints_before_it_asks_for_a_requeue(photos, tmp_path):
     job = make_job(tmp_path, photos, convnet={"steps": 10**6, "validate_every": 10**6})
-    task = slurm.Task()
+    task = slurm.ArrayTask()
     task.child = start_child(job, [])
     wait_until(job.slot.progress)
     with ThreadPoolExecutor(1) as pool:

@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mdsdi.errors import UserError
-from mdsdi.records import write_record
-from mdsdi.runs import read_result
-from mdsdi.training.launch import Nodes, carry_out, free_port
-from mdsdi.training.local import train_locally
+from mdsdi.execution.launch import Nodes, carry_out, free_port
+from mdsdi.execution.local import train_locally
+from mdsdi.spec.records import write_record
+from mdsdi.spec.runs import read_result
 from mdsdi.training.outcome import Outcome
 from mdsdi.training.worker import attempt
+from mdsdi.util.errors import UserError
 from tests.harness import make_job, saved_weights, train
 from tests.toys import ALL_METHODS
 

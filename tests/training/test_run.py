@@ -10,8 +10,8 @@ import torch
 from mdsdi.data.loading import Placement, open_images
 from mdsdi.evaluation.scoring import Scorer, batch_positions
 from mdsdi.evaluation.selection import by_validation
-from mdsdi.records import read_arrays
-from mdsdi.runs import PREDICTIONS_FILE, Validation
+from mdsdi.spec.records import read_arrays
+from mdsdi.spec.runs import PREDICTIONS_FILE, Validation
 from mdsdi.training import checkpoint
 from mdsdi.training.loop import Loop
 from mdsdi.training.outcome import Outcome

@@ -1,4 +1,4 @@
-"""Settings that pairs of methods share. No torch here: planning imports this file."""
+"""Settings that pairs of methods share."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from mdsdi.search import choice, power, whole_power
-from mdsdi.settings import Count, Fraction, MethodSettings, Natural, NonNegative, Positive
+from mdsdi.settings import Count, Fraction, MethodSettings, Natural, NonNegative, Positive, learning_rate
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ class AdversarySettings(MethodSettings):
     }
 
     lambda_: NonNegative = 1.0
-    generator_lr: Positive | None = None
-    discriminator_lr: Positive | None = None
+    generator_lr: Positive | None = learning_rate(None)
+    discriminator_lr: Positive | None = learning_rate(None)
     weight_decay: NonNegative = 0.0
     steps: Count = 1
     width: Count = 256

@@ -1,0 +1,62 @@
+"""A pipeline project outside this checkout, made from the files that the package carries."""
+
+import contextlib
+from pathlib import Path
+
+from mdsdi import __version__
+from mdsdi.commands.paper_ref import IDENTITY, git, write_paper_ref
+from mdsdi.planning.params import load_config
+from mdsdi.spec.code_digest import PACKAGE
+from mdsdi.spec.paths import PARAMS
+from mdsdi.util.errors import UserError, warn
+from mdsdi.util.files import digest, file_digest, write_file
+
+FILES = ("params.yaml", "dvc.yaml", ".dvc/config", ".dvc/.gitignore", ".dvcignore", ".gitignore", ".gitattributes")
+FOLDERS = ("stages/*.py", "data/README.md", "data/inputs/README.md")
+# It takes the package's place among the dependencies of `plan`.
+STAMP_FILE = "mdsdi.version"
+README = """# A domain-generalization project
+
+    dvc repro                  # trains the grid of params.yaml and writes metrics/
+    dvc metrics diff paper     # published against measured
+    mdsdi --help
+
+After upgrading mdsdi, run `mdsdi init .` so that the pipeline notices.
+"""
+
+
+def template() -> Path:
+    """A wheel carries copies of the checkout's files; a checkout has the files themselves."""
+    packaged = PACKAGE / "template"
+    return packaged if packaged.is_dir() else PACKAGE.parent
+
+
+def make_project(directory: Path) -> None:
+    """Write whichever files are missing. Only the stamp is ever replaced."""
+    in_use = directory.is_file() or any((directory / name).exists() for name in (*FILES, "stages"))
+    if in_use and not (directory / STAMP_FILE).exists():
+        raise UserError(f"{directory} is in use, and is no project of `mdsdi init`. Give a new or empty folder.")
+    code = digest([file_digest(file) for file in sorted(PACKAGE.rglob("*.py"))])
+    write_file(directory / STAMP_FILE, f"mdsdi {__version__} {code}\n")
+    source = template()
+    files = [
+        *(source / name for name in FILES),
+        *(file for pattern in FOLDERS for file in sorted(source.glob(pattern))),
+    ]
+    contents = {str(file.relative_to(source)): file.read_text() for file in files} | {"README.md": README}
+    contents["dvc.yaml"] = contents["dvc.yaml"].replace("      - mdsdi\n", f"      - {STAMP_FILE}\n")
+    for name, content in contents.items():
+        if not (directory / name).exists():
+            write_file(directory / name, content)
+        elif name == "dvc.yaml" and (directory / name).read_text() != content:
+            write_file(directory / "dvc.yaml.new", content)
+            warn("Your dvc.yaml differs from this version's, which is in dvc.yaml.new. Yours was kept.")
+    with contextlib.chdir(directory):
+        if not Path(".git").exists():
+            git("init", "--quiet")
+            git("add", STAMP_FILE, *contents)
+            # `dvc exp run` needs a first commit, also where git has no identity yet.
+            has_identity = git("config", "--default", "", "user.email") and git("config", "--default", "", "user.name")
+            fallback = {key: value for key, value in IDENTITY.items() if not key.endswith("DATE")}
+            git("commit", "--quiet", "-m", "Start an mdsdi project", environment={} if has_identity else fallback)
+        write_paper_ref(load_config(PARAMS))

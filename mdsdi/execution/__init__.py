@@ -1,0 +1,1 @@
+"""Many runs: local workers and Slurm."""

@@ -1,0 +1,44 @@
+"""A grid's runs as jobs for an executor."""
+
+from pathlib import Path
+
+from mdsdi.data.prepare import ensure_dataset
+from mdsdi.data.recipe import recipe_for
+from mdsdi.data.stored import read_info
+from mdsdi.planning.grid import PlannedRun, TrainStage, distinct_runs, plan_stages
+from mdsdi.spec.config import Compute, Config
+from mdsdi.spec.paths import user_path
+from mdsdi.store import Store
+from mdsdi.training.job import Job
+
+
+def job_for(
+    stage: TrainStage, run: PlannedRun, compute: Compute, store: Store, dataset: Path, split: Path | None = None
+) -> Job:
+    return Job(
+        label=stage.label(run),
+        spec=run.spec,
+        compute=compute,
+        store=str(store.root),
+        dataset=str(dataset.absolute()),
+        fingerprint=read_info(dataset).fingerprint,
+        split_file=str(split.absolute()) if split else None,
+        method_file=str(user_path(stage.method_file).absolute()) if stage.method_file else None,
+    )
+
+
+def prepared_jobs(config: Config, store: Store) -> list[Job]:
+    """Every run of the grid as a job, with the datasets and weights fetched: compute nodes may be offline."""
+    runs = distinct_runs(plan_stages(config))
+    folders = {name: ensure_dataset(store, recipe_for(config, name)) for name in config.grid.datasets}
+    for dataset, test_env in {(stage.dataset, stage.test_env) for stage, _ in runs}:
+        read_info(folders[dataset]).held_out(test_env)
+    for stage, run in runs:
+        store.adopt(stage.folder(run))
+    jobs = [job_for(stage, run, config.compute, store, folders[stage.dataset]) for stage, run in runs]
+    backbones = [job.spec.backbone for job in jobs if not job.slot.finished]
+    for backbone in {(b.arch, b.weights): b for b in backbones if b.weights not in (None, "none")}.values():
+        from mdsdi.models.weights import pretrained_state
+
+        pretrained_state(backbone)
+    return jobs

@@ -1,0 +1,63 @@
+"""What an executor shows and remembers while its jobs run."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from mdsdi.data.stored import read_info
+from mdsdi.planning.cost import Shape, multiply_adds
+from mdsdi.spec.runs import read_result
+from mdsdi.training.job import Job
+from mdsdi.util.errors import UserError
+from mdsdi.util.progress import Bars
+
+OVERALL = "All runs (% of the work)"
+MOST_BARS = 12
+
+
+def _shares(jobs: Sequence[Job]) -> dict[str, float]:
+    """Each job's share of the work, by its key. Steps would give a poor ETA: their costs differ a hundredfold."""
+    infos = {folder: read_info(Path(folder)) for folder in {job.dataset for job in jobs}}
+    work = {}
+    for job in jobs:
+        info = infos[job.dataset]
+        work[job.slot.key] = multiply_adds(job.spec, Shape.of(job.spec, info.sizes, len(info.classes)))
+    total = sum(work.values())
+    return {key: part / total for key, part in work.items()}
+
+
+class Monitor:
+    def __init__(self, jobs: Sequence[Job], bars: Bars) -> None:
+        self.bars = bars
+        self.count, self.ended = len(jobs), 0
+        self.shares, self.ended_share = _shares(jobs), 0.0
+        self.failures: list[str] = []
+
+    def show(self, active: Iterable[Job]) -> None:
+        steps = [(job, progress.step) for job in active if (progress := job.slot.progress())]
+        if self.count > 1:
+            begun = sum(self.shares[job.slot.key] * step / job.spec.backbone.steps for job, step in steps)
+            self.bars.show(OVERALL, 100 * (self.ended_share + begun), 100)
+        for job, step in steps[:MOST_BARS]:
+            self.bars.show(job.label, step, job.spec.backbone.steps)
+
+    def end(self, job: Job, unexplained: str = "it failed") -> None:
+        """Report a job that is stored or has failed. `unexplained` serves if the worker left no reason."""
+        self.ended += 1
+        self.ended_share += self.shares[job.slot.key]
+        self.bars.close(job.label)
+        if job.slot.finished:
+            outcome = read_result(job.slot.folder).summary
+        else:
+            if not (reason := job.slot.failure()):
+                job.slot.report_failure(reason := unexplained)
+            self.failures.append(f"{job.label}: {reason}")
+            outcome = "FAILED"
+        self.bars.say(f"[{self.ended}/{self.count}] {job.label}: {outcome}")
+
+    def raise_failures(self) -> None:
+        if self.failures:
+            lines = "\n".join(f"  {failure}" for failure in self.failures)
+            raise UserError(
+                f"{len(self.failures)} of {self.count} run(s) failed. Any others are stored; repeat the command to "
+                f"retry these.\n{lines}"
+            )

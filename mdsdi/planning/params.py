@@ -1,0 +1,57 @@
+"""All of params.yaml, with the methods' sections and the variants. Reading those imports torch."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from mdsdi.methods import lookup
+from mdsdi.settings import as_mapping, declared, parse, to_values
+from mdsdi.spec.config import VARIANT_SECTIONS, Config, Variant, merged, named_entries, parse_without_methods
+from mdsdi.spec.method_names import BUILT_IN, MODULES, module_name
+from mdsdi.spec.params_file import read_values
+from mdsdi.spec.paths import PARAMS
+from mdsdi.util.errors import UserError, nearest
+
+
+def load_config(path: Path = PARAMS) -> Config:
+    return parse_config(read_values(path))
+
+
+def parse_config(values: Mapping[str, Any]) -> Config:
+    """Check all of params.yaml, used by the grid or not."""
+    config = parse_without_methods(values)
+    return replace(
+        config,
+        method_values={
+            name: _method_values(name, config.method_file(name), values.get(name))
+            for name in [*MODULES, *config.own_methods]
+        },
+        variants={
+            name: _variant(name, entry, values, [*BUILT_IN, *config.own_methods])
+            for name, entry in named_entries(values, "variants", config.own_methods).items()
+        },
+    )
+
+
+def _method_values(name: str, file: Path | None, section: object) -> dict[str, Any]:
+    cls = lookup.settings_class(name, file)
+    return to_values(parse(cls, section, name, declared(cls, "hidden")))
+
+
+def _variant(name: str, entry: object, values: Mapping[str, Any], methods: list[str]) -> Variant:
+    changes = as_mapping(entry, f"variants.{name}")
+    method, display_name = changes.pop("method", None), changes.pop("display_name", None)
+    if method not in methods:
+        raise UserError(f"variants.{name}.method is {method!r}. {nearest(method, methods)}")
+    if not isinstance(display_name, str | None):
+        raise UserError(f"variants.{name}.display_name is {display_name!r}. Give text, in quotes.")
+    allowed = [module_name(method), *VARIANT_SECTIONS]
+    for key in changes:
+        if key not in allowed:
+            raise UserError(f"Unknown key variants.{name}.{key}. {nearest(key, [*allowed, 'display_name'])}")
+    try:
+        config = parse_config(merged(values, {**changes, "variants": None}))
+    except UserError as error:
+        raise UserError(f"In variants.{name}: {error}") from None
+    return Variant(method, config, {section: list(keys or ()) for section, keys in changes.items()}, display_name)

@@ -1,0 +1,124 @@
+"""The specification of one run, from a method's name and the configuration."""
+
+import importlib.util
+from dataclasses import asdict, replace
+from functools import cache, partial
+from typing import Any
+
+from mdsdi.deprecated import implied_declarations
+from mdsdi.methods import lookup
+from mdsdi.planning.weights import weights_digest
+from mdsdi.search import Space, backbone_space, sample
+from mdsdi.settings import MethodSettings, added_at_default, declared, fields_by_key, parse
+from mdsdi.spec import method_names
+from mdsdi.spec.backbone_config import TIMM_PREFIX
+from mdsdi.spec.catalogue import CATALOGUE
+from mdsdi.spec.config import Compute, Config
+from mdsdi.spec.identity import training_code
+from mdsdi.spec.own_code import helpers_digest
+from mdsdi.spec.runs import BackboneSpec, RunSpec
+from mdsdi.util.errors import UserError, nearest
+
+VALIDATE_EVERY = {"convnet": 100, "resnet": 300, "domain_net": 1000}
+
+
+def backbone_section(config: Config, dataset: str) -> str:
+    """The section of params.yaml that a dataset trains with."""
+    if dataset in config.own_datasets:
+        return config.own_datasets[dataset].backbone
+    return config.grid.digit_backbone if CATALOGUE[dataset].digits else "resnet"
+
+
+class Planner:
+    """Makes the specs of one method or variant, from only the values that its runs use."""
+
+    def __init__(self, config: Config, name: str) -> None:
+        if name not in config.method_names:
+            raise UserError(f"Unknown method '{name}'. {nearest(name, config.method_names)}")
+        variant = config.variants.get(name)
+        self.method, self.config = (variant.method, variant.config) if variant else (name, config)
+        self.fixed = variant.fixed if variant else {}
+        self.file = config.method_file(self.method)
+        self.settings_class = lookup.settings_class(self.method, self.file)
+        self.display_name = variant.display_name if variant else self.settings_class.display_name
+        self.module = method_names.module_name(self.method)
+        self.values = self.config.method_values[self.module] | method_names.preset(self.method)
+        self.helpers = helpers_digest(self.file)
+        self._code = cache(partial(training_code, self.method, self.file))
+
+    def declared(self, mark: str) -> dict[str, Any]:
+        """The method's keys that carry a declaration of `mdsdi.settings`."""
+        fields = fields_by_key(self.settings_class) if self.file else {}
+        implied = {key: implied_declarations(key) for key, field in fields.items() if not field.metadata}
+        by_name = {key: marks[mark] for key, marks in implied.items() if mark in marks}
+        return by_name | declared(self.settings_class, mark)
+
+    def spec(self, dataset: str, test_env: str | None, seed: int, draw: int = 0) -> RunSpec:
+        """One run. Draw 0 is params.yaml, and any other a draw of the random search."""
+        config = self.config
+        section = backbone_section(config, dataset)
+        kind = "resnet" if section == "resnet" else "convnet"
+        network, values = asdict(getattr(config, section)), dict(self.values)
+        if draw:
+            space = backbone_space(kind, dataset)
+            own_space = dict.fromkeys(self.declared("learning_rate"), space["lr"]) | dict(self.settings_class.search)
+            network |= sample(self._left_free(section, space), dataset, seed, draw)
+            values |= sample(self._left_free(self.module, own_space), dataset, seed, draw)
+        settings = parse(self.settings_class, values, self.method)
+        replacements = self.declared("replaces_resnet")
+        for key, replaced in replacements.items() if kind == "resnet" else ():
+            if values[key] is not None:
+                if replaced not in network:
+                    raise UserError(f"{self.method}.{key} replaces no key of `resnet`. {nearest(replaced, network)}")
+                network[replaced] = values[key]
+        backbone = _backbone(network, kind, dataset)
+        self._check(settings, backbone, section)
+        left_out = settings.unused() | set(replacements) | added_at_default(settings)
+        return RunSpec(
+            dataset=dataset,
+            test_env=test_env,
+            method=self.method,
+            seed=seed,
+            settings={key: value for key, value in values.items() if key not in left_out},
+            backbone=backbone,
+            training=config.training,
+            validation_fraction=config.data.validation_fraction,
+            oracle=(config.report.selection == "oracle" or config.report.trace_held_out) and test_env is not None,
+            code=self._code(backbone.family),
+            helpers=self.helpers,
+        )
+
+    def _left_free(self, section: str, space: Space) -> Space:
+        return {key: distribution for key, distribution in space.items() if key not in self.fixed.get(section, ())}
+
+    def _check(self, settings: MethodSettings, backbone: BackboneSpec, section: str) -> None:
+        if backbone.batch_size < settings.min_batch_size:
+            raise UserError(
+                f"{section}.batch_size is {backbone.batch_size}, and {self.method} needs at least "
+                f"{settings.min_batch_size} images from each source. Raise it."
+            )
+        for key in ("average_from", "head_steps"):
+            start = getattr(self.config.training, key)
+            if start is not None and start >= backbone.steps:
+                raise UserError(f"training.{key} is {start}. It must be below {section}.steps, {backbone.steps}.")
+        check_compute(self.config.compute, settings, backbone)
+
+
+def check_compute(compute: Compute, settings: MethodSettings, backbone: BackboneSpec) -> None:
+    """Refuse a way of running that this method or backbone cannot take."""
+    if settings.second_order() and (compute.processes > 1 or compute.compile):
+        raise UserError(
+            "Second-order gradients (mdsdi.meta_rule: paper) work neither on several processes nor compiled. "
+            "Set compute.processes: 1 and compute.compile: false, or use the released rule."
+        )
+    if backbone.arch.startswith(TIMM_PREFIX):
+        if importlib.util.find_spec("timm") is None:
+            raise UserError(f"resnet.arch is {backbone.arch}, which needs timm. Run `pip install timm`.")
+        if compute.save_memory:
+            raise UserError("compute.save_memory works on the ConvNet and torchvision's ResNets only. Turn it off.")
+
+
+def _backbone(network: dict[str, Any], kind: str, dataset: str) -> BackboneSpec:
+    interval = network["validate_every"] or VALIDATE_EVERY.get(dataset, VALIDATE_EVERY[kind])
+    backbone = BackboneSpec(**{"arch": "convnet", **network, "validate_every": interval})
+    return replace(backbone, weights_sha256=weights_digest(backbone.weights))

@@ -1,0 +1,54 @@
+"""How far the store has come with a grid."""
+
+from dataclasses import dataclass
+
+from mdsdi.data.prepare import dataset_folder, ensure_dataset
+from mdsdi.data.recipe import recipe_for
+from mdsdi.data.stored import INFO_FILE, DatasetInfo, read_info
+from mdsdi.planning.grid import PlannedRun, TrainStage, distinct_runs, plan_stages
+from mdsdi.spec.config import Config
+from mdsdi.spec.paths import DATASETS
+from mdsdi.store import RunState, Slot, Store
+
+
+@dataclass(frozen=True)
+class RunStatus:
+    """A planned run in the store. It has no slot until its dataset is there, for the key holds the images' digest."""
+
+    stage: TrainStage
+    run: PlannedRun
+    info: DatasetInfo | None
+    slot: Slot | None
+
+    @property
+    def state(self) -> RunState:
+        return self.slot.state if self.slot else "to train"
+
+    @property
+    def remark(self) -> str:
+        """Why the run failed or how far it came, to print after its name."""
+        if self.slot and self.state == "failed":
+            return f": {self.slot.failure()}"
+        progress = self.slot.progress() if self.slot and self.state == "unfinished" else None
+        return f": reached step {progress.step:,}" if progress else ""
+
+
+def run_statuses(config: Config, store: Store) -> list[RunStatus]:
+    """Each run of the grid once. Runs that `dvc pull` brought are taken into the store first."""
+    runs = distinct_runs(plan_stages(config))
+    infos = {name: _dataset_at_hand(config, store, name) for name in config.grid.datasets}
+    for stage, run in runs:
+        store.adopt(stage.folder(run))
+    return [
+        RunStatus(
+            stage, run, info := infos[stage.dataset], store.slot_for(run.spec, info.fingerprint) if info else None
+        )
+        for stage, run in runs
+    ]
+
+
+def _dataset_at_hand(config: Config, store: Store, name: str) -> DatasetInfo | None:
+    recipe = recipe_for(config, name)
+    if (dataset_folder(store, recipe) / INFO_FILE).exists():
+        return read_info(ensure_dataset(store, recipe))  # which reads it again if one of the user's files changed
+    return read_info(DATASETS / name) if (DATASETS / name / INFO_FILE).exists() else None  # as after `dvc pull`

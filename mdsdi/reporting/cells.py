@@ -1,0 +1,42 @@
+"""A table, before it takes any format."""
+
+from dataclasses import dataclass, field
+
+from mdsdi.evaluation.results import ScoredRun
+from mdsdi.reporting.statistics import spread
+from mdsdi.reporting.study import Estimate, Study
+
+
+@dataclass(frozen=True)
+class TableCell:
+    """`text` is plain; each format escapes it. `runs` are those behind it."""
+
+    text: str
+    bold: bool = False
+    runs: list[ScoredRun] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Table:
+    """`name` is its files' stem. The first `labels` columns are text, and the rest numbers."""
+
+    name: str
+    title: str
+    caption: str
+    header: list[str]
+    rows: list[list[TableCell]]
+    notes: list[str] = field(default_factory=list)
+    labels: int = 1
+    ran: bool = True
+    detail: bool = False
+
+
+def number_cell(study: Study, estimate: Estimate, digits: int = 1) -> TableCell:
+    if estimate.problem:
+        return TableCell(estimate.problem, runs=estimate.runs)
+    error = spread(estimate.values, study.plan.report.spread)
+    return TableCell(f"{estimate.mean:.{digits}f}" + ("" if error is None else f" ± {error:.2f}"), runs=estimate.runs)
+
+
+def method_heading(study: Study) -> str:
+    return "Method (oracle selection)" if study.rule == "oracle" else "Method"

@@ -1,0 +1,180 @@
+"""The paper's Tables 1 to 11, the same for the user's datasets, and each beside the published one."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from mdsdi.reporting import analyses
+from mdsdi.reporting.captions import network, provenance, warnings
+from mdsdi.reporting.cells import Table, TableCell, method_heading, number_cell
+from mdsdi.reporting.comparability import verdict
+from mdsdi.reporting.published import ABLATION_TABLES, AVERAGE, METHOD_TABLES, published
+from mdsdi.reporting.statistics import ALPHA, tests_against
+from mdsdi.reporting.study import Estimate, MethodRow, Study, averaged
+from mdsdi.spec import method_names
+from mdsdi.spec.catalogue import CATALOGUE
+from mdsdi.util.errors import listed
+
+
+@dataclass(frozen=True)
+class Column:
+    """`dataset` and `test_env` are its address among the published numbers."""
+
+    title: str
+    dataset: str
+    test_env: str
+    estimates: dict[MethodRow, Estimate]
+
+
+def all_tables(study: Study) -> list[Table]:
+    numbered = {1: _overview(study), 3: [_hyper_parameters(study)]}
+    others = []
+    for ablation, numbers in ((False, METHOD_TABLES), (True, ABLATION_TABLES)):
+        for dataset, number in numbers.items():
+            numbered[number] = _by_domain(study, dataset, ablation, number)
+        for dataset, results in study.results.items():
+            if dataset not in numbers and any(run.ablation == ablation for run in results.runs):
+                others += _by_domain(study, dataset, ablation, None)
+    return [table for number in sorted(numbered) for table in numbered[number]] + others + analyses.tables(study)
+
+
+def _rows(study: Study, ablation: bool) -> list[MethodRow]:
+    return study.rows(ablation) or [
+        MethodRow(name, ablation) for name in (method_names.ABLATIONS if ablation else ["mdsdi"])
+    ]
+
+
+def _overview(study: Study) -> list[Table]:
+    rows = _rows(study, ablation=False)
+    datasets = [*METHOD_TABLES] if METHOD_TABLES.keys() & study.results.keys() else []
+    datasets += [name for name in study.results if name not in CATALOGUE]
+    datasets = datasets or [*METHOD_TABLES]
+    columns = [Column(study.title(d), d, AVERAGE, {row: study.average(d, row) for row in rows}) for d in datasets]
+    overall = {row: averaged([column.estimates[row] for column in columns]) for row in rows}
+    # The datasets that were not run stand in their own columns; naming their runs would bury the rest.
+    overall = {row: replace(estimate, missing=[]) for row, estimate in overall.items()}
+    address = "all" if datasets == [*METHOD_TABLES] else ""
+    what = "Held-out accuracy (%), averaged over each dataset's domains."
+    table, *comparison = _accuracy_tables(
+        study, "table01", "Table 1: All datasets", what, 1, [*columns, Column("Average", address, AVERAGE, overall)]
+    )
+    if len(rows) > 1 and len(columns) > 1 and not any(estimate.problem for estimate in overall.values()):
+        table = _highlighted(table, {row.name: [column.estimates[row].mean for column in columns] for row in rows})
+    return [table, *comparison]
+
+
+def _highlighted(table: Table, scores: dict[str, list[float]]) -> Table:
+    best = max(scores, key=lambda name: sum(scores[name]))
+    worse = {name for name, test in tests_against(best, scores).items() if test.holm_p < ALPHA}
+    rows = [
+        [*cells[:-1], replace(cells[-1], bold=name not in worse)]
+        for name, cells in zip(scores, table.rows, strict=True)
+    ]
+    note = f"Bold: the best average, and those that a paired t-test over datasets cannot tell from it (Holm, {ALPHA})."
+    return replace(table, rows=rows, notes=[note, *table.notes])
+
+
+def _by_domain(study: Study, dataset: str, ablation: bool, number: int | None) -> list[Table]:
+    rows = _rows(study, ablation)
+    columns = [
+        Column(title, dataset, env, {row: study.cell(dataset, row, env) for row in rows})
+        for env, title in study.test_envs(dataset).items()
+    ]
+    if len(columns) > 1:
+        columns.append(Column("Average", dataset, AVERAGE, {row: study.average(dataset, row) for row in rows}))
+    subject = f"{'Ablations on ' if ablation else ''}{study.title(dataset)}"
+    name = f"table{number:02}" if number else f"{dataset}-{'ablations' if ablation else 'methods'}"
+    title = f"Table {number}: {subject}" if number else subject
+    return _accuracy_tables(study, name, title, "Accuracy (%) on each held-out domain.", number, columns)
+
+
+def _row_labels(columns: list[Column]) -> dict[MethodRow, str]:
+    """A row whose network, weights or steps differ from the usual ones in a column says so."""
+    labels = {row: row.label for row in columns[0].estimates}
+    unusual: dict[MethodRow, dict[str, None]] = {row: {} for row in labels}
+    for column in (column for column in columns if column.dataset not in ("", "all")):
+        used = {
+            row: network(estimate.runs[0].result.spec) for row, estimate in column.estimates.items() if estimate.runs
+        }
+        for usual, _ in Counter(used.values()).most_common(1):
+            for row in (row for row, description in used.items() if description != usual):
+                unusual[row][used[row]] = None
+    return {row: f"{label} [{'; '.join(unusual[row])}]" if unusual[row] else label for row, label in labels.items()}
+
+
+def _accuracy_tables(
+    study: Study, name: str, title: str, what: str, number: int | None, columns: list[Column]
+) -> list[Table]:
+    """The measured table, and its comparison if the paper has one."""
+    labels = _row_labels(columns)
+    estimates = [estimate for column in columns for estimate in column.estimates.values()]
+    runs = [run for estimate in estimates for run in estimate.runs]
+    notes = warnings(study, estimates)
+    of_paper = method_names.ABLATIONS if next(iter(labels)).ablation else method_names.PAPER_METHODS
+    if number and (absent := [label for key, label in of_paper.items() if key not in {row.name for row in labels}]):
+        notes.append(f"Not run: {listed(absent, None)}.")
+    table = Table(
+        name=name,
+        title=title,
+        caption=f"{what} {provenance(study, runs)}",
+        header=[method_heading(study), *(column.title for column in columns)],
+        rows=[
+            [TableCell(label), *(number_cell(study, c.estimates[row]) for c in columns)]
+            for row, label in labels.items()
+        ],
+        notes=notes,
+        ran=bool(runs),
+    )
+    lines = _comparison(study, number, columns, labels) if number else []
+    if not lines:
+        return [table]
+    caption = (
+        f"Published (Bui et al., 2021, Table {number}, with its printed ±) against measured. {provenance(study, runs)}"
+    )
+    header = [method_heading(study), "Column", "Published", "Measured", "Difference", "Verdict"]
+    return [
+        table,
+        Table(f"{name}-comparison", f"{title}, against the paper", caption, header, lines, labels=2, detail=True),
+    ]
+
+
+def _comparison(
+    study: Study, number: int, columns: list[Column], labels: dict[MethodRow, str]
+) -> list[list[TableCell]]:
+    lines = []
+    for row, label in labels.items():
+        for column in columns:
+            measured, printed = column.estimates[row], published(column.dataset, row.name, column.test_env, number)
+            if printed is None or not measured.runs or measured.problem == "incomplete":
+                continue
+            shown = f"{printed.accuracy:.1f}" + ("" if printed.spread is None else f" ± {printed.spread:.1f}")
+            if printed.spread is None and not row.ablation:  # an average's ± is printed in Table 1 alone
+                printed = printed._replace(spread=(published(column.dataset, row.name, AVERAGE) or printed).spread)
+            difference = "n/a" if measured.problem else f"{measured.mean - printed.accuracy:+.1f}"
+            cells = [
+                TableCell(label),
+                TableCell(column.title),
+                TableCell(shown),
+                number_cell(study, measured),
+                TableCell(difference),
+            ]
+            lines.append([*cells, TableCell(verdict(study, measured, printed))])
+    return lines
+
+
+def setting_text(value: object) -> str:
+    if value is None or isinstance(value, bool):
+        return "null" if value is None else str(value).lower()
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def _hyper_parameters(study: Study) -> Table:
+    rows = [
+        [TableCell(section), TableCell(key), TableCell(setting_text(value))]
+        for section, values in study.plan.settings.items()
+        for key, value in values.items()
+        if key != "ablation"
+    ]
+    caption = "The values of params.yaml. null follows the backbone or the protocol."
+    return Table(
+        "table03", "Table 3: Hyper-parameters", caption, ["Section", "Key", "Value"], rows, labels=2, detail=True
+    )

@@ -1,0 +1,1 @@
+"""What a run is: settings, specifications, identities and stored formats."""

@@ -1,0 +1,99 @@
+"""Digests of Python files, blind to comments, docstrings and layout, and what those files import."""
+
+import ast
+from collections.abc import Callable, Iterable
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from mdsdi.util.errors import UserError
+from mdsdi.util.files import digest
+
+T = TypeVar("T")
+PACKAGE = Path(__file__).parents[1]
+# These decide what runs and where it is kept. They cannot change a number unless its inputs change too.
+PLUMBING = ("util", "spec", "planning", "settings", "search", "store", "deprecated", "methods.lookup", "training.live")
+NOT_PLUMBING = ("mdsdi.util.seeds",)
+
+
+class Inspection(NamedTuple):
+    """`imports` holds every name that may be a module. A relative one keeps its leading dots."""
+
+    digest: str
+    imports: frozenset[str]
+
+
+def syntax_tree(path: Path) -> ast.Module:
+    try:
+        return ast.parse(path.read_bytes(), str(path))
+    except (SyntaxError, ValueError) as error:
+        raise UserError(f"{path} is not valid Python: {error}.") from None
+
+
+def _canonical(node: object) -> object:
+    """The tree as JSON. Unlike `ast.dump`, it is the same under every Python version."""
+    if isinstance(node, list):
+        return [_canonical(child) for child in node if not _is_docstring(child)]
+    if isinstance(node, ast.AST):
+        fields = {name: _canonical(value) for name, value in ast.iter_fields(node) if value not in (None, [])}
+        return [type(node).__name__, fields]
+    return repr(node)
+
+
+def _is_docstring(node: object) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+
+
+def module_path(module: str) -> Path:
+    return PACKAGE.joinpath(*module.split(".")[1:]).with_suffix(".py")
+
+
+def inspect(path: Path) -> Inspection:
+    return _inspect(path.absolute(), path.stat().st_mtime_ns)
+
+
+@cache
+def _inspect(path: Path, _modified: int) -> Inspection:
+    tree = syntax_tree(path)
+    names: set[str] = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            names.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = "." * node.level + (node.module or "")
+            names.update([module, *(f"{module}{'.' if node.module else ''}{alias.name}" for alias in node.names)])
+    return Inspection(digest(_canonical(tree)), frozenset(names))
+
+
+def reachable(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> set[T]:
+    found, waiting = set(), list(starts)
+    while waiting:
+        if (item := waiting.pop()) not in found:
+            found.add(item)
+            waiting += neighbours(item)
+    return found
+
+
+@cache
+def _computes(name: str) -> bool:
+    """Whether this names a module of ours that can change a number."""
+    is_plumbing = name not in NOT_PLUMBING and any(f"{name}.".startswith(f"mdsdi.{part}.") for part in PLUMBING)
+    return name.startswith("mdsdi.") and not is_plumbing and module_path(name).is_file()
+
+
+def computing_imports(path: Path) -> set[str]:
+    return set(filter(_computes, inspect(path).imports))
+
+
+def module_digests(roots: Iterable[str], without: Iterable[str] = ()) -> dict[str, str]:
+    """The digest of these modules of ours, and of all that they import, other than through `without`."""
+    skipped = set(without)
+    modules = reachable(roots, lambda module: computing_imports(module_path(module)) - skipped)
+    return {module: inspect(module_path(module)).digest for module in sorted(modules)}
+
+
+def code_digest(*roots: str | Path) -> str:
+    """One digest for modules or files and all that they import from this package."""
+    files = [root for root in roots if isinstance(root, Path)]
+    modules = {root for root in roots if isinstance(root, str)}.union(*map(computing_imports, files))
+    return digest(sorted([*module_digests(modules).values(), *(inspect(file).digest for file in files)]))

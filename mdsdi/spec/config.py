@@ -1,0 +1,177 @@
+"""The sections of params.yaml, other than the methods' own."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from mdsdi.settings import Count, Natural, NonNegative, as_mapping, parse
+from mdsdi.spec import method_names
+from mdsdi.spec.backbone_config import ConvNet, ResNet, SmallConvNet
+from mdsdi.spec.catalogue import CATALOGUE
+from mdsdi.spec.data_config import Data, OwnDataset
+from mdsdi.spec.paths import user_path
+from mdsdi.util.errors import UserError, nearest
+
+PARAMS_VERSION = 1
+Selection = Literal["validation", "last", "oracle"]
+Spread = Literal["standard_error", "sample_sd", "domainbed"]
+
+
+@dataclass(frozen=True)
+class Grid:
+    profile: str = "custom"
+    datasets: list[str] = field(default_factory=list)
+    test_envs: list[str] = field(default_factory=list)
+    methods: list[str] = field(default_factory=list)
+    ablation_envs: list[str] = field(default_factory=list)
+    ablations: list[str] = field(default_factory=list)
+    seeds: list[Natural] = field(default_factory=lambda: [0, 1, 2])
+    draws: Count = 1
+    digits: Literal["auto", "sample", "full"] = "auto"
+    digit_backbone: Literal["convnet", "small_convnet"] = "convnet"
+
+
+@dataclass(frozen=True)
+class Training:
+    precision: Literal["float32", "tf32", "bf16", "float64"] = "float32"
+    average_from: Natural | None = None
+    head_steps: Natural = 0
+
+
+@dataclass(frozen=True)
+class Report:
+    selection: Selection = "validation"
+    spread: Spread = "standard_error"
+    trace_held_out: bool = False
+
+
+@dataclass(frozen=True)
+class Compute:
+    """How runs are carried out. None of it is part of a run's identity."""
+
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    jobs: Count | None = None
+    runs_per_gpu: Count = 1
+    processes: Count = 1
+    threads: Count = 1
+    loader_threads: Natural | None = None
+    compile: bool = False
+    save_memory: bool = False
+    validation_cache_gb: NonNegative = 4.0
+    checkpoint_seconds: NonNegative = 300.0
+
+
+@dataclass(frozen=True)
+class Slurm:
+    partition: str | None = None
+    account: str | None = None
+    minutes: Count = 720
+    nodes: Count = 1
+    gpus_per_node: Natural = 1
+    cpus_per_node: Count = 8
+    memory_gb: Count | None = None
+    max_array_size: Count | None = None
+    options: dict[str, str | int | bool] = field(default_factory=dict)
+
+
+SECTIONS: dict[str, type] = {
+    "grid": Grid,
+    "data": Data,
+    "convnet": ConvNet,
+    "small_convnet": SmallConvNet,
+    "resnet": ResNet,
+    "training": Training,
+    "report": Report,
+    "compute": Compute,
+    "slurm": Slurm,
+}
+OTHER_KEYS = ("version", "own_datasets", "own_methods", "variants")
+# No user's method can bear these names. A section that came later gives way to one that does.
+RESERVED = [*"grid data convnet small_convnet resnet training report compute slurm".split(), *OTHER_KEYS]
+VARIANT_SECTIONS = ("convnet", "small_convnet", "resnet", "training")
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A method with some values changed, under a name of its own. A search leaves its `fixed` keys alone."""
+
+    method: str
+    config: "Config"
+    fixed: dict[str, list[str]] = field(default_factory=dict)
+    display_name: str | None = None
+
+
+@dataclass(frozen=True)
+class Config:
+    grid: Grid
+    data: Data
+    convnet: ConvNet
+    small_convnet: SmallConvNet
+    resnet: ResNet
+    training: Training
+    report: Report
+    compute: Compute
+    slurm: Slurm
+    own_datasets: dict[str, OwnDataset]
+    own_methods: dict[str, str]
+    method_values: dict[str, dict[str, Any]]
+    variants: dict[str, Variant]
+
+    @property
+    def method_names(self) -> list[str]:
+        return [*method_names.BUILT_IN, *self.own_methods, *self.variants]
+
+    @property
+    def dataset_names(self) -> list[str]:
+        return [*CATALOGUE, *self.own_datasets]
+
+    def method_file(self, method: str) -> Path | None:
+        """Where one of the user's own methods is written."""
+        return user_path(self.own_methods[method]) if method in self.own_methods else None
+
+
+def merged(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`values` with `changes` laid over them, section by section."""
+    result = dict(values)
+    for key, change in changes.items():
+        both_sections = isinstance(change, Mapping) and isinstance(result.get(key), Mapping)
+        result[key] = merged(result[key], change) if both_sections else change
+    return result
+
+
+def parse_without_methods(values: Mapping[str, Any]) -> Config:
+    """Check params.yaml but for the methods' sections and the variants, which stay empty. It imports no torch."""
+    if str(values.get("version", PARAMS_VERSION)) != str(PARAMS_VERSION):
+        raise UserError(f"version is {values['version']!r}, and this mdsdi reads {PARAMS_VERSION}. Upgrade mdsdi.")
+    if as_mapping(values.get("training"), "training").get("precision") in ("fp16", "float16"):
+        raise UserError("training.precision cannot be fp16: one loss scaler cannot serve several optimizers. Use bf16.")
+    own_methods = named_entries(values, "own_methods")
+    for name, path in own_methods.items():
+        if not isinstance(path, str) or not user_path(path).is_file():
+            raise UserError(f"own_methods.{name} is {path!r}, which is no file. Give the path of a Python file.")
+    known = [*SECTIONS, *OTHER_KEYS, *method_names.MODULES, *own_methods]
+    for key in values:
+        if key not in known:
+            raise UserError(f"Unknown key {key}. {nearest(key, known)}")
+    sections: dict[str, Any] = {
+        name: parse(cls, None if name in own_methods else values.get(name), name) for name, cls in SECTIONS.items()
+    }
+    own_datasets = {
+        name: parse(OwnDataset, {"source": entry} if isinstance(entry, str) else entry, f"own_datasets.{name}")
+        for name, entry in named_entries(values, "own_datasets").items()
+    }
+    return Config(**sections, own_datasets=own_datasets, own_methods=own_methods, method_values={}, variants={})
+
+
+def named_entries(values: Mapping[str, Any], section: str, also_taken: Collection[str] = ()) -> dict[str, Any]:
+    """A section whose keys are names that the user chose."""
+    entries = as_mapping(values.get(section), section)
+    taken = [*CATALOGUE, "profile", "all"] if section == "own_datasets" else [*RESERVED, *method_names.RESERVED]
+    for name in entries:
+        if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
+            raise UserError(f"{section}.{name}: start a name with a letter, and use only letters, digits and _.")
+        if name in taken or name in also_taken:
+            raise UserError(f"{section}.{name}: that name is taken. Choose another, such as my_{name}.")
+    return entries

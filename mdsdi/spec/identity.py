@@ -1,0 +1,88 @@
+"""Names for our code by what it computes, so that an upgrade keeps every stored run and dataset.
+
+An identity has three parts, of which the last two are usually empty:
+- what the first release called this code, from released.json, which never changes;
+- the corrections that have since changed its results;
+- each of its files that differs from certified.json, which `make certify` writes once the golden runs hold.
+"""
+
+import json
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mdsdi.deprecated import present_modules
+from mdsdi.spec.code_digest import computing_imports, inspect, module_digests, module_path, reachable
+from mdsdi.spec.method_names import module_name
+from mdsdi.spec.own_code import helper_files
+from mdsdi.util.files import digest
+
+CERTIFIED = Path(__file__).with_name("certified.json")
+RELEASED = Path(__file__).with_name("released.json")
+RUN = "mdsdi.training.run"
+DATASET = ("mdsdi.data.prepare", "mdsdi.spec.catalogue")
+RELEASED_DATASET_CODE = "f4b2e1e2b59d9250bd2c"
+# The modules that only some backbone families run.
+FAMILY_MODULES = {
+    "convnet": {"mdsdi.models.convnet"},
+    "resnet": {"mdsdi.models.resnet", "mdsdi.models.weights"},
+    "timm": {"mdsdi.models.resnet", "mdsdi.models.weights"},
+}
+
+
+class Correction(NamedTuple):
+    """A change of results, which retrains what runs through `module`: in these families, or in all."""
+
+    name: str
+    module: str
+    families: tuple[str, ...] = ()
+
+
+# Only ever add to this.
+CORRECTIONS: list[Correction] = []
+
+
+def training_code(method: str, method_file: Path | None, family: str = "convnet") -> str:
+    """The identity of the code that trains a method on a family of backbones."""
+    if method_file:
+        imported = [name for file in (method_file, *helper_files(method_file)) for name in _our_imports(file)]
+        first_name = _released_digest([RUN, *inspect(method_file).imports], inspect(method_file).digest)
+    else:
+        imported = [module := f"mdsdi.methods.{module_name(method)}"]
+        first_name = _released_digest([RUN, module]) if module in _table(RELEASED) else digest(module)
+    of_others = set().union(*FAMILY_MODULES.values()) - FAMILY_MODULES[family]
+    return _identity(first_name, module_digests([RUN, *imported], without=of_others), family)
+
+
+def dataset_code() -> str:
+    """The identity of the code that makes a stored dataset."""
+    return _identity(RELEASED_DATASET_CODE, module_digests(DATASET), "dataset")
+
+
+def live_digests() -> dict[str, str]:
+    """Every file that a run or a dataset may depend on, as it is now."""
+    methods = [f"mdsdi.methods.{file.stem}" for file in module_path(RUN).parents[1].glob("methods/[!_]*.py")]
+    return module_digests([RUN, *DATASET, *(name for name in methods if name != "mdsdi.methods.lookup")])
+
+
+@cache
+def _table(file: Path) -> dict[str, Any]:
+    return dict(json.loads(file.read_bytes()))
+
+
+def _our_imports(file: Path) -> set[str]:
+    moved = {module for name in inspect(file).imports for module in present_modules(name)}
+    return computing_imports(file) | (moved & _table(CERTIFIED).keys())
+
+
+def _released_digest(roots: Iterable[str], *own_digests: str) -> str:
+    released = _table(RELEASED)
+    modules = reachable(released.keys() & roots, lambda module: released[module][1])
+    return digest(sorted([*(released[module][0] for module in modules), *own_digests]))
+
+
+def _identity(first_name: str, modules: dict[str, str], family: str) -> str:
+    corrections = [fix.name for fix in CORRECTIONS if fix.module in modules and family in (fix.families or [family])]
+    edits = [live for module, live in modules.items() if _table(CERTIFIED).get(module, "") != live]
+    return digest([first_name, corrections, edits]) if corrections or edits else first_name

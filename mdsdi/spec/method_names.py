@@ -1,0 +1,36 @@
+"""The built-in methods' names. Knowing them needs no torch."""
+
+from typing import Any
+
+# Each in the paper's order, with the name that tables print.
+PAPER_METHODS = {
+    name.lower(): name
+    for name in "ERM IRM GroupDRO Mixup MLDG CORAL MMD DANN CDANN MTL SagNet ARM VREx RSC mDSDI".split()
+}
+ABLATIONS = {
+    "di": "DI",
+    "di_meta": "DI-Meta",
+    "ds": "DS",
+    "ds_meta": "DS-Meta",
+    "dsdi_no_ld": "DSDI-Without L_D",
+    "dsdi_no_meta": "DSDI-Without Meta",
+    "dsdi_meta": "DSDI-Meta",
+    "dsdi_meta_di": "DSDI-Meta DI",
+    "mdsdi": "mDSDI-Meta DS",
+}
+CONTROLS = {"erm_two_backbones": "ERM (two backbones)", "erm_dropout": "ERM (mDSDI's dropout)"}
+# Users' own methods and variants may bear any other name, and then take the place of ours.
+RESERVED = [*ABLATIONS, *PAPER_METHODS, *CONTROLS]
+LATER_METHODS: dict[str, str] = {}
+BUILT_IN = ABLATIONS | PAPER_METHODS | CONTROLS | LATER_METHODS
+MODULES = [*PAPER_METHODS, *CONTROLS, *LATER_METHODS]
+
+
+def module_name(method: str) -> str:
+    """The module that implements a method, which also names its section of params.yaml."""
+    return "mdsdi" if method in ABLATIONS else method
+
+
+def preset(method: str) -> dict[str, Any]:
+    """The settings that a method's name fixes."""
+    return {"ablation": method} if method in ABLATIONS else {}

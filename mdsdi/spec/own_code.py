@@ -1,0 +1,73 @@
+"""The file of a user's own method, and the other files of theirs that it imports."""
+
+import importlib.util
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from mdsdi.spec.code_digest import inspect, reachable
+from mdsdi.spec.paths import checkout
+from mdsdi.util.files import digest
+
+INSTALLED = {"site-packages", "dist-packages"}
+
+
+def top_package(file: Path) -> Path:
+    """The outermost package around a file, or else its folder. Relative imports reach this far."""
+    folder = file.resolve().parent
+    while (folder.parent / "__init__.py").is_file() and folder.parent != folder:
+        folder = folder.parent
+    return folder
+
+
+@contextmanager
+def neighbours_importable(file: Path) -> Iterator[None]:
+    """Within the block, modules beside the file, beside its package or in the project can be imported."""
+    top = top_package(file)
+    places = [file.resolve().parent, *([top.parent] if (top / "__init__.py").is_file() else []), Path.cwd(), checkout()]
+    added = [place for place in dict.fromkeys(map(str, places)) if place not in sys.path]
+    sys.path += added
+    try:
+        yield
+    finally:
+        for place in added:
+            sys.path.remove(place)
+
+
+def helper_files(file: Path) -> list[Path]:
+    """What the file imports, at any depth, other than mdsdi and installed libraries. Nothing is run."""
+    with neighbours_importable(file):
+        return sorted(reachable([file.resolve()], _imported_files) - {file.resolve()})
+
+
+def helpers_digest(file: Path | None) -> str:
+    """Empty where there is no helper."""
+    helpers = helper_files(file) if file else []
+    return digest(sorted(inspect(helper).digest for helper in helpers)) if helpers else ""
+
+
+def _imported_files(file: Path) -> Iterator[Path]:
+    for name in inspect(file).imports:
+        parts = name.lstrip(".").split(".")
+        if level := len(name) - len(name.lstrip(".")):
+            folders = list(file.parents)[level - 1 : level]
+            candidates = [*(folder / "__init__.py" for folder in folders), *_along(folders, parts)]
+        else:
+            candidates = _found_on_the_path(parts)
+        yield from (path.resolve() for path in candidates if path.is_file() and path.suffix == ".py")
+
+
+def _found_on_the_path(parts: list[str]) -> list[Path]:
+    if parts[0] in ("mdsdi", "__main__", *sys.stdlib_module_names) or not (top := importlib.util.find_spec(parts[0])):
+        return []
+    paths = [Path(top.origin or ""), *_along(map(Path, top.submodule_search_locations or []), parts[1:])]
+    return [path for path in paths if not INSTALLED & set(path.parts)]
+
+
+def _along(folders: Iterable[Path], parts: list[str]) -> Iterator[Path]:
+    """The files that importing a dotted name below these folders could run."""
+    for folder in folders:
+        for part in filter(None, parts):
+            folder /= part
+            yield from (folder / "__init__.py", folder.with_suffix(".py"))

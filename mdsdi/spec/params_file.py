@@ -1,0 +1,72 @@
+"""Reading params.yaml and `-S key=value`, and editing the file without losing its comments."""
+
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.events import AliasEvent
+
+from mdsdi.settings import as_mapping
+from mdsdi.spec.config import merged
+from mdsdi.spec.paths import PARAMS
+from mdsdi.util.errors import UserError
+from mdsdi.util.files import read_text, write_file
+
+
+def _load(text: str, where: object) -> Any:
+    # ruamel follows YAML 1.2, as DVC does. PyYAML would read 5e-5 as text.
+    try:
+        aliases = [event for event in YAML(typ="safe").parse(text) if isinstance(event, AliasEvent)]
+        values = YAML(typ="safe").load(text)
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        line = f", line {mark.line + 1}," if mark else ""
+        problem = getattr(error, "problem", None) or error
+        raise UserError(
+            f"{where}{line} is not valid YAML: {problem}. Indent with spaces; give each key once."
+        ) from None
+    if aliases:
+        raise UserError(
+            f"{where} uses the alias *{aliases[0].anchor}, which can make `dvc exp run -S` do nothing. "
+            "Write the value out."
+        )
+    return values
+
+
+def read_values(path: Path = PARAMS) -> dict[str, Any]:
+    if not path.is_file():
+        raise UserError(f"There is no {path} here. Go to a pipeline project, or make one with `mdsdi init DIR`.")
+    return as_mapping(_load(read_text(path), path), str(path))
+
+
+def overridden(values: dict[str, Any], assignments: Sequence[str]) -> dict[str, Any]:
+    """`values` after each `section.key=value`."""
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals or "." not in key:
+            raise UserError(f"-S {assignment}: write section.key=value, such as mdsdi.lambda_D=0.5.")
+        change = _load(text, f"-S {key}")
+        for name in reversed(key.strip().split(".")):
+            change = {name: change}
+        values = merged(values, change)
+    return values
+
+
+@contextmanager
+def editing(path: Path = PARAMS) -> Iterator[Any]:
+    """Yield the file's content for changing in place. It is written only if the block succeeds."""
+    read_values(path)
+    yaml = YAML()
+    yaml.width = 110
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.representer.add_representer(
+        type(None), lambda dumper, _: dumper.represent_scalar("tag:yaml.org,2002:null", "null")
+    )
+    document = yaml.load(read_text(path)) or yaml.map()
+    yield document
+    text = io.StringIO()
+    yaml.dump(document, text)
+    write_file(path, text.getvalue())

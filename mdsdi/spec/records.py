@@ -1,0 +1,112 @@
+"""Stored files. Each names its format and version, and none holds a pickle."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import safetensors.numpy
+from pydantic import TypeAdapter, ValidationError
+from safetensors import SafetensorError, safe_open
+
+from mdsdi.util.errors import UserError
+from mdsdi.util.files import write_file
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+# Raising a version obliges `unseal` to migrate every older one.
+VERSIONS = {
+    "checkpoint": 1,
+    "dataset": 1,
+    "failure": 1,
+    "features": 1,
+    "figures": 1,
+    "index": 1,
+    "job": 1,
+    "model": 1,
+    "plan": 1,
+    "predictions": 1,
+    "progress": 1,
+    "results": 1,
+    "run": 1,
+    "samples": 1,
+    "split": 1,
+    "stamp": 1,
+}
+# One key only: safetensors writes several in random order, which would change a file's hash.
+HEADER_KEY = "mdsdi"
+
+
+class DamagedFileError(UserError):
+    def __init__(self, path: Path, why: object) -> None:
+        super().__init__(f"{path} is damaged ({why}). Delete it and repeat the command that made it.")
+
+
+def seal(kind: str, content: Mapping[str, Any], indent: int | None = None) -> str:
+    sealed = {"format": f"mdsdi-{kind}", "version": VERSIONS[kind], **content}
+    return json.dumps(sealed, indent=indent, allow_nan=False)
+
+
+def unseal(kind: str, text: str | bytes, path: Path) -> Json:
+    try:
+        content = json.loads(text)
+        found, version = content.pop("format"), int(content.pop("version"))
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise DamagedFileError(path, f"not an mdsdi-{kind} file") from error
+    if found != f"mdsdi-{kind}":
+        raise DamagedFileError(path, f"it holds {found}, not mdsdi-{kind}")
+    if version > VERSIONS[kind]:
+        raise UserError(
+            f"{path} has format version {version}, and this mdsdi reads up to {VERSIONS[kind]}. Upgrade mdsdi."
+        )
+    return content
+
+
+def write_json(path: Path, kind: str, content: Mapping[str, Any], durable: bool = False) -> None:
+    write_file(path, seal(kind, content, indent=1) + "\n", durable)
+
+
+def read_json(path: Path, kind: str) -> Json:
+    return unseal(kind, path.read_bytes(), path)
+
+
+def write_record(path: Path, kind: str, record: Any, durable: bool = False) -> None:
+    """Store a dataclass."""
+    write_json(path, kind, asdict(record), durable)
+
+
+@cache
+def _adapter(cls: type) -> TypeAdapter[Any]:
+    return TypeAdapter(cls)
+
+
+def as_record(cls: type[T], content: Json, path: Path) -> T:
+    try:
+        return _adapter(cls).validate_python(content)  # type: ignore[arg-type]
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise DamagedFileError(path, f"{first['loc']}: {first['msg']}") from error
+
+
+def read_record(path: Path, kind: str, cls: type[T]) -> T:
+    return as_record(cls, read_json(path, kind), path)
+
+
+def write_arrays(path: Path, kind: str, arrays: Mapping[str, np.ndarray], header: Json | None = None) -> None:
+    dense = {name: np.array(array, order="C", copy=None) for name, array in arrays.items()}
+    write_file(path, safetensors.numpy.save(dense, {HEADER_KEY: seal(kind, header or {})}), durable=True)
+
+
+def read_arrays(path: Path, kind: str) -> tuple[dict[str, np.ndarray], Json]:
+    """The arrays and the header of a safetensors file."""
+    path.open("rb").close()  # safetensors words a missing or forbidden file poorly
+    try:
+        with safe_open(path, framework="numpy") as stored:
+            header = unseal(kind, (stored.metadata() or {}).get(HEADER_KEY, ""), path)
+            return {name: stored.get_tensor(name) for name in stored.keys()}, header  # noqa: SIM118
+    except SafetensorError as error:
+        raise DamagedFileError(path, error) from error

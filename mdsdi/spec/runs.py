@@ -1,0 +1,136 @@
+"""What defines a run, and what a finished one reports."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from mdsdi.settings import added, keyed_values
+from mdsdi.spec.backbone_config import TIMM_PREFIX
+from mdsdi.spec.catalogue import CATALOGUE
+from mdsdi.spec.config import Training
+from mdsdi.spec.records import read_record, write_record
+from mdsdi.util.files import digest
+
+RESULT_FILE = "result.json"
+MODEL_FILE = "model.safetensors"
+PREDICTIONS_FILE = "predictions.safetensors"
+FEATURES_FILE = "features.safetensors"
+METHOD_FILE = "method.py"
+HUB_WEIGHTS_FILE = "model.safetensors"
+# The result comes last: where it exists, the others are complete.
+RUN_FILES = (MODEL_FILE, PREDICTIONS_FILE, FEATURES_FILE, METHOD_FILE, RESULT_FILE)
+
+
+@dataclass(frozen=True)
+class BackboneSpec:
+    """The network and the budget. `arch` is "convnet" or a value of `resnet.arch`."""
+
+    arch: str
+    lr: float
+    batch_size: int
+    steps: int
+    validate_every: int
+    weight_decay: float
+    image_size: int
+    width: int | None = None
+    weights: str | None = None
+    weights_sha256: str | None = None
+    dropout: float = 0.0
+
+    @property
+    def kind(self) -> str:
+        return "convnet" if self.arch == "convnet" else "resnet"
+
+    @property
+    def family(self) -> str:
+        """Backbones of one family run through the same code."""
+        return "timm" if self.arch.startswith(TIMM_PREFIX) else self.kind
+
+
+def hub_revision(name: str) -> tuple[str, str | None]:
+    """Split OWNER/MODEL@REVISION."""
+    repository, _, revision = name.partition("@")
+    return repository, revision or None
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    """Everything but the images that decides a run's result. No `test_env` trains on all domains.
+
+    With `oracle`, the held-out domain is scored at every validation. `helpers` digests an own method's other files.
+    """
+
+    dataset: str
+    test_env: str | None
+    method: str
+    seed: int
+    settings: dict[str, Any]
+    backbone: BackboneSpec
+    training: Training
+    validation_fraction: float
+    oracle: bool
+    code: str
+    helpers: str = added("")
+
+    @cached_property
+    def identity(self) -> str:
+        return digest(keyed_values(self))
+
+    def key(self, data_fingerprint: str) -> str:
+        """The run's name in the store. Images and weights count by their content, whatever the user calls them."""
+        backbone = replace(self.backbone, weights="") if self.backbone.weights_sha256 else self.backbone
+        nameless = replace(self, dataset=self.dataset if self.dataset in CATALOGUE else "", backbone=backbone)
+        return digest([nameless.identity, data_fingerprint])
+
+    def first_key(self, data_fingerprint: str) -> str:
+        """The name that release 0.1 gave this run. It held those names, and neither helpers nor the Hub's content."""
+        from_file = (self.backbone.weights or "").endswith(".safetensors")
+        backbone = self.backbone if from_file else replace(self.backbone, weights_sha256=None)
+        return digest([replace(self, helpers="", backbone=backbone).identity, data_fingerprint])
+
+
+@dataclass(frozen=True)
+class Validation:
+    """One checkpoint on the sources' validation images. Accuracies are in percent everywhere."""
+
+    step: int
+    accuracy: float
+    loss: float
+    held_out_accuracy: float | None = None
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """result.json. It holds no time or host name, so the same run always gives the same file."""
+
+    key: str
+    spec: RunSpec
+    status: Literal["finished", "diverged"]
+    classes: list[str]
+    sources: list[str]
+    history: list[Validation]
+    curves: dict[str, list[tuple[int, float]]]
+    environment: dict[str, str]
+    diverged_at: int | None = None
+    selected_step: int | None = None
+    validation_accuracy: float | None = None
+    validation_loss: float | None = None
+    test_accuracy: float | None = None
+    test_images: int = 0
+
+    @property
+    def summary(self) -> str:
+        if self.status == "diverged":
+            return f"diverged at step {self.diverged_at}: the loss was not finite. Try a lower learning rate."
+        held_out = "" if self.test_accuracy is None else f", held-out {self.test_accuracy:.1f}%"
+        return f"step {self.selected_step} selected, validation {self.validation_accuracy:.1f}%{held_out}"
+
+
+def rekey(folder: Path, spec: RunSpec, key: str) -> None:
+    """Give a finished run of release 0.1 its present name."""
+    write_record(folder / RESULT_FILE, "run", replace(read_result(folder), key=key, spec=spec), durable=True)
+
+
+def read_result(folder: Path) -> RunResult:
+    return read_record(folder / RESULT_FILE, "run", RunResult)

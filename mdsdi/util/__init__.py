@@ -1,0 +1,1 @@
+"""Errors, files, locks, seeds and progress: nothing of this field."""

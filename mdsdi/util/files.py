@@ -1,0 +1,90 @@
+"""Atomic writes, hard links and digests."""
+
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from mdsdi.util.errors import UserError
+
+PARTIAL_SUFFIX = ".partial"
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic(destination: Path) -> Iterator[Path]:
+    """Yield a path at which to make a file or folder that then replaces `destination` whole."""
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    draft = destination.with_name(f".{destination.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+    try:
+        yield draft
+        if draft.is_dir():
+            remove(destination)
+        draft.replace(destination)
+    except OSError as error:
+        error.filename = error.filename or str(destination)
+        raise
+    finally:
+        remove(draft)
+
+
+def remove_drafts(folder: Path) -> None:
+    """Clear what killed writers left. The caller must be the folder's only writer."""
+    for draft in folder.glob(f".*{PARTIAL_SUFFIX}"):
+        remove(draft)
+
+
+def write_file(path: Path, content: bytes | str, durable: bool = False) -> None:
+    """Write atomically. `durable` also waits for the disk, so the file survives a power cut."""
+    with atomic(path) as draft, draft.open("wb") as stream:
+        stream.write(content.encode() if isinstance(content, str) else content)
+        if durable:
+            stream.flush()
+            os.fsync(stream.fileno())
+
+
+def read_text(path: Path) -> str:
+    """Read a file that a person saved: UTF-8 or UTF-16, with or without a BOM, or Windows-1252."""
+    content = path.read_bytes()
+    encodings = ["utf-16"] if content[:2] in (b"\xff\xfe", b"\xfe\xff") else ["utf-8-sig", "cp1252"]
+    for encoding in encodings:
+        try:
+            text = content.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if "\0" not in text:
+            return text.replace("\r\n", "\n").replace("\r", "\n")
+    raise UserError(f"{path} is not text in a known encoding. Save it as UTF-8.")
+
+
+def link(source: Path, destination: Path) -> None:
+    """Hard-link a file, or copy it where the file system cannot."""
+    with atomic(destination) as draft:
+        try:
+            os.link(source, draft)
+        except OSError:
+            shutil.copyfile(source, draft)
+
+
+def size_on_disk(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def digest(value: object) -> str:
+    """A short, stable name for any JSON value."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:20]
+
+
+def file_digest(path: Path, algorithm: str = "sha256") -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, algorithm).hexdigest()

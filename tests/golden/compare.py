@@ -1,0 +1,42 @@
+"""The golden cases, and whether one still gives what golden.json holds for it."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from mdsdi.spec import identity
+from mdsdi.spec.method_names import BUILT_IN
+from tests.golden import cases
+
+GOLDEN = Path(__file__).with_name("golden.json")
+# Another CPU draws the float32 initial weights with other rounding.
+TOLERANCES = {"exact": 1e-6, "logged": 2e-4}
+
+
+def read_golden():
+    return json.loads(GOLDEN.read_text())
+
+
+def all_cases():
+    runs = [f"{method}/{family}" for family in identity.FAMILY_MODULES for method in BUILT_IN]
+    return [*runs, *cases.OPTIONS, *(f"dataset/{name}" for name in cases.DATASETS)]
+
+
+def identity_of(case):
+    subject, family, *_ = case.split("/")
+    return identity.dataset_code() if subject == "dataset" else identity.training_code(subject, None, family)
+
+
+def observe(case, folder):
+    subject, _, name = case.partition("/")
+    return cases.observe_dataset(name, folder) if subject == "dataset" else cases.observe_run(case, folder)
+
+
+def agrees(observed, golden):
+    if "fingerprint" in golden:
+        return observed["fingerprint"] == golden["fingerprint"]
+    return all(
+        len(observed[part]) == len(golden[part]) and np.allclose(observed[part], golden[part], tolerance, tolerance)
+        for part, tolerance in TOLERANCES.items()
+    )
