@@ -1,5 +1,8 @@
 # Only `plan` reads params.yaml. It writes one small file for each later stage, holding the values that stage
 # uses and a digest of its code, so a stage reruns only when its own file changes.
+vars:
+  - data/inputs/stages.yaml
+
 stages:
   watch_dataset:
     foreach: ${own_datasets}
@@ -16,6 +19,15 @@ stages:
       always_changed: true
       outs:
         - data/inputs/method-${key}.json
+
+  # Only where data.root, a weights file or Hub weights are in use: `plan` keeps this list.
+  watch_shared:
+    foreach: ${mdsdi_watches}
+    do:
+      cmd: python -m stages.watch shared ${item}
+      always_changed: true
+      outs:
+        - data/inputs/shared-${item}.json
 
   plan:
     cmd: python -m stages.plan

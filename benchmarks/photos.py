@@ -9,7 +9,6 @@ from statistics import fmean
 
 import numpy as np
 import torch
-from mdsdi.planning.params import parse_config
 from PIL import Image
 from torchvision import transforms
 
@@ -20,6 +19,7 @@ from mdsdi.data.prepare import ensure_dataset
 from mdsdi.data.recipe import recipe_for
 from mdsdi.data.stored import StoredDataset
 from mdsdi.data.transforms import IMAGENET_MEAN, IMAGENET_STD
+from mdsdi.planning.params import parse_config
 from mdsdi.store import Store
 from mdsdi.util.files import write_file
 from mdsdi.util.seeds import stream

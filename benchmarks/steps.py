@@ -6,7 +6,6 @@ from itertools import count
 
 import torch
 import torchvision
-from mdsdi.planning.params import parse_config
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -17,6 +16,7 @@ from mdsdi.evaluation.saved_model import ModelCard, build_method
 from mdsdi.methods.base import Batch
 from mdsdi.models.backbone import Execution
 from mdsdi.models.convnet import convnet
+from mdsdi.planning.params import parse_config
 from mdsdi.planning.planner import Planner
 from mdsdi.spec.runs import RunSpec
 

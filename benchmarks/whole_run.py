@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from mdsdi.planning.params import parse_config
 
 from benchmarks import baseline
 from benchmarks.timing import Result, compare
@@ -15,6 +14,7 @@ from mdsdi.data.recipe import recipe_for
 from mdsdi.data.splits import source_rows, validation_mask
 from mdsdi.data.stored import StoredDataset
 from mdsdi.models.convnet import convnet
+from mdsdi.planning.params import parse_config
 from mdsdi.planning.planner import Planner
 from mdsdi.spec.runs import RunSpec
 from mdsdi.store import Store

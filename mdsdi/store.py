@@ -10,12 +10,12 @@ from typing import Literal, get_args
 
 from mdsdi.spec.paths import checkout
 from mdsdi.spec.records import read_json, read_record, write_json, write_record
-from mdsdi.spec.runs import RESULT_FILE, RUN_FILES, RunSpec, rekey
+from mdsdi.spec.runs import RECORD_FILE, RESULT_FILE, RUN_FILES, RunSpec, rekey
 from mdsdi.util.errors import UserError
 from mdsdi.util.files import link, remove, remove_drafts
 from mdsdi.util.locks import try_lock
 
-RunState = Literal["stored", "unfinished", "failed", "to train"]
+RunState = Literal["stored", "unfinished", "failed", "to train", "imported"]
 STATES: tuple[RunState, ...] = get_args(RunState)
 
 
@@ -59,9 +59,20 @@ class Slot:
         return (self.folder / RESULT_FILE).is_file()
 
     @property
+    def record_file(self) -> Path:
+        return self.folder / RECORD_FILE
+
+    @property
+    def imported(self) -> bool:
+        """Whether a record stands in for the run."""
+        return not self.finished and self.record_file.is_file()
+
+    @property
     def state(self) -> RunState:
         if self.finished:
             return "stored"
+        if self.imported:
+            return "imported"
         if self.failure_file.exists():
             return "failed"
         return "unfinished" if self.folder.exists() else "to train"
@@ -154,6 +165,10 @@ class Store:
     def adopt(self, folder: Path) -> None:
         """Take in a run that `dvc pull` brought, so that a stage which reruns need not train it."""
         try:
+            if (folder / RECORD_FILE).exists():
+                slot = self.slot(read_json(folder / RECORD_FILE, "record")["key"])
+                if not (slot.finished or slot.imported):
+                    link(folder / RECORD_FILE, slot.record_file)
             key = read_json(folder / RESULT_FILE, "run")["key"]
         except (FileNotFoundError, UserError):
             return

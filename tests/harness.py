@@ -5,11 +5,10 @@ import os
 import sys
 from pathlib import Path
 
-from mdsdi.planning.params import parse_config
-
 from mdsdi.data.prepare import ensure_dataset
 from mdsdi.data.recipe import recipe_for
 from mdsdi.data.stored import StoredDataset, read_info
+from mdsdi.planning.params import parse_config
 from mdsdi.planning.planner import Planner
 from mdsdi.spec.config import merged
 from mdsdi.spec.records import read_arrays

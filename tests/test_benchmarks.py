@@ -2,12 +2,12 @@
 
 import pytest
 import torch
-from mdsdi.planning.params import parse_config
 
 from benchmarks import baseline
 from mdsdi.methods.base import Task
 from mdsdi.models.backbone import Backbone
 from mdsdi.models.convnet import convnet
+from mdsdi.planning.params import parse_config
 from mdsdi.spec.method_names import PAPER_METHODS
 from tests.toys import build, random_batch
 

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from mdsdi.planning.params import load_config
 
 import mdsdi
 from mdsdi.data.splits import read_split, validation_mask
 from mdsdi.data.stored import StoredDataset
 from mdsdi.planning.grid import plan_stages
+from mdsdi.planning.params import load_config
 from mdsdi.spec.records import read_arrays
 from mdsdi.spec.runs import read_result
 from mdsdi.training import checkpoint

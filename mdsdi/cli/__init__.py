@@ -3,7 +3,7 @@
 import typer
 
 from mdsdi import __version__
-from mdsdi.cli import data_check, gc, init, paper_ref, plan, predict, profile, sweep, train
+from mdsdi.cli import data_check, gc, init, paper_ref, plan, predict, profile, runs, sweep, train
 from mdsdi.util.errors import friendly_exit
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -12,6 +12,7 @@ for command in (init.init, profile.profile, plan.plan, sweep.sweep, paper_ref.pa
     app.command(rich_help_panel="The pipeline")(command)
 for single in (train.train, predict.predict):
     app.command(rich_help_panel="Without DVC")(single)
+app.add_typer(runs.app, name="runs", rich_help_panel="The pipeline")
 data_app.command()(data_check.check)
 app.add_typer(data_app, name="data", rich_help_panel="Without DVC")
 

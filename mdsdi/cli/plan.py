@@ -19,14 +19,15 @@ def plan(
 
     config = load_config()
     runs = [(status, status.state) for status in run_statuses(config, Store.open())]
+    states = [state for state in STATES if state != "imported" or any(found == state for _, found in runs)]
     counts = {
-        dataset: [sum(run.stage.dataset == dataset and found == state for run, found in runs) for state in STATES]
+        dataset: [sum(run.stage.dataset == dataset and found == state for run, found in runs) for state in states]
         for dataset in config.grid.datasets
     }
     print(f"Profile {config.grid.profile}: {len(runs):,} runs.\n")
     totals = ["all", *map(sum, zip(*counts.values(), strict=True))]
-    print(tabulate([*([dataset, *row] for dataset, row in counts.items()), totals], ["dataset", *STATES]))
-    for state in STATES if everything else STATES[1:]:
+    print(tabulate([*([dataset, *row] for dataset, row in counts.items()), totals], ["dataset", *states]))
+    for state in STATES if everything else STATES[1:-1]:
         chosen = [run for run, found in runs if found == state]
         shown = chosen if everything or state == "failed" else chosen[:MOST_LISTED]
         print(f"\n{state.capitalize()}:" if chosen else "", end="\n" if chosen else "")
@@ -34,5 +35,5 @@ def plan(
             print(f"  {run.stage.label(run.run)}{run.remark}")
         if len(shown) < len(chosen):
             print(f"  and {len(chosen) - len(shown):,} more (--all lists them)")
-    if missing := [run for run, state in runs if state != "stored"]:
+    if missing := [run for run, state in runs if state not in ("stored", "imported")]:
         print(f"\n{estimate(missing, config, measure)}")

@@ -11,7 +11,9 @@ from mdsdi.util.errors import UserError
 def predict(
     model: Annotated[Path, typer.Argument(metavar="DIR", help="A trained run's folder.")],
     images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Image files, or folders of them.")],
-    method_file: Annotated[Path | None, typer.Option(help="The code of your own method, if it used one.")] = None,
+    method_file: Annotated[
+        Path | None, typer.Option(metavar="FILE.py", help="The code of your own method, if it used one.")
+    ] = None,
 ) -> None:
     """Print each image's class and the probability of every class, as CSV."""
     from mdsdi.data.folder import is_image, visible_files

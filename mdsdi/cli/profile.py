@@ -7,13 +7,23 @@ from mdsdi.util.errors import UserError
 
 
 def profile(
-    name: Annotated[str, typer.Argument(help="quick, digits or paper.")],
-    datasets: Annotated[str | None, typer.Option(help="Such as pacs,vlcs. NAME=PATH adds your own.")] = None,
-    methods: Annotated[str | None, typer.Option(help="Such as erm,mdsdi. Leaves the ablations out.")] = None,
-    ablations: Annotated[str | None, typer.Option(help="Settings for the ablation tables, or all.")] = None,
-    seeds: Annotated[str | None, typer.Option(help="Such as 0,1.")] = None,
-    steps: Annotated[int | None, typer.Option(help="Set `steps` of the backbones that the grid uses.")] = None,
-    draws: Annotated[int, typer.Option(help="Draws of random search. The first is params.yaml itself.")] = 1,
+    name: Annotated[str, typer.Argument(metavar="PROFILE", help="quick, digits or paper.")],
+    datasets: Annotated[
+        str | None, typer.Option(metavar="NAME,...", help="Such as pacs,vlcs. NAME=PATH adds your own.")
+    ] = None,
+    methods: Annotated[
+        str | None, typer.Option(metavar="NAME,...", help="Such as erm,mdsdi. Leaves the ablations out.")
+    ] = None,
+    ablations: Annotated[
+        str | None, typer.Option(metavar="NAME,...", help="Settings for the ablation tables, or all.")
+    ] = None,
+    seeds: Annotated[str | None, typer.Option(metavar="SEED,...", help="Such as 0,1.")] = None,
+    steps: Annotated[
+        int | None, typer.Option(metavar="COUNT", help="Set `steps` of the backbones that the grid uses.")
+    ] = None,
+    draws: Annotated[
+        int, typer.Option(metavar="COUNT", help="Draws of random search. The first is params.yaml itself.")
+    ] = 1,
 ) -> None:
     """Rewrite `grid:` in params.yaml from a profile."""
     from mdsdi.commands.paper_ref import in_git_repository, write_paper_ref

@@ -6,7 +6,9 @@ import typer
 
 def sweep(
     executor: Annotated[Literal["local", "slurm"], typer.Option(help="Where the runs go.")] = "local",
-    jobs: Annotated[int | None, typer.Option(min=1, help="Runs at once. Default: what the machine holds.")] = None,
+    jobs: Annotated[
+        int | None, typer.Option(metavar="COUNT", min=1, help="Runs at once. Default: what the machine holds.")
+    ] = None,
 ) -> None:
     """Train the grid's missing runs side by side. `dvc repro` then only collects them."""
     from mdsdi.execution.jobs import prepared_jobs

@@ -9,11 +9,17 @@ from mdsdi.cli.options import SOURCE_HELP, Assignments, settings_with_source
 def train(
     data: Annotated[str, typer.Option(metavar="SOURCE", help=SOURCE_HELP)],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Receives model.safetensors and result.json.")],
-    test_env: Annotated[str | None, typer.Option(help="The domain to hold out. Without one, all train.")] = None,
-    method: Annotated[str, typer.Option(help="A method's name, or the Python file of your own.")] = "mdsdi",
-    seed: Annotated[int, typer.Option(min=0)] = 0,
+    test_env: Annotated[
+        str | None, typer.Option(metavar="DOMAIN", help="The domain to hold out. Without one, all train.")
+    ] = None,
+    method: Annotated[
+        str, typer.Option(metavar="NAME|FILE.py", help="A method's name, or the Python file of your own.")
+    ] = "mdsdi",
+    seed: Annotated[int, typer.Option(metavar="NUMBER", min=0)] = 0,
     assignments: Assignments = None,
-    params: Annotated[Path | None, typer.Option(help="Start from this params.yaml, not from the defaults.")] = None,
+    params: Annotated[
+        Path | None, typer.Option(metavar="FILE.yaml", help="Start from this params.yaml, not from the defaults.")
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace another finished run in DIR.")] = False,
 ) -> None:
     """Train one run, without DVC or git. Repeat the command to resume it."""

@@ -1,20 +1,24 @@
 """A pipeline project outside this checkout, made from the files that the package carries."""
 
 import contextlib
+from itertools import count
 from pathlib import Path
 
 from mdsdi import __version__
 from mdsdi.commands.paper_ref import IDENTITY, git, write_paper_ref
 from mdsdi.planning.params import load_config
 from mdsdi.spec.code_digest import PACKAGE
+from mdsdi.spec.identity import CERTIFIED
 from mdsdi.spec.paths import PARAMS
 from mdsdi.util.errors import UserError, warn
 from mdsdi.util.files import digest, file_digest, write_file
 
 FILES = ("params.yaml", "dvc.yaml", ".dvc/config", ".dvc/.gitignore", ".dvcignore", ".gitignore", ".gitattributes")
-FOLDERS = ("stages/*.py", "data/README.md", "data/inputs/README.md")
+FOLDERS = ("stages/*.py", "data/README.md", "data/inputs/README.md", "data/inputs/stages.yaml")
 # It takes the package's place among the dependencies of `plan`.
 STAMP_FILE = "mdsdi.version"
+# The SHA-256 of dvc.yaml as earlier releases wrote it. One that the user never edited is ours to replace.
+EARLIER_PIPELINES = {"87061b1c4cb91bbcdc5187953a7ca2519793e2ad2f32eb956dc0758a5bd1a965"}
 README = """# A domain-generalization project
 
     dvc repro                  # trains the grid of params.yaml and writes metrics/
@@ -32,11 +36,11 @@ def template() -> Path:
 
 
 def make_project(directory: Path) -> None:
-    """Write whichever files are missing. Only the stamp is ever replaced."""
+    """Write whichever files are missing. Only the stamp and an unedited dvc.yaml are ever replaced."""
     in_use = directory.is_file() or any((directory / name).exists() for name in (*FILES, "stages"))
     if in_use and not (directory / STAMP_FILE).exists():
         raise UserError(f"{directory} is in use, and is no project of `mdsdi init`. Give a new or empty folder.")
-    code = digest([file_digest(file) for file in sorted(PACKAGE.rglob("*.py"))])
+    code = digest([file_digest(file) for file in sorted([*PACKAGE.rglob("*.py"), CERTIFIED])])
     write_file(directory / STAMP_FILE, f"mdsdi {__version__} {code}\n")
     source = template()
     files = [
@@ -46,11 +50,14 @@ def make_project(directory: Path) -> None:
     contents = {str(file.relative_to(source)): file.read_text() for file in files} | {"README.md": README}
     contents["dvc.yaml"] = contents["dvc.yaml"].replace("      - mdsdi\n", f"      - {STAMP_FILE}\n")
     for name, content in contents.items():
-        if not (directory / name).exists():
-            write_file(directory / name, content)
-        elif name == "dvc.yaml" and (directory / name).read_text() != content:
-            write_file(directory / "dvc.yaml.new", content)
-            warn("Your dvc.yaml differs from this version's, which is in dvc.yaml.new. Yours was kept.")
+        file = directory / name
+        if not file.exists() or (name == "dvc.yaml" and file_digest(file) in EARLIER_PIPELINES):
+            write_file(file, content)
+        elif name == "dvc.yaml" and file.read_bytes() != content.encode():
+            spares = (directory / f"dvc.yaml.new{number or ''}" for number in count())
+            spare = next(spare for spare in spares if not spare.exists() or spare.read_bytes() == content.encode())
+            write_file(spare, content)
+            warn(f"Your dvc.yaml differs from this version's, which is in {spare.name}. Yours was kept.")
     with contextlib.chdir(directory):
         if not Path(".git").exists():
             git("init", "--quiet")

@@ -26,7 +26,7 @@ class ScoredRun:
     """`name` is its row in tables, and `scores` has one entry for each selection rule.
 
     Only a `featured` run, the one that figures and plots show, keeps its curves and `confusion`:
-    rows of (actual, predicted, count).
+    rows of (actual, predicted, count). An `imported` one was trained elsewhere, and came as a record.
     """
 
     name: str
@@ -38,6 +38,7 @@ class ScoredRun:
     swapped_accuracy: float | None = None
     featured: bool = False
     confusion: list[tuple[int, int, int]] = field(default_factory=list)
+    imported: bool = False
 
     @property
     def test_env(self) -> str:

@@ -28,7 +28,7 @@ def job_for(
 
 
 def prepared_jobs(config: Config, store: Store) -> list[Job]:
-    """Every run of the grid as a job, with the datasets and weights fetched: compute nodes may be offline."""
+    """The grid's runs as jobs, but for imported ones. Datasets and weights are fetched: nodes may be offline."""
     runs = distinct_runs(plan_stages(config))
     folders = {name: ensure_dataset(store, recipe_for(config, name)) for name in config.grid.datasets}
     for dataset, test_env in {(stage.dataset, stage.test_env) for stage, _ in runs}:
@@ -36,6 +36,7 @@ def prepared_jobs(config: Config, store: Store) -> list[Job]:
     for stage, run in runs:
         store.adopt(stage.folder(run))
     jobs = [job_for(stage, run, config.compute, store, folders[stage.dataset]) for stage, run in runs]
+    jobs = [job for job in jobs if not job.slot.imported]
     backbones = [job.spec.backbone for job in jobs if not job.slot.finished]
     for backbone in {(b.arch, b.weights): b for b in backbones if b.weights not in (None, "none")}.values():
         from mdsdi.models.weights import pretrained_state

@@ -1,26 +1,22 @@
 """The stage `evaluate`: score a dataset's runs from their stored predictions and features."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from mdsdi.data.digits import SWAPPED_CLASS
 from mdsdi.data.images import decode
 from mdsdi.data.stored import DatasetInfo, StoredDataset
-from mdsdi.evaluation import probe
-from mdsdi.evaluation.results import RESULTS_FILE, SAMPLES_FILE, DatasetResults, ScoredRun, best_draw, confusion, score
-from mdsdi.evaluation.selection import by_oracle
-from mdsdi.planning.grid import PlannedRun, TrainStage
+from mdsdi.evaluation.results import RESULTS_FILE, SAMPLES_FILE, DatasetResults, ScoredRun, best_draw
+from mdsdi.evaluation.stored_runs import scored_run
+from mdsdi.planning.grid import TrainStage
 from mdsdi.planning.stage_plans import EvaluatePlan, read_plan
 from mdsdi.spec.paths import DATASETS, RESULTS
-from mdsdi.spec.records import read_arrays, write_arrays, write_record
-from mdsdi.spec.runs import FEATURES_FILE, PREDICTIONS_FILE, read_result
+from mdsdi.spec.records import write_arrays, write_record
+from mdsdi.spec.runs import FEATURES_FILE
 from mdsdi.util.files import atomic, link
 from mdsdi.util.progress import track
 
-CONFUSION_CELLS = 400
 SAMPLE_CLASSES = 10
 SAMPLE_SIDE = 84
 
@@ -33,7 +29,7 @@ def evaluate(name: str) -> None:
     runs: list[ScoredRun] = []
     with atomic(RESULTS / name) as folder:
         for stage in track(stages, f"Scoring {name}", len(stages)):
-            scored = [_scored(stage, run, dataset.info) for run in stage.runs]
+            scored = [scored_run(stage.folder(run), stage, run, dataset.info) for run in stage.runs]
             featured = None
             if stage.test_env == featured_env and not any(run.featured and run.name == stage.name for run in runs):
                 featured = best_draw([run for run in scored if run.seed == scored[0].seed], "validation")
@@ -47,37 +43,6 @@ def evaluate(name: str) -> None:
 
 def _brief(run: ScoredRun) -> ScoredRun:
     return replace(run, result=replace(run.result, curves={}), confusion=[])
-
-
-def _scored(stage: TrainStage, planned: PlannedRun, info: DatasetInfo) -> ScoredRun:
-    folder = stage.folder(planned)
-    # The store may hold it from when its dataset or weights file had another name.
-    result = replace(read_result(folder), spec=planned.spec)
-    run = ScoredRun(stage.name, stage.ablation, planned.draw, result, {})
-    if result.selected_step is None:
-        return run
-    predictions, _ = read_arrays(folder / PREDICTIONS_FILE, "predictions")
-    labels, swapped = predictions["label"], predictions.get("swapped")
-    steps = {
-        "validation": result.selected_step,
-        "last": result.history[-1].step,
-        "oracle": by_oracle(result.history).step,
-    }
-    return replace(
-        run,
-        scores={
-            rule: score(labels, predictions[rule], len(info.classes), step)
-            for rule, step in steps.items()
-            if rule in predictions
-        },
-        probe=_probe(folder / FEATURES_FILE, [list(info.domains).index(domain) for domain in result.sources]),
-        swapped_accuracy=None if swapped is None else 100 * float(np.mean(swapped == SWAPPED_CLASS)),
-        confusion=confusion(labels, predictions["validation"], CONFUSION_CELLS),
-    )
-
-
-def _probe(file: Path, source_indices: list[int]) -> dict[str, float]:
-    return probe.measure(read_arrays(file, "features")[0], source_indices) if file.exists() else {}
 
 
 def _samples(dataset: StoredDataset) -> dict[str, np.ndarray]:

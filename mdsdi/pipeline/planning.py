@@ -6,32 +6,53 @@ from pathlib import Path
 from mdsdi.data.recipe import recipe_for
 from mdsdi.planning.grid import TrainStage, distinct_runs, plan_stages
 from mdsdi.planning.params import load_config
-from mdsdi.planning.planner import backbone_section
+from mdsdi.planning.planner import Planner, backbone_section
 from mdsdi.planning.stage_plans import DownloadPlan, EvaluatePlan, SplitPlan, write_plan
 from mdsdi.reporting.study import ReportPlan
+from mdsdi.spec import method_names
 from mdsdi.spec.code_digest import PACKAGE, code_digest
-from mdsdi.spec.config import Config
-from mdsdi.spec.paths import INPUTS, PLAN
+from mdsdi.spec.config import Config, parse_without_methods
+from mdsdi.spec.own_code import helpers_digest
+from mdsdi.spec.params_file import read_values
+from mdsdi.spec.paths import INPUTS, PLAN, user_path
 from mdsdi.spec.records import write_json
 from mdsdi.store import Store
-from mdsdi.util.files import atomic, digest, file_digest
+from mdsdi.util.files import atomic, digest, file_digest, write_file
+
+# dvc.yaml reads this list, so that a project without such files has no stage that always runs.
+WATCHED = INPUTS / "stages.yaml"
 
 
-def _own_stamp(config: Config, dataset: str) -> str:
-    if dataset not in config.own_datasets or dataset not in config.grid.datasets:
+def _source_stamp(config: Config, dataset: str) -> str:
+    """Of the user's files behind a dataset of the grid. Empty where there are none."""
+    if dataset not in config.grid.datasets or not (dataset in config.own_datasets or config.data.root):
         return ""
     from mdsdi.data.sources import source_stamp
 
     return source_stamp(recipe_for(config, dataset))
 
 
+def _shared_stamps(config: Config, stages: list[TrainStage]) -> list[str]:
+    """Of the benchmarks under data.root, and of weights in a file or on the Hub."""
+    benchmarks = [_source_stamp(config, name) for name in config.grid.datasets if name not in config.own_datasets]
+    weights = {run.spec.backbone.weights_sha256 or "" for stage in stages for run in stage.runs}
+    return [stamp for stamp in [*benchmarks, *sorted(weights)] if stamp]
+
+
 def watch(kind: str, name: str) -> None:
-    """Note the state of one of the user's own datasets or methods, so that a change reaches `plan`.
+    """Note the state of an own dataset, an own method or the shared files, so that a change reaches `plan`.
 
     DVC has no optional dependencies, so these files cannot be dependencies of `plan` itself.
     """
-    config = load_config()
-    stamp = _own_stamp(config, name) if kind == "dataset" else code_digest(config.method_file(name) or "")
+    config = parse_without_methods(read_values())
+    if kind == "dataset":
+        stamp = _source_stamp(config, name)
+    elif kind == "method":
+        file = user_path(config.own_methods[name])
+        stamp = code_digest(file) + helpers_digest(file)
+    else:
+        config = load_config()
+        stamp = digest(_shared_stamps(config, plan_stages(config)))
     write_json(INPUTS / f"{kind}-{name}.json", "stamp", {"stamp": stamp})
 
 
@@ -44,6 +65,7 @@ def plan() -> None:
         for dataset in config.grid.datasets:
             _plan_dataset(folder, config, dataset, [stage for stage in stages if stage.dataset == dataset])
         write_plan(folder, "report", _report_plan(config))
+    write_file(WATCHED, f"mdsdi_watches: [{'files' if _shared_stamps(config, stages) else ''}]\n")
     store, runs = Store.open(), distinct_runs(stages)
     for stage, run in runs:
         store.adopt(stage.folder(run))
@@ -51,7 +73,7 @@ def plan() -> None:
 
 
 def _plan_dataset(folder: Path, config: Config, dataset: str, stages: list[TrainStage]) -> None:
-    write_plan(folder, f"download/{dataset}", DownloadPlan(recipe_for(config, dataset), _own_stamp(config, dataset)))
+    write_plan(folder, f"download/{dataset}", DownloadPlan(recipe_for(config, dataset), _source_stamp(config, dataset)))
     held_out = sorted({stage.test_env for stage in stages})
     split = SplitPlan(config.grid.seeds, config.data.validation_fraction, held_out, code_digest("mdsdi.data.splits"))
     write_plan(folder, f"split/{dataset}", split)
@@ -64,6 +86,8 @@ def _report_plan(config: Config) -> ReportPlan:
     sections = {name: backbone_section(config, name) for name in grid.datasets}
     backbones = {name: asdict(getattr(config, name)) for name in ("convnet", "resnet", *sections.values())}
     assets = [file_digest(PACKAGE / "reporting" / name) for name in ("published.csv", "report.html.jinja")]
+    planners = {name: Planner(config, name) for name in grid.methods + grid.ablations}
+    shown = {*method_names.RESERVED, *config.own_methods, *(planner.module for planner in planners.values())}
     return ReportPlan(
         profile=grid.profile,
         datasets=grid.datasets,
@@ -73,6 +97,8 @@ def _report_plan(config: Config) -> ReportPlan:
         draws=grid.draws,
         report=config.report,
         sections=sections,
-        settings=backbones | config.method_values,
+        settings=backbones | {name: values for name, values in config.method_values.items() if name in shown},
         code=digest([code_digest("mdsdi.pipeline.publish"), assets]),
+        display_names={name: planner.display_name for name, planner in planners.items() if planner.display_name},
+        replacements={planner.module: planner.declared("replaces_resnet") for planner in planners.values()},
     )

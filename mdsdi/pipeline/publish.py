@@ -7,6 +7,7 @@ from mdsdi.planning.stage_plans import read_plan
 from mdsdi.reporting.study import ReportPlan, Study
 from mdsdi.spec.paths import METRICS, RESULTS
 from mdsdi.spec.records import read_record
+from mdsdi.util.errors import warn
 from mdsdi.util.files import atomic, write_file
 
 
@@ -19,11 +20,14 @@ def _study() -> Study:
 
 def tables() -> None:
     from mdsdi.reporting import formats, plots
+    from mdsdi.reporting.captions import mixed_versions
     from mdsdi.reporting.paper_tables import all_tables
     from mdsdi.reporting.summary import metrics, winning_commands
 
     study = _study()
     made = all_tables(study)
+    for note in mixed_versions([study.cell(d, row, env) for d, row, env in study.places()]):
+        warn(note)
     with atomic(METRICS / "tables") as folder:
         for name, text in formats.files(made).items():
             write_file(folder / name, text)

@@ -10,7 +10,9 @@ from mdsdi.settings import parse
 from mdsdi.spec.config import Compute
 from mdsdi.spec.params_file import read_values
 from mdsdi.spec.paths import DATASETS, split_file
+from mdsdi.spec.runs import RECORD_FILE
 from mdsdi.store import Store, link_run
+from mdsdi.util.files import link
 
 
 def train(stage_id: str) -> None:
@@ -33,6 +35,10 @@ def train(stage_id: str) -> None:
             job.slot.discard()
     if stored := sum(job.slot.finished for job in jobs):
         print(f"{stored} of {len(jobs)} run(s) taken from the store.")
-    train_locally(jobs, compute)
+    if imported := sum(job.slot.imported for job in jobs):
+        print(f"{imported} of {len(jobs)} run(s) imported as records.")
+    train_locally([job for job in jobs if not job.slot.imported], compute)
     for run, job in zip(stage.runs, jobs, strict=True):
         link_run(job.slot.folder, stage.folder(run))
+        if job.slot.imported:
+            link(job.slot.record_file, stage.folder(run) / RECORD_FILE)

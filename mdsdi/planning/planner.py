@@ -41,6 +41,8 @@ class Planner:
         self.file = config.method_file(self.method)
         self.settings_class = lookup.settings_class(self.method, self.file)
         self.display_name = variant.display_name if variant else self.settings_class.display_name
+        if (variant or self.file) and name in method_names.BUILT_IN:  # it must not pass for ours of that name
+            self.display_name = self.display_name or name
         self.module = method_names.module_name(self.method)
         self.values = self.config.method_values[self.module] | method_names.preset(self.method)
         self.helpers = helpers_digest(self.file)

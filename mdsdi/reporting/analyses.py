@@ -6,6 +6,7 @@ from functools import partial
 
 from mdsdi.data.digits import SWAPPED_CLASS
 from mdsdi.evaluation.results import ScoredRun
+from mdsdi.evaluation.selection import by_tie_rules
 from mdsdi.reporting.captions import provenance
 from mdsdi.reporting.cells import Table, TableCell, method_heading, number_cell
 from mdsdi.reporting.statistics import tests_against
@@ -15,7 +16,9 @@ from mdsdi.reporting.study import Estimate, MethodRow, Study, averaged
 def tables(study: Study) -> list[Table]:
     made = [_significance(study)]
     for dataset in study.results:
-        made += [make(study, dataset) for make in (_beyond_the_mean, _per_class, _probe, _swapped_background)]
+        made += [
+            make(study, dataset) for make in (_beyond_the_mean, _per_class, _probe, _swapped_background, _tie_rules)
+        ]
     return [table for table in made if table.rows]
 
 
@@ -52,7 +55,7 @@ def _significance(study: Study) -> Table:
         for name, test in tests_against(reference, scores).items():
             runs = [run for unit in units for run in unit[MethodRow(name)].runs + unit[MethodRow(reference)].runs]
             numbers = [f"{test.low:+.1f} to {test.high:+.1f}", f"{test.p:.3f}", f"{test.holm_p:.3f}", str(test.pairs)]
-            label = TableCell(f"{MethodRow(reference).label} minus {MethodRow(name).label}")
+            label = TableCell(f"{study.label(MethodRow(reference))} minus {study.label(MethodRow(name))}")
             lines.append([label, TableCell(f"{test.difference:+.1f}", runs=runs), *map(TableCell, numbers)])
     what = f"Two-sided t-tests of held-out accuracy, paired over {over}. The intervals are not corrected."
     header = [method_heading(study), "Difference", "95% interval", "p", "Holm's p", "Pairs"]
@@ -78,7 +81,12 @@ def _beyond_the_mean(study: Study, dataset: str) -> Table:
             study.average(dataset, row, validation),
         )
         lines.append(
-            [TableCell(row.label), number_cell(study, mean), worst, *(number_cell(study, other) for other in others)]
+            [
+                TableCell(study.label(row)),
+                number_cell(study, mean),
+                worst,
+                *(number_cell(study, other) for other in others),
+            ]
         )
     header = [method_heading(study), "Held-out", "Worst domain", "Balanced", "Last step", "Source validation"]
     what = "Accuracy (%), averaged over held-out domains. Balanced is the mean over classes."
@@ -103,7 +111,7 @@ def _per_class(study: Study, dataset: str) -> Table:
 
     classes = study.results[dataset].info.classes
     lines = [[TableCell(name), *(of_class(index, row) for row in rows)] for index, name in enumerate(classes)]
-    header = [method_heading(study).replace("Method", "Class"), *(row.label for row in rows)]
+    header = [method_heading(study).replace("Method", "Class"), *(study.label(row) for row in rows)]
     what = "Accuracy (%) of each class, averaged over the held-out domains that have it."
     return _table(study, f"{dataset}-classes", f"{study.title(dataset)}: by class", what, header, lines)
 
@@ -118,7 +126,7 @@ def _probe(study: Study, dataset: str) -> Table:
 
     chance = TableCell(f"{100 / len(runs[0].result.sources):.1f}")
     lines = [
-        [TableCell(row.label), chance, *(measured(row, name) for name in names)]
+        [TableCell(study.label(row)), chance, *(measured(row, name) for name in names)]
         for row in study.rows_with_runs(dataset)
         if any(run.probe for run in runs if run.name == row.name)
     ]
@@ -146,10 +154,32 @@ def _swapped_background(study: Study, dataset: str) -> Table:
             estimates = [
                 study.average(dataset, row, m, "validation") for m in (own, lambda run: run.swapped_accuracy, change)
             ]
-            lines.append([TableCell(row.label), *(number_cell(study, estimate) for estimate in estimates)])
+            lines.append([TableCell(study.label(row)), *(number_cell(study, estimate) for estimate in estimates)])
     what = (
         "Accuracy (%) on the held-out ones, on their own background and on that of the blue source's twos. "
         "Published for mDSDI: a loss of about 40."
     )
     header = ["Method", "Own background", "Swapped", "Change"]
     return _table(study, "swapped-background", "Appendix B.1: a swapped background", what, header, lines, "validation")
+
+
+def _tie_rules(study: Study, dataset: str) -> Table:
+    traced = [run for run in study.results[dataset].runs if run.result.spec.oracle and run.scores]
+    rules = list(by_tie_rules(traced[0].result.history)) if traced else []
+
+    def held_out(rule: str, run: ScoredRun) -> float | None:
+        return by_tie_rules(run.result.history)[rule].held_out_accuracy
+
+    lines = [
+        [
+            TableCell(study.label(row)),
+            *(number_cell(study, study.average(dataset, row, partial(held_out, rule), "validation")) for rule in rules),
+        ]
+        for row in study.rows_with_runs(dataset)
+        if any(run.name == row.name for run in traced)
+    ]
+    what = (
+        "Held-out accuracy (%) by the rule that breaks ties in validation accuracy. The released code ignores accuracy "
+        "and takes the lowest validation loss. For diagnosis: no rule may be chosen by this table."
+    )
+    return _table(study, f"{dataset}-ties", f"{study.title(dataset)}: breaking ties", what, ["Method", *rules], lines)

@@ -52,7 +52,7 @@ def provenance(study: Study, runs: list[ScoredRun], rule: str | None = None) -> 
     origins: dict[str, dict[str, None]] = defaultdict(dict)
     for run in runs:
         dataset = run.result.spec.dataset
-        who = [study.title(dataset)] * (len(datasets) > 1) + [MethodRow(run.name).label] * (
+        who = [study.title(dataset)] * (len(datasets) > 1) + [study.label(MethodRow(run.name))] * (
             len(by_dataset[dataset]) > 1
         )
         budgets[_budget(run.result.spec, plan.draws > 1)][" ".join(who)] = None
@@ -63,11 +63,15 @@ def provenance(study: Study, runs: list[ScoredRun], rule: str | None = None) -> 
         ] = None
     reasons = departures(study, runs)
     lead = "NOT THE PAPER'S BUDGET. " if {"budget", "network"} & set(reasons) else ""
+    uneven = plan.uneven_seeds and len(plan.seeds) > 1
     search = f" Best of {plan.draws} random draws for each seed." if plan.draws > 1 else ""
     spread = f"; ± is {SPREAD_NAMES[plan.report.spread]} over seeds" if len(plan.seeds) > 1 else ", so no ±"
+    distinct = {id(run.result): run for run in runs}.values()
+    imported = sum(run.imported for run in distinct)
     return (
         f"{lead}Measured with: {_grouped(budgets)}. Data: {_grouped(origins)}. {RULES[rule or study.rule]}{search} "
-        f"Seeds: {listed(plan.seeds, None)} (n = {len(plan.seeds)}){spread}."
+        f"Seeds: {listed(plan.seeds, None)} (n = {len(plan.seeds)}{' unless said' * uneven}){spread}."
+        + (f" Imported: {imported:,} of {len(distinct):,} runs." if imported else "")
     )
 
 
@@ -83,8 +87,21 @@ def warnings(study: Study, estimates: list[Estimate]) -> list[str]:
         seeds = {seed: _seed_outcome(run, study.rule) for seed, run in runs.items()}
         if any(flagged for _, flagged in seeds.values()):
             notes.append(f"{place}: {'; '.join(f'seed {seed} {text}' for seed, (text, _) in seeds.items())}.")
+    notes += mixed_versions(estimates)
     datasets = dict.fromkeys(run.result.spec.dataset for estimate in estimates for run in estimate.runs)
     return notes + [note for dataset in datasets for note in study.results[dataset].info.notes]
+
+
+def mixed_versions(estimates: list[Estimate]) -> list[str]:
+    """A note for each method and dataset of which one cell pools runs of different versions of torch."""
+    notes = {}
+    for estimate in (estimate for estimate in estimates if not estimate.problem):
+        # What follows the + names the build, such as cu130.
+        versions = sorted({run.result.environment.get("torch", "unknown").partition("+")[0] for run in estimate.runs})
+        if len(versions) > 1:
+            place = f"{listed(dict.fromkeys(run.result.spec.dataset for run in estimate.runs))} {estimate.runs[0].name}"
+            notes[place] = f"{place} pools runs of different torch versions: {listed(versions)}."
+    return list(notes.values())
 
 
 def _seed_outcome(run: ScoredRun, rule: str) -> tuple[str, bool]:

@@ -9,11 +9,12 @@ from mdsdi.reporting.study import Estimate, Study
 
 @dataclass(frozen=True)
 class TableCell:
-    """`text` is plain; each format escapes it. `runs` are those behind it."""
+    """`text` is plain; each format escapes it. `runs` are those behind it, and `value` its mean, if it has one."""
 
     text: str
     bold: bool = False
     runs: list[ScoredRun] = field(default_factory=list)
+    value: float | None = None
 
 
 @dataclass(frozen=True)
@@ -31,12 +32,15 @@ class Table:
     detail: bool = False
 
 
+def method_heading(study: Study) -> str:
+    return "Method (oracle selection)" if study.rule == "oracle" else "Method"
+
+
 def number_cell(study: Study, estimate: Estimate, digits: int = 1) -> TableCell:
     if estimate.problem:
         return TableCell(estimate.problem, runs=estimate.runs)
     error = spread(estimate.values, study.plan.report.spread)
-    return TableCell(f"{estimate.mean:.{digits}f}" + ("" if error is None else f" ± {error:.2f}"), runs=estimate.runs)
-
-
-def method_heading(study: Study) -> str:
-    return "Method (oracle selection)" if study.rule == "oracle" else "Method"
+    text = f"{estimate.mean:.{digits}f}" + ("" if error is None else f" ± {error:.2f}")
+    if len(estimate.values) < len(study.plan.seeds):
+        text += f" (n = {len(estimate.values)})"
+    return TableCell(text, runs=estimate.runs, value=round(estimate.mean, digits))

@@ -18,7 +18,7 @@ ROUNDING = 0.05
 def departures(study: Study, runs: list[ScoredRun]) -> list[str]:
     """The ways in which these runs are not the paper's. Empty if they are."""
     found = [reason for run in runs for reason in _run_departures(study, run)]
-    if len(study.plan.seeds) < PAPER_SEEDS:
+    if len({run.seed for run in runs}) < PAPER_SEEDS:
         found.append("seeds")
     if study.rule != "validation":
         found.append("selection")
@@ -45,10 +45,13 @@ def verdict(study: Study, measured: Estimate, published: Published) -> str:
     """Within the errors: at most two combined standard errors apart, allowing for the paper's rounding."""
     if measured.problem:
         return measured.problem
-    if reasons := departures(study, measured.runs):
+    if (reasons := departures(study, measured.runs)) not in ([], ["seeds"]):
         return f"not comparable: {', '.join(reasons)}"
-    error = math.hypot(spread(measured.values, "standard_error") or 0, published.spread or 0)
+    seeds, own_error = len(measured.values), spread(measured.values, "standard_error") or 0
+    if seeds < PAPER_SEEDS:
+        # Too few to know their own spread, so they borrow the paper's, which is its sample SD times √2 / 3.
+        own_error = max(own_error, (published.spread or 0) * 3 / math.sqrt(2 * seeds))
     difference = measured.mean - published.accuracy
-    if abs(difference) <= 2 * error + ROUNDING:
-        return "within the errors"
-    return "above" if difference > 0 else "below"
+    close = abs(difference) <= 2 * math.hypot(own_error, published.spread or 0) + ROUNDING
+    judgement = "within the errors" if close else "above" if difference > 0 else "below"
+    return judgement if seeds >= PAPER_SEEDS else f"{judgement} ({seeds} of {PAPER_SEEDS} seeds)"

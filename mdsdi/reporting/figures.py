@@ -1,6 +1,7 @@
 """The paper's Figures 3 to 6, for every dataset of the grid."""
 
-from collections.abc import Mapping, Sequence
+import io
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import matplotlib
@@ -14,6 +15,7 @@ from mdsdi.reporting.captions import network
 from mdsdi.reporting.study import Study
 from mdsdi.spec.records import read_arrays, write_json
 from mdsdi.spec.runs import FEATURES_FILE
+from mdsdi.util.files import write_file
 
 INDEX_FILE = "captions.json"
 STYLE = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
@@ -35,8 +37,7 @@ def draw_all(study: Study, results_folder: Path, folder: Path) -> None:
     captions: dict[str, str] = {}
 
     def save(name: str, figure: Figure, caption: str) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        figure.savefig(folder / f"{name}.png", dpi=DOTS_PER_INCH, metadata={"Software": None})
+        write_file(folder / f"{name}.png", as_png(figure))
         captions[f"{name}.png"] = caption
 
     samples = {name: read_arrays(results_folder / name / SAMPLES_FILE, "samples")[0] for name in study.results}
@@ -49,8 +50,9 @@ def draw_all(study: Study, results_folder: Path, folder: Path) -> None:
             for run in (run for run in results.runs if run.featured and run.name == "mdsdi" and run.scores):
                 about = f"mDSDI on {info.title}, {run.test_env} held out, seed {run.seed}"
                 detail = f"{about}: {network(run.result.spec)}; {info.origin}."
-                features, _ = read_arrays(results_folder / name / FEATURES_FILE, "features")
-                if len(features["label"]) >= FEWEST_POINTS:
+                # A record has no features.
+                features = {} if run.imported else read_arrays(results_folder / name / FEATURES_FILE, "features")[0]
+                if len(features.get("label", ())) >= FEWEST_POINTS:
                     caption = f"Figure 3. t-SNE of the features of images not trained on. {detail}"
                     save(f"figure3-{name}", embeddings(features, info, run.test_env, about), caption)
                 save(
@@ -58,7 +60,48 @@ def draw_all(study: Study, results_folder: Path, folder: Path) -> None:
                     curves(run, about),
                     f"Figure 6. Losses and accuracies on the training batches. {detail}",
                 )
+    for trace in held_out_traces(study):
+        save(*trace)
     write_json(folder / INDEX_FILE, "figures", {"captions": dict(sorted(captions.items()))})
+
+
+def as_png(figure: Figure) -> bytes:
+    figure.savefig(file := io.BytesIO(), format="png", dpi=DOTS_PER_INCH, metadata={"Software": None})
+    return file.getvalue()
+
+
+def held_out_traces(study: Study) -> Iterator[tuple[str, Figure, str]]:
+    """For each held-out domain that was scored during training: a name, a panel for each method, and a caption."""
+    for dataset, results in study.results.items():
+        for test_env, title in study.test_envs(dataset).items():
+            traced = [run for run in results.runs if run.test_env == test_env and run.result.spec.oracle and run.scores]
+            rows = [row for row in study.rows_with_runs(dataset) if any(run.name == row.name for run in traced)]
+            if not rows:
+                continue
+            columns = min(3, len(rows))
+            lines = -(-len(rows) // columns)
+            with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
+                figure = Figure((1.5 + 3 * columns, 0.4 + 2.4 * lines), layout="constrained")
+                figure.suptitle(f"{study.title(dataset)}, {title} held out")
+                for number, row in enumerate(rows, 1):
+                    axes = figure.add_subplot(lines, columns, number, title=study.label(row), xlabel="step")
+                    _trace(axes, study.cell(dataset, row, test_env).runs)
+            caption = (
+                "Accuracy (%) at each validation: held out (solid) and on the sources (dotted), for diagnosis only."
+            )
+            yield f"held-out-{dataset}-{test_env}", figure, f"{caption} A dot marks the selected step."
+
+
+def _trace(axes: Axes, runs: list[ScoredRun]) -> None:
+    for run in runs:
+        history, selected = run.result.history, run.scores.get("validation")
+        steps, held_out = [entry.step for entry in history], [entry.held_out_accuracy or 0 for entry in history]
+        if selected and run.result.spec.oracle:
+            [line] = axes.plot(steps, held_out, label=f"seed {run.seed}")
+            axes.plot(steps, [entry.accuracy for entry in history], ":", color=line.get_color())
+            axes.plot(selected.step, selected.accuracy, "o", color=line.get_color())
+    axes.set(ylim=(0, 103))
+    axes.legend(frameon=False)
 
 
 def _scatter(axes: Axes, points: np.ndarray, groups: np.ndarray, names: Sequence[str], legend: bool) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import count
 
 import pandas as pd
@@ -9,6 +10,7 @@ from tabulate import tabulate
 
 from mdsdi.reporting.cells import Table
 from mdsdi.reporting.escaping import csv_text, latex_text, markdown_text
+from mdsdi.reporting.study import NOT_RUN
 
 LONG_TABLE_ROWS = 35
 LATEX_PREAMBLE = r"""\documentclass{article}
@@ -38,13 +40,43 @@ def markdown(table: Table) -> str:
     )
 
 
-def latex(table: Table) -> str:
-    """A float that shrinks to the line's width, or a longtable. It needs booktabs, graphicx and longtable."""
+def measured_only(table: Table) -> Table:
+    """Without the rows and columns that hold no number."""
+    rows = [row for row in table.rows if any(cell.value is not None for cell in row)]
+    kept = [c for c in range(len(table.header)) if c < table.labels or any(row[c].value is not None for row in rows)]
+    return replace(table, header=[table.header[c] for c in kept], rows=[[row[c] for c in kept] for row in rows])
+
+
+def for_a_paper(table: Table) -> Table:
+    """Only what was measured, with the best of each column in bold and a dash for a run that is missing."""
+    table = measured_only(table)
+    values = [[cell.value for cell in column if cell.value is not None] for column in zip(*table.rows, strict=True)]
+    rows = [
+        [
+            replace(cell, text="--" if cell.text == NOT_RUN else cell.text, bold=len(v) > 1 and cell.value == max(v))
+            for cell, v in zip(row, values, strict=True)
+        ]
+        for row in table.rows
+    ]
+    return replace(table, rows=rows, notes=[], caption=f"{table.caption} Bold: the best mean of a column.")
+
+
+def _latex_parts(table: Table) -> tuple[str, str, list[str]]:
+    """The columns' format, the head, and the lines below it."""
     opening, _, header, _, *body, _, _ = _grid(
         table, _frame(table, latex_text, r"\textbf{{{}}}"), "latex_raw"
     ).splitlines()
-    columns = opening.removeprefix(r"\begin{tabular}")
-    head, rows = f"\\toprule\n{header}\n\\midrule", "\n".join([*body, r"\bottomrule"])
+    return opening.removeprefix(r"\begin{tabular}"), f"\\toprule\n{header}\n\\midrule", [*body, r"\bottomrule"]
+
+
+def latex_body(table: Table) -> str:
+    """The tabular alone, to \\input under a caption of one's own. It needs booktabs."""
+    columns, head, body = _latex_parts(table)
+    return "\n".join([f"\\begin{{tabular}}{columns}", head, *body, "\\end{tabular}\n"])
+
+
+def latex(table: Table) -> str:
+    """A float that shrinks to the line's width, or a longtable. It needs booktabs, graphicx and longtable."""
     subject = table.title.partition(": ")[2] if table.title.startswith("Table ") else table.title
     caption = latex_text(f"{subject}. {table.caption}" if subject else table.caption)
     notes = (
@@ -53,7 +85,9 @@ def latex(table: Table) -> str:
         else ""
     )
     label = f"\\caption{{{caption}}}\\label{{tab:{table.name}}}"
-    if len(body) > LONG_TABLE_ROWS:
+    if len(table.rows) > LONG_TABLE_ROWS:
+        columns, head, body = _latex_parts(table)
+        rows = "\n".join(body)
         size = r"\footnotesize" if len(table.header) <= 6 else r"\tiny\setlength{\tabcolsep}{1pt}"
         return (
             f"{{{size}\\setlength{{\\LTcapwidth}}{{\\linewidth}}\n\\begin{{longtable}}{columns}\n{label}\\\\\n{head}\n"
@@ -62,7 +96,7 @@ def latex(table: Table) -> str:
     return (
         f"\\begin{{table}}[htbp]\n\\centering\n{label}\\smallskip\n"
         "\\resizebox{\\ifdim\\width>\\linewidth\\linewidth\\else\\width\\fi}{!}{%\n"
-        f"{opening}\n{head}\n{rows}\n\\end{{tabular}}}}\n{notes}\\end{{table}}\n"
+        f"{latex_body(table).rstrip()}}}\n{notes}\\end{{table}}\n"
     )
 
 
@@ -75,13 +109,17 @@ def csv(table: Table) -> str:
 
 
 def files(tables: list[Table]) -> dict[str, str]:
-    """Every table in each format; README.md with the main ones, and all.tex with all that ran."""
+    """Every table in each format; README.md with the main ones, all.tex with all that ran, and paper/."""
     made = {
         f"{table.name}.{suffix}": render(table)
         for table in tables
         for suffix, render in (("md", markdown), ("tex", latex), ("csv", csv))
     }
-    main = [made[f"{table.name}.md"] for table in tables if table.ran and not table.detail]
+    for short in (for_a_paper(table) for table in tables if not table.detail):
+        if short.rows:
+            made |= {f"paper/{short.name}.tex": latex(short), f"paper/{short.name}-body.tex": latex_body(short)}
+    # A table of which nothing is complete still says why.
+    main = [markdown(short if (short := measured_only(t)).rows else t) for t in tables if t.ran and not t.detail]
     absent = "; ".join(markdown_text(table.title) for table in tables if not table.ran)
     links = "".join(f"- [{markdown_text(table.title)}]({table.name}.md)\n" for table in tables if table.detail)
     made["README.md"] = "\n".join(

@@ -87,9 +87,9 @@ def _by_domain(study: Study, dataset: str, ablation: bool, number: int | None) -
     return _accuracy_tables(study, name, title, "Accuracy (%) on each held-out domain.", number, columns)
 
 
-def _row_labels(columns: list[Column]) -> dict[MethodRow, str]:
+def _row_labels(study: Study, columns: list[Column]) -> dict[MethodRow, str]:
     """A row whose network, weights or steps differ from the usual ones in a column says so."""
-    labels = {row: row.label for row in columns[0].estimates}
+    labels = {row: study.label(row) for row in columns[0].estimates}
     unusual: dict[MethodRow, dict[str, None]] = {row: {} for row in labels}
     for column in (column for column in columns if column.dataset not in ("", "all")):
         used = {
@@ -105,7 +105,7 @@ def _accuracy_tables(
     study: Study, name: str, title: str, what: str, number: int | None, columns: list[Column]
 ) -> list[Table]:
     """The measured table, and its comparison if the paper has one."""
-    labels = _row_labels(columns)
+    labels = _row_labels(study, columns)
     estimates = [estimate for column in columns for estimate in column.estimates.values()]
     runs = [run for estimate in estimates for run in estimate.runs]
     notes = warnings(study, estimates)

@@ -43,15 +43,15 @@ class PairedTest:
 
 
 def paired_test(first: Sequence[float], second: Sequence[float]) -> PairedTest:
-    from scipy.special import stdtr, stdtrit
+    from scipy.stats import ttest_rel
 
     differences = np.subtract(first, second)
-    mean, freedom = float(differences.mean()), len(differences) - 1
-    error = spread(differences.tolist(), "standard_error")
-    assert error is not None, "a test needs two pairs"
-    p = float(2 * stdtr(freedom, -abs(mean) / error)) if error else float(mean == 0)
-    margin = float(stdtrit(freedom, 1 - ALPHA / 2)) * error
-    return PairedTest(len(differences), mean, mean - margin, mean + margin, p, p)
+    mean = float(differences.mean())
+    if np.ptp(differences) < 1e-9:  # the statistic is undefined without any spread
+        return PairedTest(len(differences), mean, mean, mean, float(mean == 0), float(mean == 0))
+    test = ttest_rel(first, second)
+    low, high = test.confidence_interval(1 - ALPHA)
+    return PairedTest(len(differences), mean, float(low), float(high), float(test.pvalue), float(test.pvalue))
 
 
 def tests_against(reference: str, scores: Mapping[str, Sequence[float]]) -> dict[str, PairedTest]:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -18,7 +18,11 @@ Measure = Callable[[ScoredRun], float | None]
 
 @dataclass(frozen=True)
 class ReportPlan:
-    """`sections` names each dataset's backbone section, and `settings` holds those that Table 3 shows."""
+    """`sections` names each dataset's backbone section, and `settings` holds those that Table 3 shows.
+
+    `replacements` gives each method's keys that replace one of `resnet`. With `uneven_seeds` a cell pools the
+    seeds that it has; otherwise it needs them all.
+    """
 
     profile: str
     datasets: list[str]
@@ -30,9 +34,14 @@ class ReportPlan:
     sections: dict[str, str]
     settings: dict[str, dict[str, Any]]
     code: str
+    display_names: dict[str, str] = field(default_factory=dict)
+    replacements: dict[str, dict[str, str]] = field(default_factory=dict)
+    uneven_seeds: bool = False
 
 
 class MethodRow(NamedTuple):
+    """A method or variant, in the tables of methods or in those of ablations."""
+
     name: str
     ablation: bool = False
 
@@ -73,7 +82,10 @@ def averaged(parts: Sequence[Estimate]) -> Estimate:
     if problems := [part.problem for part in parts if part.problem]:
         problem = next((problem for problem in problems if problem != NOT_RUN), "incomplete" if runs else NOT_RUN)
         return Estimate(runs=runs, problem=problem, missing=missing)
-    return Estimate({seed: fmean(part.by_seed[seed] for part in parts) for seed in parts[0].by_seed}, runs)
+    seeds = [seed for seed in parts[0].by_seed if all(seed in part.by_seed for part in parts)]
+    if not seeds:
+        return Estimate(runs=runs, problem="incomplete")
+    return Estimate({seed: fmean(part.by_seed[seed] for part in parts) for seed in seeds}, runs)
 
 
 class Study:
@@ -101,6 +113,9 @@ class Study:
         rows = [row for row in self.rows() + self.rows(ablation=True) if row in present]
         return [row for row in rows if not (row.ablation and MethodRow(row.name) in present)]
 
+    def label(self, row: MethodRow) -> str:
+        return self.plan.display_names.get(row.name) or row.label
+
     def title(self, dataset: str) -> str:
         return CATALOGUE[dataset].title if dataset in CATALOGUE else dataset
 
@@ -109,6 +124,10 @@ class Study:
         if dataset in CATALOGUE:
             return {domain: domain for domain in CATALOGUE[dataset].test_envs}
         return self.results[dataset].info.domains
+
+    def places(self) -> list[tuple[str, MethodRow, str]]:
+        """The dataset, row and held-out domain of each cell, in the order of the tables."""
+        return [(d, row, env) for d in self.results for row in self.rows_with_runs(d) for env in self.test_envs(d)]
 
     def cell(
         self, dataset: str, row: MethodRow, test_env: str, measure: Measure | None = None, rule: str | None = None
@@ -120,7 +139,7 @@ class Study:
         place = f"{dataset}/{test_env} {row.name}"
         if not runs:
             return Estimate(problem=NOT_RUN, missing=[place])
-        if len(runs) < len(draws):
+        if len(runs) < len(draws) and not self.plan.uneven_seeds:
             missing = [f"{place} seed {seed}" for seed, found in draws.items() if not found]
             return Estimate(runs=runs, problem="incomplete", missing=missing)
         # A mean of the survivors would flatter a method that diverges.
@@ -140,4 +159,7 @@ class Study:
 def _unless_mixed(estimate: Estimate) -> Estimate:
     if len({budget(run.result.spec.backbone) for run in estimate.runs}) > 1:
         return Estimate(runs=estimate.runs, problem="mixed budgets")
+    unsearched = [run.result.spec for run in estimate.runs if not run.draw]
+    if len({replace(spec, test_env=None, seed=0, oracle=False).key("") for spec in unsearched}) > 1:
+        return Estimate(runs=estimate.runs, problem="mixed settings")
     return estimate

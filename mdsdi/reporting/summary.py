@@ -23,6 +23,8 @@ def metrics(study: Study) -> dict[str, Any]:
             entry = {"oracle_accuracy" if study.rule == "oracle" else "accuracy": accuracy}
             if printed and study.rule != "oracle":
                 entry["gap_to_paper"] = round(accuracy - printed.accuracy, 2)
+            if imported := sum(run.imported for run in estimate.runs):
+                entry["imported_runs"] = imported
             content.setdefault(dataset, {})[row.name] = entry
     return content
 
@@ -31,14 +33,7 @@ def winning_commands(study: Study) -> str:
     """A script that trains each search's winner again. Empty without a search."""
     if study.plan.draws == 1:
         return ""
-    lines = [
-        _command(study, run)
-        for dataset in study.results
-        for row in study.rows_with_runs(dataset)
-        for env in study.test_envs(dataset)
-        for run in study.cell(dataset, row, env).runs
-        if run.scores
-    ]
+    lines = [_command(study, run) for place in study.places() for run in study.cell(*place).runs if run.scores]
     rule = "the ORACLE, on the held-out domain" if study.rule == "oracle" else "source validation"
     return "\n".join([f"# Each search's winner, chosen by {rule}. Run a line in the project's folder.", *lines, ""])
 
@@ -49,8 +44,7 @@ def _command(study: Study, run: ScoredRun) -> str:
     backbone = {key: value for key, value in asdict(spec.backbone).items() if key in study.plan.settings[section]}
     settings = {key: value for key, value in spec.settings.items() if key not in method_names.preset(spec.method)}
     if section == "resnet":
-        replaced = [key for key in study.plan.settings[module] if key.startswith("resnet_")]
-        settings |= {key: backbone[key.removeprefix("resnet_")] for key in replaced}
+        settings |= {key: backbone[replaced] for key, replaced in study.plan.replacements.get(module, {}).items()}
     words = ["mdsdi", "train", "--params", "params.yaml", "--data", spec.dataset, "--test-env", run.test_env]
     words += ["--method", spec.method, "--seed", str(spec.seed)]
     words += ["--out", f"winners/{spec.dataset}/{run.test_env}/{run.name}/seed{spec.seed}"]

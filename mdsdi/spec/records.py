@@ -31,6 +31,7 @@ VERSIONS = {
     "plan": 1,
     "predictions": 1,
     "progress": 1,
+    "record": 1,
     "results": 1,
     "run": 1,
     "samples": 1,
@@ -44,19 +45,22 @@ HEADER_KEY = "mdsdi"
 class DamagedFileError(UserError):
     def __init__(self, path: Path, why: object) -> None:
         super().__init__(f"{path} is damaged ({why}). Delete it and repeat the command that made it.")
+        self.why = why
 
 
 def seal(kind: str, content: Mapping[str, Any], indent: int | None = None) -> str:
+    """As JSON, under the name and version of its format."""
     sealed = {"format": f"mdsdi-{kind}", "version": VERSIONS[kind], **content}
     return json.dumps(sealed, indent=indent, allow_nan=False)
 
 
 def unseal(kind: str, text: str | bytes, path: Path) -> Json:
+    """The content of a sealed text, if it is of this format and no newer than we can read. `path` is for messages."""
     try:
         content = json.loads(text)
         found, version = content.pop("format"), int(content.pop("version"))
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise DamagedFileError(path, f"not an mdsdi-{kind} file") from error
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise DamagedFileError(path, f"cut short, or not an mdsdi-{kind} file") from error
     if found != f"mdsdi-{kind}":
         raise DamagedFileError(path, f"it holds {found}, not mdsdi-{kind}")
     if version > VERSIONS[kind]:

@@ -17,6 +17,7 @@ MODEL_FILE = "model.safetensors"
 PREDICTIONS_FILE = "predictions.safetensors"
 FEATURES_FILE = "features.safetensors"
 METHOD_FILE = "method.py"
+RECORD_FILE = "record.json"  # in the place of all the others, for a run that was trained elsewhere
 HUB_WEIGHTS_FILE = "model.safetensors"
 # The result comes last: where it exists, the others are complete.
 RUN_FILES = (MODEL_FILE, PREDICTIONS_FILE, FEATURES_FILE, METHOD_FILE, RESULT_FILE)

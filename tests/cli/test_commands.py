@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from mdsdi.planning.params import load_config
 from PIL import Image
 
 import mdsdi
 from mdsdi.pipeline import datasets, evaluate, planning, publish, train
 from mdsdi.planning.grid import plan_stages
+from mdsdi.planning.params import load_config
 from mdsdi.spec.runs import read_result
 from tests import stand_ins
 from tests.harness import ROOT, TINY

@@ -5,7 +5,6 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from mdsdi.planning.params import parse_config
 from torchvision.transforms.v2 import InterpolationMode
 from torchvision.transforms.v2.functional import rotate
 
@@ -14,6 +13,7 @@ from mdsdi.data.prepare import ensure_dataset
 from mdsdi.data.recipe import recipe_for
 from mdsdi.data.splits import source_rows, validation_mask
 from mdsdi.data.stored import NO_GROUP, StoredDataset
+from mdsdi.planning.params import parse_config
 from mdsdi.store import Store
 from mdsdi.util.errors import UserError
 from tests.harness import stored

@@ -7,13 +7,13 @@ import zipfile
 from dataclasses import replace
 
 import pytest
-from mdsdi.planning.params import parse_config
 
 from mdsdi.data import fetch
 from mdsdi.data.archives import unpack
 from mdsdi.data.prepare import ensure_dataset
 from mdsdi.data.recipe import recipe_for
 from mdsdi.data.stored import read_info
+from mdsdi.planning.params import parse_config
 from mdsdi.spec import catalogue
 from mdsdi.spec.catalogue import CATALOGUE, Remote
 from mdsdi.store import Store

@@ -4,7 +4,6 @@ import pytest
 import safetensors.torch
 import torch
 import torchvision
-from mdsdi.planning.params import parse_config
 
 from mdsdi.methods.base import Batch, Task
 from mdsdi.models import weights as pretrained
@@ -12,6 +11,7 @@ from mdsdi.models.backbone import Backbone, Execution
 from mdsdi.models.convnet import convnet
 from mdsdi.models.factory import backbone_maker
 from mdsdi.models.resnet import resnet
+from mdsdi.planning.params import parse_config
 from mdsdi.planning.planner import Planner
 from mdsdi.spec.method_names import MODULES
 from mdsdi.util.errors import UserError

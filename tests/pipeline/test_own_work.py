@@ -6,13 +6,14 @@ import shutil
 
 import pytest
 
+from mdsdi.pipeline.planning import watch
 from tests.harness import ROOT, TINY
 from tests.pictures import make_folder, picture
 from tests.projects import runs_trained, set_params, shell, stages_run
 
 
 @pytest.fixture(scope="module")
-def project(tmp_path_factory):
+def finished(tmp_path_factory):
     folder = tmp_path_factory.mktemp("own") / "project"
     shell(folder.parent, "mdsdi init project")
     shutil.copy(ROOT / "examples/logit_squeeze.py", folder / "mine.py")
@@ -23,11 +24,16 @@ def project(tmp_path_factory):
     shell(folder, "mdsdi profile quick --datasets first,second --methods erm,mine --seeds 0")
     set_params(folder, grid={"test_envs": ["first/a_b", "first/50__x", "first/_1_1", "second/a"]})
     shell(folder, "git add -A && git commit -qm grid")
-    shutil.copytree(folder, folder.parent / "serial")
     sweeps = shell(folder, "for worker in 1 2 3 4; do mdsdi sweep --jobs 1 & done; wait")
     assert sweeps.count("Every run is stored") == 4
-    assert runs_trained(shell(folder, "dvc repro")) == set()
+    assert runs_trained(shell(folder, "dvc repro tables")) == set()
     return folder
+
+
+@pytest.fixture
+def project(finished, tmp_path):
+    """A copy that a test may change. It reads the same images, whose place and dates are part of the lock."""
+    return shutil.copytree(finished, tmp_path / "project", symlinks=True)
 
 
 def trained_by_sweep_then_repro(project):
@@ -36,10 +42,9 @@ def trained_by_sweep_then_repro(project):
     return trained, {stage for stage in stages_run(shell(project, "dvc repro train")) if not stage.startswith("watch")}
 
 
-def test_four_overlapping_workers_leave_the_lock_of_a_serial_run(project):
-    serial = project.parent / "serial"
-    shell(serial, "mdsdi sweep --jobs 1 && dvc repro")
-    assert (serial / "dvc.lock").read_text() == (project / "dvc.lock").read_text()
+def test_four_overlapping_workers_leave_the_lock_of_a_serial_run(project, finished):
+    shell(project, "rm -rf dvc.lock .store .dvc/cache data/models && mdsdi sweep --jobs 1 && dvc repro tables")
+    assert (project / "dvc.lock").read_text() == (finished / "dvc.lock").read_text()
 
 
 def test_they_reach_the_tables(project):
@@ -55,11 +60,25 @@ def test_editing_the_method_reruns_it_alone(project):
     assert len(stages) == 5 and all(stage == "plan" or stage.endswith("-mine") for stage in stages)
 
 
-@pytest.mark.parametrize("change", ["add", "change", "remove"])
-def test_one_image_redoes_its_dataset_alone(change, project):
-    file = project.parent / ("second/b/cat/0.png" if change == "remove" else "second/b/cat/new.png")
-    file.unlink() if change == "remove" else file.write_bytes(picture(change))
+def test_one_image_redoes_its_dataset_alone(project, finished):
+    images = shutil.copytree(finished.parent / "second", project.parent / "second")
+    set_params(project, own_datasets={"second": {"source": str(images), "backbone": "convnet"}})
+    shell(project, "dvc repro split@second")
+    assert not any(stage.startswith("train") for stage in json.loads(shell(project, "dvc status --json")))
+    (images / "b/cat/0.png").write_bytes(picture("another"))
     stages = {stage for stage in stages_run(shell(project, "dvc repro split")) if not stage.startswith("watch")}
     assert stages == {"plan", "download@second", "split@second"}
     stale = {stage for stage in json.loads(shell(project, "dvc status --json")) if stage.startswith("train")}
     assert stale == {"train@second/a-erm", "train@second/a-mine"}
+
+
+@pytest.mark.parametrize("change", ["add", "remove"])
+def test_an_added_or_removed_image_changes_what_the_watch_stage_writes(change, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "params.yaml").write_text("grid: {datasets: [own]}\nown_datasets: {own: images}")
+    images, stamp = make_folder(tmp_path / "images", count=2), tmp_path / "data/inputs/dataset-own.json"
+    watch("dataset", "own")
+    before = stamp.read_text()
+    (images / "b/cat/0.png").unlink() if change == "remove" else (images / "b/cat/new.png").write_bytes(picture("new"))
+    watch("dataset", "own")
+    assert stamp.read_text() != before

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import scipy.stats
-from mdsdi.planning.params import parse_config
 
 from mdsdi.data.stored import DatasetInfo
 from mdsdi.evaluation import probe
 from mdsdi.evaluation.results import DatasetResults, Score, ScoredRun, confusion, score
+from mdsdi.planning.params import parse_config
 from mdsdi.planning.planner import Planner
 from mdsdi.reporting import formats, html, statistics
 from mdsdi.reporting.paper_tables import all_tables
@@ -163,7 +163,7 @@ def test_other_selection_rules_and_the_oracles_label(tmp_path):
     for name, text in formats.files(
         [found for found in all_tables(oracle) if found.ran and found.name != "table03"]
     ).items():
-        assert "ORACLE" in text or name == "all.tex"
+        assert "ORACLE" in text.upper() or name == "all.tex"
 
 
 @pytest.mark.parametrize(
@@ -257,3 +257,46 @@ def test_hostile_names_stay_text_and_every_link_leads_somewhere(tmp_path):
     assert "<th>&lt;b&gt;</th>" in page and "<th><b>" not in page and "A CPU" in page
     links = set(re.findall(r'href="([^"]*)"', page))
     assert "#runs.own.erm.a_b" in links and links <= {f"#{anchor}" for anchor in re.findall(r'id="([^"]*)"', page)}
+
+
+def test_fewer_seeds_are_judged_by_the_papers_spread_and_say_so():
+    verdicts = [cell(table(study(seeds(value)), "table07-comparison"), "Verdict") for value in (96.0, 95.5)]
+    assert verdicts == ["within the errors (1 of 3 seeds)", "below (1 of 3 seeds)"]  # 97.2 ± 0.3: the limit is 1.46
+
+
+def test_a_cell_of_two_torch_versions_is_flagged():
+    def under(*versions):
+        runs = zip(seeds(80, 81), versions, strict=True)
+        return [replace(r, result=replace(r.result, environment={"torch": version})) for r, version in runs]
+
+    note = "pacs erm pools runs of different torch versions: 2.14.1, 2.9.0."
+    assert note in table(study(under("2.9.0", "2.14.1"))).notes
+    assert not any("torch" in note for note in table(study(under("2.14.1+cpu", "2.14.1"))).notes)
+
+
+def test_a_table_for_a_paper_has_only_what_was_measured():
+    made = formats.files(all_tables(study([run(80), run(70, "sketch"), run(85, method="coral")])))
+    body = re.sub(" +", " ", made["paper/table07-body.tex"])
+    assert "Method & photo & sketch \\\\" in body and "ERM & 80.0 & 70.0" in body
+    assert r"CORAL & \textbf{85.0} & --" in body and "caption" not in body
+    assert made["paper/table07-body.tex"].strip() in made["paper/table07.tex"] and "paper/table06.tex" not in made
+
+
+def test_each_tie_rule_reads_its_own_checkpoint():
+    entries = [(1, 90, 0.1, 10), (2, 99, 0.5, 20), (3, 99, 0.3, 30), (4, 99, 0.4, 40), (5, 98, 0.6, 50)]
+    history, plain = [Validation(*entry) for entry in entries], run(30, "orange", dataset="background_colored_mnist")
+    result = replace(plain.result, history=history, spec=replace(plain.result.spec, oracle=True))
+    scores = {rule: Score(3, 30, 30, [30] * 7) for rule in plain.scores}
+    found = table(study([replace(plain, result=result, scores=scores)]), "background_colored_mnist-ties")
+    assert [cell(found, rule) for rule in ("Lower loss (ours)", "First", "Last", "Released code")] == [
+        "30.0",
+        "20.0",
+        "40.0",
+        "10.0",
+    ]
+
+
+def test_a_display_name_heads_its_row():
+    named = study(seeds(80))
+    named.plan.display_names["erm"] = "Plain <training>"
+    assert table(named).rows[0][0].text == "Plain <training>"

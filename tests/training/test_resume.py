@@ -27,6 +27,14 @@ def assert_resumes_exactly(job, first_step, steps_made, tmp_path):
     assert same_bits(saved_weights(job), saved_weights(undisturbed))
 
 
+def test_the_comparison_notices_a_resume_that_forgets_the_optimizer(photos, tmp_path, steps_made, monkeypatch):
+    job = make_job(tmp_path, photos, **EVERY_STEP)
+    in_new_process(signalled_during, job, 7, signal.SIGKILL)
+    monkeypatch.setattr("torch.optim.Adam.load_state_dict", lambda *_: None)
+    with pytest.raises(AssertionError, match="history"):
+        assert_resumes_exactly(job, 7, steps_made, tmp_path)
+
+
 @pytest.mark.parametrize("method", ALL_METHODS)
 def test_seven_steps_kill_9_then_thirteen(method, photos, tmp_path, steps_made):
     job = make_job(tmp_path, photos, method, **EVERY_STEP)  # IRM and VREx clear Adam at step 10
@@ -71,6 +79,8 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(damage, photos, tmp_pa
 
 
 def test_another_learning_rate_starts_afresh(photos, tmp_path, steps_made):
-    in_new_process(signalled_during, make_job(tmp_path, photos, compute={"checkpoint_seconds": 0}), 3, signal.SIGKILL)
+    killed = make_job(tmp_path, photos, compute={"checkpoint_seconds": 0})
+    assert in_new_process(signalled_during, killed, 3, signal.SIGKILL) == -signal.SIGKILL
+    assert any(killed.slot.checkpoints.iterdir())
     train(make_job(tmp_path, photos, convnet={"lr": 0.02}))
     assert steps_made == [0, 1, 2, 3]

@@ -1,0 +1,1 @@
+mdsdi_watches: []
