@@ -92,6 +92,17 @@ stages:
       outs:
         - data/results/${item}
 
+  # Only with grid.recommend, which the profile `compare` sets.
+  recommend:
+    foreach: ${mdsdi_recommendations}
+    do:
+      cmd: python -m stages.recommend ${item}
+      deps:
+        - data/plan/recommend/${item}.json
+        - data/results/${item}
+      outs:
+        - data/recommended/${item}
+
   tables:
     cmd: python -m stages.tables
     deps:

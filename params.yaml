@@ -17,6 +17,8 @@ grid:
   draws: 1  # of random search; the first draw is this file
   digits: auto  # sample (5,000, offline), full (70,000), or auto: full if data.root holds MNIST
   digit_backbone: small_convnet  # the section that the digit datasets train with
+  photo_backbone: resnet  # the same for photos: resnet, or frozen
+  recommend: false  # also choose a method for each dataset, and train it on all domains
 
 data:
   root: null  # a folder with datasets that you already hold, such as a DomainBed root
@@ -57,12 +59,35 @@ resnet:
   lr: 5.0e-5
   batch_size: 32
   steps: 5000
-  arch: resnet50  # any of torchvision's ResNets, or timm:NAME
+  arch: resnet50  # a torchvision ResNet, timm:NAME, or a transformers model such as facebook/dinov2-small
   weights: IMAGENET1K_V1  # a torchvision name, a Hub id, a .safetensors file, or none
   image_size: 224
   weight_decay: 0.0
   dropout: 0.0  # on the pooled features
   validate_every: null  # null is 300 steps, and 1,000 on DomainNet
+
+# Not in the paper: small networks on a pretrained model's features, which are computed once.
+frozen:
+  lr: 1.0e-3
+  batch_size: 32
+  steps: 200
+  arch: facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056  # as resnet.arch, or a model's folder
+  weights: null  # null is the model's own, here and for image_size
+  image_size: null
+  adapter_width: 64
+  weight_decay: 0.0
+  dropout: 0.0
+  validate_every: null  # null is 20 steps
+
+# Of photos, in training; the paper's recipe. Frozen features take none.
+augmentation:
+  crop: 0.7  # the least share of the image that a random crop keeps; 1 does not crop
+  flip: true
+  brightness: 0.3  # 0 turns off this one or any below
+  contrast: 0.3
+  saturation: 0.3
+  hue: 0.3
+  grey: 0.1  # the share of images that lose their colour
 
 # Table 3: the methods. ERM has no settings.
 mdsdi:
@@ -131,6 +156,8 @@ training:
   precision: float32  # float32, tf32, bf16 (backbones only) or float64
   average_from: null  # from this step on, validate and select a running mean of the weights
   head_steps: 0  # first steps in which the backbones stay fixed
+  select_by: accuracy  # on source validation: accuracy, balanced_accuracy or macro_f1
+  balance_classes: false  # draw each of a source's classes equally often
 
 report:
   selection: validation  # validation, last, or oracle (reads the held-out domain, and retrains)
@@ -149,6 +176,7 @@ compute:
   save_memory: false  # recompute activations in the backward pass
   validation_cache_gb: 4.0  # decoded validation photos
   checkpoint_seconds: 300
+  live: auto  # curves in dvclive/: dvclive, tensorboard, none, or auto: dvclive once a run has lasted 20 s
 
 # For `mdsdi sweep --executor slurm`: what each run asks for.
 slurm:

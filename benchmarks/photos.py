@@ -18,8 +18,8 @@ from mdsdi.data.loading import PhotoImages, Placement
 from mdsdi.data.prepare import ensure_dataset
 from mdsdi.data.recipe import recipe_for
 from mdsdi.data.stored import StoredDataset
-from mdsdi.data.transforms import IMAGENET_MEAN, IMAGENET_STD
 from mdsdi.planning.params import parse_config
+from mdsdi.spec.backbone_config import IMAGENET_MEAN, IMAGENET_STD
 from mdsdi.store import Store
 from mdsdi.util.files import write_file
 from mdsdi.util.seeds import stream

@@ -4,12 +4,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mdsdi import deprecated
+from mdsdi.commands.notebook import compare, evaluate, train
 from mdsdi.util.errors import UserError
 
 if TYPE_CHECKING:
     from mdsdi.evaluation.prediction import Classifier
 
-__all__ = ["UserError", "__version__", "load"]
+__all__ = ["UserError", "__version__", "compare", "evaluate", "load", "train"]
 __version__ = "0.2.0"
 
 deprecated.install()

@@ -24,7 +24,7 @@ MOVED = {
     "pipeline.plans": ["planning.stage_plans"],
     "pipeline.profiles": ["planning.profiles"],
     "pipeline.scaffold": ["commands.init"],
-    "pipeline.single": ["commands.train"],
+    "pipeline.single": ["commands.train", "commands.configuration"],
     "pipeline.sweep": ["planning.status", "execution.jobs"],
     "plan": ["planning.grid", "planning.planner"],
     "progress": ["util.progress"],

@@ -10,11 +10,13 @@ from typing import Literal, get_args
 
 from mdsdi.spec.paths import checkout
 from mdsdi.spec.records import read_json, read_record, write_json, write_record
-from mdsdi.spec.runs import RECORD_FILE, RESULT_FILE, RUN_FILES, RunSpec, rekey
+from mdsdi.spec.runs import ENCODER_FILE, RECORD_FILE, RESULT_FILE, RUN_FILES, RunSpec, rekey
 from mdsdi.util.errors import UserError
-from mdsdi.util.files import link, remove, remove_drafts
+from mdsdi.util.files import link, remove, remove_drafts, remove_if_empty
 from mdsdi.util.locks import try_lock
 
+KEY = "[0-9a-f]" * 20
+SLOT_FILES = (*RUN_FILES, ENCODER_FILE, RECORD_FILE, "progress.json", "failure.json")
 RunState = Literal["stored", "unfinished", "failed", "to train", "imported"]
 STATES: tuple[RunState, ...] = get_args(RunState)
 
@@ -93,11 +95,16 @@ class Slot:
             return not claimed
 
     def discard(self) -> bool:
-        """Forget the run, unless someone is training it."""
+        """Forget the run, unless someone is training it. A file that someone else put there stays."""
         with self.claim() as claimed:
             if claimed:
                 (self.folder / RESULT_FILE).unlink(missing_ok=True)
-                remove(self.folder)
+                for file in [
+                    *(self.folder / name for name in SLOT_FILES),
+                    *self.checkpoints.glob("step-*.safetensors"),
+                ]:
+                    file.unlink(missing_ok=True)
+                remove_if_empty(self.checkpoints, self.folder)
             return claimed
 
     def report_step(self, step: int) -> None:
@@ -152,15 +159,15 @@ class Store:
                         rekey(first.folder, spec, slot.key)
                     remove(slot.folder)
                     first.folder.rename(slot.folder)
-                    write_json(self._forwarding(first.key), "stamp", {"stamp": slot.key})
+                    write_json(self.forwarding(first.key), "stamp", {"stamp": slot.key})
         return slot
 
-    def _forwarding(self, key: str) -> Path:
+    def forwarding(self, key: str) -> Path:
         """Where a moved run went. A copy that `adopt` meets later must not pass for newer helpers or weights."""
         return self.root / "moved" / f"{key}.json"
 
     def slots(self) -> list[Slot]:
-        return [self.slot(folder.name) for folder in sorted(self.root.glob("runs/*"))]
+        return [self.slot(folder.name) for folder in sorted(self.root.glob(f"runs/{KEY}"))]
 
     def adopt(self, folder: Path) -> None:
         """Take in a run that `dvc pull` brought, so that a stage which reruns need not train it."""
@@ -172,8 +179,8 @@ class Store:
             key = read_json(folder / RESULT_FILE, "run")["key"]
         except (FileNotFoundError, UserError):
             return
-        forwarding = self._forwarding(key)
-        slot = self.slot(read_json(forwarding, "stamp")["stamp"] if forwarding.exists() else key)
+        moved = self.forwarding(key)
+        slot = self.slot(read_json(moved, "stamp")["stamp"] if moved.exists() else key)
         if not slot.finished:
             with slot.claim() as claimed:
                 if claimed:

@@ -1,1 +1,2 @@
 mdsdi_watches: []
+mdsdi_recommendations: []

@@ -10,26 +10,29 @@ from mdsdi.util.errors import UserError
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", "-S", metavar="KEY=VALUE", help="Change a value of params.yaml.")
 ]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A trained run's folder.")]
+MethodFile = Annotated[
+    Path | None, typer.Option(metavar="FILE.py", help="The code of your own method, if it used one.")
+]
+Params = Annotated[
+    Path | None, typer.Option(metavar="FILE.yaml", help="Start from this params.yaml, not the defaults.")
+]
 SOURCE_HELP = "A <domain>/<class>/<image> folder or archive, a manifest, hub:OWNER/NAME, or a dataset's name."
-OWN_NAME = "data"
 
 
 def comma_separated(text: str | None) -> list[str] | None:
     return None if text is None else [item.strip() for item in text.split(",") if item.strip()]
 
 
-def settings_with_source(source: str, params: Path | None, assignments: list[str] | None) -> tuple[dict[str, Any], str]:
-    """The settings of a command that needs no project, and the name that `source` has in them."""
-    from mdsdi.data.hub import HUB_PREFIX
-    from mdsdi.spec.catalogue import CATALOGUE
-    from mdsdi.spec.config import merged
-    from mdsdi.spec.params_file import overridden, read_values
+def seed_numbers(text: str | None) -> list[int]:
+    try:
+        return [int(seed) for seed in comma_separated(text) or []]
+    except ValueError:
+        raise UserError(f"--seeds is '{text}'. Give whole numbers, such as 0,1,2.") from None
 
-    values = read_values(params) if params else {}
-    if not source:
-        raise UserError(f"The data's name is empty. Give: {SOURCE_HELP}")
-    name = source
-    if source not in (values.get("own_datasets") or {}) and (source not in CATALOGUE or Path(source).exists()):
-        place = source if source.startswith(HUB_PREFIX) else str(Path(source).expanduser().absolute())
-        name, values = OWN_NAME, merged(values, {"own_datasets": {OWN_NAME: {"source": place}}})
-    return overridden(values, assignments or []), name
+
+def settings_with_source(source: str, params: Path | None, assignments: list[str] | None) -> tuple[dict[str, Any], str]:
+    from mdsdi.commands import configuration
+
+    return configuration.settings_with_source(source, params, assignments)

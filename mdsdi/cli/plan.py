@@ -6,7 +6,7 @@ MOST_LISTED = 10
 
 
 def plan(
-    measure: Annotated[bool, typer.Option("--measure", help="Time real steps on this machine's device.")] = False,
+    measure: Annotated[bool, typer.Option("--measure", help="Time every method, not one for each network.")] = False,
     everything: Annotated[bool, typer.Option("--all", help="List every run.")] = False,
 ) -> None:
     """List the runs stored, unfinished, failed and still to train, with disk and time estimates."""

@@ -2,12 +2,11 @@ from typing import Annotated
 
 import typer
 
-from mdsdi.cli.options import comma_separated
-from mdsdi.util.errors import UserError
+from mdsdi.cli.options import comma_separated, seed_numbers
 
 
 def profile(
-    name: Annotated[str, typer.Argument(metavar="PROFILE", help="quick, digits or paper.")],
+    name: Annotated[str, typer.Argument(metavar="PROFILE", help="quick, digits, paper, modern or compare.")],
     datasets: Annotated[
         str | None, typer.Option(metavar="NAME,...", help="Such as pacs,vlcs. NAME=PATH adds your own.")
     ] = None,
@@ -27,18 +26,18 @@ def profile(
 ) -> None:
     """Rewrite `grid:` in params.yaml from a profile."""
     from mdsdi.commands.paper_ref import in_git_repository, write_paper_ref
+    from mdsdi.pipeline.planning import list_optional_stages
     from mdsdi.planning.grid import distinct_runs, plan_stages
     from mdsdi.planning.planner import backbone_section
     from mdsdi.planning.profiles import Choices, apply_profile
     from mdsdi.spec.method_names import ABLATIONS
 
-    try:
-        seed_numbers = [int(seed) for seed in comma_separated(seeds) or []]
-    except ValueError:
-        raise UserError(f"--seeds is '{seeds}'. Give whole numbers, such as 0,1,2.") from None
     ablation_names = list(ABLATIONS) if ablations == "all" else comma_separated(ablations)
-    choices = Choices(comma_separated(datasets), comma_separated(methods), ablation_names, seed_numbers, steps, draws)
+    choices = Choices(
+        comma_separated(datasets), comma_separated(methods), ablation_names, seed_numbers(seeds), steps, draws
+    )
     config = apply_profile(name, choices)
+    list_optional_stages(config, plan_stages(config))
     if in_git_repository():
         write_paper_ref(config)
     sections = dict.fromkeys(backbone_section(config, dataset) for dataset in config.grid.datasets)

@@ -24,7 +24,10 @@ def sweep(
 
         train_on_slurm(planned, compute, config.slurm)
     else:
+        from mdsdi.commands.estimate import forecast
         from mdsdi.execution.local import train_locally
 
+        if notice := forecast(planned, replace(config, compute=compute)):
+            print(notice, flush=True)
         train_locally(planned, compute)
     print("Every run is stored. Next: dvc repro")

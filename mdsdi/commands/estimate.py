@@ -1,40 +1,29 @@
-"""The disk and the time that the missing runs will take."""
+"""The disk and the time that runs will take, from a few timed steps of their own networks."""
 
-import time
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Sequence
+from pathlib import Path
 
-import numpy as np
 from rich import filesize
-from threadpoolctl import threadpool_limits
 
 from mdsdi.data.mnist import held_files
 from mdsdi.data.recipe import recipe_for
+from mdsdi.data.stored import read_info
 from mdsdi.planning.cost import Shape, model_bytes, multiply_adds
 from mdsdi.planning.status import RunStatus
 from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.config import Config
 from mdsdi.spec.runs import RunSpec
+from mdsdi.training.job import Job
 from mdsdi.util.machine import usable_cores, visible_gpus
+from mdsdi.util.progress import track
 
-SHARE_OF_MATMUL_RATE = 0.7
 SAMPLE_SHARE = 5000 / 70_000
-
-
-@cache
-def _matmul_rate() -> float:
-    """Multiply-adds a second on one core."""
-    matrix, best = np.ones((768, 768), np.float32), float("inf")
-    with threadpool_limits(1):
-        for _ in range(8):
-            start = time.perf_counter()
-            matrix @ matrix
-            best = min(best, time.perf_counter() - start)
-    return len(matrix) ** 3 / best
-
-
-def _modelled_seconds(spec: RunSpec, shape: Shape) -> float:
-    return multiply_adds(spec, shape) / (SHARE_OF_MATMUL_RATE * _matmul_rate())
+# Starting a worker, reading the dataset and writing the results.
+SECONDS_AROUND_A_RUN = 0.7
+# Multiply-adds that take a core about a minute. Less is over before timing it would pay.
+LONG_WORK = 3e12
+LONG_SECONDS = 600
+FEW_IMAGES = 200
 
 
 def _shape(status: RunStatus, config: Config) -> Shape | None:
@@ -51,38 +40,73 @@ def _shape(status: RunStatus, config: Config) -> Shape | None:
     return Shape.of(spec, sizes, classes)
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 2 * length:
-            return f"{seconds / length:,.0f} {unit}"
+            return f"{seconds / length:,.{int(seconds < 10 * length)}f} {unit}"
     return f"{seconds:.0f} seconds"
 
 
-def estimate(missing: list[RunStatus], config: Config, measure: bool) -> str:
+def _workers(config: Config) -> tuple[int, str]:
     compute, gpus = config.compute, visible_gpus(config.compute.device)
-    timer: Callable[[RunSpec, Shape], float] = _modelled_seconds
-    basis = "from this CPU's matrix-multiply rate; `mdsdi plan --measure` times real steps, on a GPU too"
-    workers = usable_cores()
-    if measure:
-        from mdsdi.training.stopwatch import Stopwatch
+    count = len(gpus) or max(1, usable_cores() // compute.threads)
+    return min(count, compute.jobs or count), "GPU" if gpus else "CPU worker"
 
-        timer, basis = Stopwatch(config).seconds, "from timed steps"
-        workers = len(gpus) or max(1, usable_cores() // compute.threads)
-    seconds, disk, unknown = 0.0, 0.0, set()
+
+def _seconds(runs: Sequence[tuple[RunSpec, Shape]], config: Config, workers: int, each: bool = True) -> float:
+    """Without `each`, one run of each network is timed, and the others are scaled by their count of operations."""
+    from mdsdi.training.stopwatch import Stopwatch
+
+    stopwatch, rates, times = Stopwatch(config), dict[object, float](), []
+    for spec, shape in track(sorted(runs, key=lambda run: multiply_adds(*run)), "Timing steps", len(runs)):
+        backbone, work = spec.backbone, multiply_adds(spec, shape)
+        network = (backbone.arch, backbone.width, backbone.image_size, spec.training.precision)
+        # A small network's time is not in its arithmetic, and is quick to take.
+        if each or network not in rates or work < LONG_WORK:
+            rates[network] = stopwatch.seconds(spec, shape) / work
+        times.append(rates[network] * work + SECONDS_AROUND_A_RUN)
+    return max(sum(times) / workers, *times)
+
+
+def estimate(missing: list[RunStatus], config: Config, measure: bool) -> str:
+    """What `mdsdi plan` says of the runs that are not stored. With `measure`, every method is timed."""
     one_of_each = {(run.stage.dataset, run.stage.test_env): run for run in missing}
     shapes = {place: _shape(run, config) for place, run in one_of_each.items()}
-    for status in missing:
-        spec, shape = status.run.spec, shapes[status.stage.dataset, status.stage.test_env]
-        disk += model_bytes(spec)
-        if shape is None:
-            unknown.add(spec.dataset)
-        else:
-            seconds += timer(spec, shape)
-    lines = [
-        f"Disk: about {filesize.decimal(int(disk))} of models.",
-        f"Time: about {_duration(seconds / min(workers, len(missing)))} with `mdsdi sweep` on {workers} "
-        f"{'GPU' if measure and gpus else 'CPU worker'}(s), {basis}.",
-    ]
-    if unknown:
-        lines.append(f"That leaves out {', '.join(sorted(unknown))}, whose size is known after `dvc repro download`.")
+    runs = [(run.run.spec, shape) for run in missing if (shape := shapes[run.stage.dataset, run.stage.test_env])]
+    lines = [f"Disk: about {filesize.decimal(int(sum(model_bytes(run.run.spec) for run in missing)))} of models."]
+    if runs:
+        workers, kind = _workers(config)
+        basis = "of each method" if measure else "of each network; --measure times each method"
+        lines.append(
+            f"Time: about {duration(_seconds(runs, config, workers, measure))} with `mdsdi sweep` on {workers} "
+            f"{kind}(s), from timed steps {basis}."
+        )
+    if unknown := sorted({dataset for (dataset, _), shape in shapes.items() if shape is None}):
+        lines.append(f"The time leaves out {', '.join(unknown)}, whose size is known after `dvc repro download`.")
     return "\n".join(lines)
+
+
+def forecast(jobs: Sequence[Job], config: Config, workers: int | None = None) -> str:
+    """What to say before these jobs start: their time here, and any quicker way. Empty where they are soon over."""
+    from mdsdi.training.features import images_to_embed
+    from mdsdi.training.stopwatch import Stopwatch
+
+    jobs = [job for job in jobs if not job.slot.finished]
+    infos = {folder: read_info(Path(folder)) for folder in {job.dataset for job in jobs}}
+    runs = [(job.spec, Shape.of(job.spec, infos[job.dataset].sizes, len(infos[job.dataset].classes))) for job in jobs]
+    frozen = {(job.dataset, job.spec.backbone): job for job in jobs if job.spec.backbone.kind == "frozen"}
+    embedding = [(job.spec.backbone, count) for job in frozen.values() if (count := images_to_embed(job)) > FEW_IMAGES]
+    if not embedding and sum(multiply_adds(*run) for run in runs) < LONG_WORK:
+        return ""
+    seconds = _seconds(runs, config, workers or _workers(config)[0], each=False)
+    seconds += sum(count * Stopwatch(config).embedding_seconds(backbone) for backbone, count in embedding)
+    notice = f"Expected time on this machine: about {duration(seconds)}."
+    if seconds > LONG_SECONDS and any(job.spec.backbone.kind == "resnet" for job in jobs):
+        notice += (
+            " Frozen features take minutes: `mdsdi compare DATA`, `mdsdi train --frozen`, or grid.photo_backbone: "
+            "frozen. Ctrl-C stops this, and repeating the command resumes it."
+        )
+    elif seconds > LONG_SECONDS:
+        quicker = "-S frozen.image_size=112" if frozen else "fewer steps, or grid.digit_backbone: small_convnet"
+        notice += f" Quicker and less accurate: {quicker}. Ctrl-C stops this, and repeating the command resumes it."
+    return notice

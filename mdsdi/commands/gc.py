@@ -5,14 +5,23 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from mdsdi.data.prepare import STAMP_FILE
 from mdsdi.data.recipe import recipe_for
+from mdsdi.data.stored import DATASET_FILES
 from mdsdi.planning.status import run_statuses
 from mdsdi.spec.config import Config
+from mdsdi.spec.identity import encoder_key
 from mdsdi.spec.runs import read_result
-from mdsdi.store import Slot, Store
+from mdsdi.store import KEY, Slot, Store
 from mdsdi.util.errors import UserError
-from mdsdi.util.files import remove, size_on_disk
+from mdsdi.util.files import remove_drafts, remove_if_empty, size_on_disk
 from mdsdi.util.locks import try_lock
+
+# What else the store keeps: its folders, and the files that we write in one. The store may be a folder in other use.
+FOLDERS = {
+    "dataset": (f"datasets/*-{KEY}", [f"dataset/{name}" for name in (STAMP_FILE, *DATASET_FILES)]),
+    "features": (f"features/{KEY}", ["part-*.safetensors", "dataset-*.safetensors"]),
+}
 
 
 @dataclass(frozen=True)
@@ -37,11 +46,14 @@ def find_garbage(config: Config, store: Store) -> list[Garbage]:
         for slot in store.slots()
         if slot.key not in named
     ]
-    recipes = {recipe_for(config, name).key for name in config.grid.datasets}
+    needed = {recipe_for(config, name).key for name in config.grid.datasets}
+    backbones = {status.run.spec.backbone for status in planned}
+    needed |= {encoder_key(backbone) for backbone in backbones if backbone.kind == "frozen"}
     return garbage + [
-        Garbage(f"dataset {folder.name}", size_on_disk(folder), partial(_discard_dataset, folder))
-        for folder in sorted(store.root.glob("datasets/*"))
-        if folder.name not in recipes
+        Garbage(f"{kind} {folder.name}", size_on_disk(folder), partial(_discard, folder, files))
+        for kind, (pattern, files) in FOLDERS.items()
+        for folder in sorted(store.root.glob(pattern))
+        if folder.name not in needed
     ]
 
 
@@ -55,8 +67,11 @@ def _describe(slot: Slot) -> str:
     )
 
 
-def _discard_dataset(folder: Path) -> bool:
+def _discard(folder: Path, files: list[str]) -> bool:
     with try_lock(folder / "lock") as free:
         if free:
-            remove(folder)
+            remove_drafts(folder)
+            for file in [file for pattern in [*files, "lock"] for file in folder.glob(pattern)]:
+                file.unlink()
+            remove_if_empty(folder / "dataset", folder)
         return free

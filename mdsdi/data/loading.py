@@ -13,7 +13,9 @@ from torch import Tensor
 
 from mdsdi.data.images import decode
 from mdsdi.data.stored import StoredDataset
-from mdsdi.data.transforms import IMAGENET_MEAN, IMAGENET_STD, Preprocessing, Recolouring, cropped, recoloured
+from mdsdi.data.transforms import PAPER, Preprocessing, Recolouring, cropped, recoloured
+from mdsdi.spec.backbone_config import IMAGENET_MEAN, IMAGENET_STD
+from mdsdi.spec.config import Augmentation
 from mdsdi.util.seeds import stream
 
 T = TypeVar("T")
@@ -31,6 +33,13 @@ def step_rows(sources: Sequence[np.ndarray], batch_size: int, seed: int, step: i
     """`batch_size` rows from each source, with replacement."""
     random = stream("batch", seed, step)
     return np.concatenate([rows[random.randint(len(rows), size=batch_size)] for rows in sources])
+
+
+def balanced_rows(sources: Sequence[Sequence[np.ndarray]], batch_size: int, seed: int, step: int) -> np.ndarray:
+    """As `step_rows`, from each source's rows by class: first a class, then one of its rows."""
+    random = stream("batch", seed, step)
+    chosen = [classes[index] for classes in sources for index in random.randint(len(classes), size=batch_size)]
+    return np.array([rows[random.randint(len(rows))] for rows in chosen])
 
 
 def prefetched(tasks: Iterable[Callable[[], T]], threads: int) -> Iterator[T]:
@@ -57,6 +66,10 @@ class Images:
 
     def __init__(self, dataset: StoredDataset, placement: Placement) -> None:
         self.dataset, self.placement = dataset, placement
+
+    @property
+    def pixels_per_row(self) -> int:
+        return self.preprocessing.size**2
 
     def to_device(self, values: Tensor) -> Tensor:
         return values.to(self.placement.device, non_blocking=True)
@@ -89,10 +102,36 @@ class DigitImages(Images):
             yield self.preprocessing.inputs(self.pixels[self.to_device(torch.from_numpy(rows))], self.placement.dtype)
 
 
-class PhotoImages(Images):
-    def __init__(self, dataset: StoredDataset, placement: Placement, size: int) -> None:
+class FrozenFeatures(Images):
+    """Each row's features in the place of its image."""
+
+    def __init__(
+        self, dataset: StoredDataset, placement: Placement, features: np.ndarray, preprocessing: Preprocessing
+    ) -> None:
         super().__init__(dataset, placement)
-        self.preprocessing = Preprocessing(size, IMAGENET_MEAN, IMAGENET_STD)
+        self.features = self.to_device(torch.from_numpy(features).to(placement.dtype))
+        self.preprocessing = preprocessing
+
+    @property
+    def pixels_per_row(self) -> int:
+        return 1
+
+    def plain(self, batches: Iterable[np.ndarray], keep: bool = False) -> Iterator[Tensor]:
+        return (self.features[self.to_device(torch.from_numpy(rows))] for rows in batches)
+
+
+class PhotoImages(Images):
+    def __init__(
+        self,
+        dataset: StoredDataset,
+        placement: Placement,
+        size: int,
+        preprocessing: Preprocessing | None = None,
+        augmentation: Augmentation = PAPER,
+    ) -> None:
+        super().__init__(dataset, placement)
+        self.preprocessing = preprocessing or Preprocessing(size, IMAGENET_MEAN, IMAGENET_STD)
+        self.augmentation = augmentation
         self._kept: dict[int, Tensor] = {}
         self._room = placement.cache_bytes // (3 * size * size)
 
@@ -120,8 +159,8 @@ class PhotoImages(Images):
         images, draws = [], []
         for slot, row in enumerate(rows):
             random = stream("augment", seed, step, slot)
-            draws.append(Recolouring.draw(random))
-            images.append(cropped(self.dataset.content(row), self.preprocessing.size, random))
+            draws.append(Recolouring.draw(random, self.augmentation))
+            images.append(cropped(self.dataset.content(row), self.preprocessing.size, random, self.augmentation))
         return self._stack(images), draws
 
     def training(self, rows_at: Callable[[int], np.ndarray], steps: range, seed: int) -> Iterator[Tensor]:
@@ -136,5 +175,14 @@ class PhotoImages(Images):
             yield torch.cat([self.preprocessing.normalise(part) for part in parts])
 
 
-def open_images(dataset: StoredDataset, placement: Placement, size: int) -> Images:
-    return (DigitImages if dataset.info.digit_shape else PhotoImages)(dataset, placement, size)
+def open_images(
+    dataset: StoredDataset,
+    placement: Placement,
+    size: int,
+    preprocessing: Preprocessing | None = None,
+    augmentation: Augmentation = PAPER,
+) -> Images:
+    """The last two apply to photos alone."""
+    if dataset.info.digit_shape:
+        return DigitImages(dataset, placement, size)
+    return PhotoImages(dataset, placement, size, preprocessing, augmentation)

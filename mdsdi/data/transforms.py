@@ -1,4 +1,4 @@
-"""The paper's preprocessing and augmentation.
+"""Preprocessing and augmentation.
 
 Decoding, cropping and flipping happen image by image, on uint8. Colour is changed on whole batches,
 on whichever device they lie. Every random choice is drawn beforehand, into a `Recolouring`.
@@ -14,14 +14,13 @@ from PIL import Image
 from torch import Tensor
 
 from mdsdi.data.images import decode
+from mdsdi.spec.backbone_config import IMAGENET_MEAN, IMAGENET_STD
+from mdsdi.spec.config import Augmentation
+from mdsdi.spec.runs import BackboneSpec
 
-IMAGENET_MEAN = (0.485, 0.456, 0.406)
-IMAGENET_STD = (0.229, 0.224, 0.225)
-CROP_AREA = (0.7, 1.0)
 CROP_RATIO = (3 / 4, 4 / 3)
 CROP_ATTEMPTS = 10
-JITTER = 0.3
-GREY_PROBABILITY = 0.1
+PAPER = Augmentation()
 
 
 @dataclass(frozen=True)
@@ -52,14 +51,22 @@ class Preprocessing:
         return self.normalise(pixels.to(dtype).div_(255))
 
 
+def photo_preprocessing(backbone: BackboneSpec) -> Preprocessing:
+    return Preprocessing(backbone.image_size, backbone.mean or IMAGENET_MEAN, backbone.std or IMAGENET_STD)
+
+
 def _as_tensor(picture: Image.Image) -> Tensor:
     return torch.from_numpy(np.atleast_3d(np.array(picture))).permute(2, 0, 1)
 
 
-def crop_box(width: int, height: int, random: np.random.RandomState) -> tuple[int, int, int, int]:
+def crop_box(
+    width: int, height: int, random: np.random.RandomState, least: float = PAPER.crop
+) -> tuple[int, int, int, int]:
     """A random resized crop's box: by rejection, and else the largest allowed one in the centre."""
+    if least == 1:
+        return 0, 0, width, height
     for _ in range(CROP_ATTEMPTS):
-        area = width * height * random.uniform(*CROP_AREA)
+        area = width * height * random.uniform(least, 1.0)
         ratio = math.exp(random.uniform(math.log(CROP_RATIO[0]), math.log(CROP_RATIO[1])))
         wide, high = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
         if 0 < wide <= width and 0 < high <= height:
@@ -70,12 +77,14 @@ def crop_box(width: int, height: int, random: np.random.RandomState) -> tuple[in
     return left, top, left + wide, top + high
 
 
-def cropped(content: bytes, size: int, random: np.random.RandomState) -> Tensor:
+def cropped(content: bytes, size: int, random: np.random.RandomState, recipe: Augmentation = PAPER) -> Tensor:
     """Decode, crop at random and perhaps flip, to uint8 [3, size, size]."""
     # The shortest side of any crop is this share of the image's, so no crop is enlarged from a reduced JPEG.
-    picture = decode(content, math.ceil(size / math.sqrt(CROP_AREA[0] * CROP_RATIO[0])))
-    picture = picture.resize((size, size), Image.Resampling.BILINEAR, crop_box(*picture.size, random))
-    return _as_tensor(picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if random.rand() < 0.5 else picture)
+    picture = decode(content, math.ceil(size / math.sqrt(recipe.crop * CROP_RATIO[0])))
+    picture = picture.resize((size, size), Image.Resampling.BILINEAR, crop_box(*picture.size, random, recipe.crop))
+    return _as_tensor(
+        picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if recipe.flip and random.rand() < 0.5 else picture
+    )
 
 
 class Recolouring(NamedTuple):
@@ -86,9 +95,10 @@ class Recolouring(NamedTuple):
     grey: bool
 
     @staticmethod
-    def draw(random: np.random.RandomState) -> "Recolouring":
-        amounts = random.uniform(-JITTER, JITTER, 4) + (1, 1, 1, 0)
-        return Recolouring(random.permutation(4).tolist(), amounts.tolist(), bool(random.rand() < GREY_PROBABILITY))
+    def draw(random: np.random.RandomState, recipe: Augmentation = PAPER) -> "Recolouring":
+        reach = np.array([recipe.brightness, recipe.contrast, recipe.saturation, recipe.hue])
+        amounts = random.uniform(-reach, reach) + (1, 1, 1, 0)
+        return Recolouring(random.permutation(4).tolist(), amounts.tolist(), bool(random.rand() < recipe.grey))
 
 
 def luma(images: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Using a trained model."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,72 +10,118 @@ from PIL import Image
 from torch import Tensor, nn
 
 from mdsdi.data.images import UnreadableImageError, decode
-from mdsdi.evaluation.saved_model import ModelCard, build_method, read_model
-from mdsdi.evaluation.scoring import SMALLEST_BATCH, batch_positions, evaluating, in_first_order
+from mdsdi.evaluation.saved_model import ModelCard, build_method, dtype_of, read_model
+from mdsdi.evaluation.scoring import SMALLEST_BATCH, batch_positions, evaluating
 from mdsdi.methods.base import Method
 from mdsdi.models.backbone import Execution
+from mdsdi.models.factory import frozen_encoder
 from mdsdi.spec import method_names
 from mdsdi.spec.data_config import Data
-from mdsdi.spec.runs import METHOD_FILE, MODEL_FILE
+from mdsdi.spec.records import read_arrays
+from mdsdi.spec.runs import ENCODER_FILE, METHOD_FILE, MODEL_FILE
 from mdsdi.util.errors import UserError
 from mdsdi.util.progress import track
 from mdsdi.util.seeds import derive
 
-Picture = str | Path | Image.Image
+Picture = str | Path | bytes | Image.Image
 PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 
 
 class Classifier(nn.Module):
     """Call it on a preprocessed batch for logits, or give `predict` files or PIL images."""
 
-    def __init__(self, method: Method[Any], card: ModelCard) -> None:
+    def __init__(self, method: Method[Any], card: ModelCard, encoder: nn.Module | None = None) -> None:
         super().__init__()
         self.method = method
+        self.encoder = encoder
         self.card = card
         self.classes = card.classes
         self.preprocessing = card.preprocessing
+        self.max_megapixels = Data.max_megapixels
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.method(images)
+        return self.method(images if self.encoder is None else self.encoder(images))
 
     def preprocess(self, pictures: Sequence[Picture]) -> Tensor:
         """A batch, prepared as in validation, on the model's device."""
-        weight = next(self.parameters())
-        pixels = torch.stack([self.preprocessing.pixels(self._open(picture)) for picture in pictures])
-        return self.preprocessing.inputs(pixels.to(weight.device), weight.dtype)
+        pixels, problems = self._pixels(pictures, range(len(pictures)))
+        _refuse(pictures, problems)
+        return self._inputs(pixels)
 
     def predict(self, pictures: Sequence[Picture]) -> Tensor:
         """Probabilities, [len(pictures), len(classes)]. MTL and ARM take the pictures to be of one domain."""
-        if not pictures:
-            return torch.empty(0, len(self.classes))
-        spec = self.card.spec
-        positions = batch_positions(len(pictures), self.method, spec.backbone.batch_size, SMALLEST_BATCH, spec.seed)
+        logits, problems = self.logits(pictures)
+        _refuse(pictures, problems)
+        return logits.softmax(1)
+
+    def logits(self, pictures: Sequence[Picture], progress: bool = True) -> tuple[Tensor, dict[int, str]]:
+        """A row for each picture, and by position why any could not be read. The row of such a one is NaN."""
+        spec, problems = self.card.spec, dict[int, str]()
+        logits = torch.full((len(pictures), len(self.classes)), torch.nan, dtype=next(self.parameters()).dtype)
+        parts = batch_positions(len(pictures), self.method, spec.backbone.batch_size, SMALLEST_BATCH, spec.seed)
         with evaluating(self.method), torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(derive("evaluation", spec.seed))
-            outputs = [
-                self(self.preprocess([pictures[index] for index in part])).softmax(1)
-                for part in track(positions, "Predicting", len(positions))
-            ]
-        return in_first_order(outputs, positions)
+            for part in track(parts, "Predicting", len(parts)) if progress else parts:
+                pixels, unread = self._pixels(pictures, part.tolist())
+                problems |= unread
+                if pixels:
+                    logits[list(pixels)] = self(self._inputs(pixels)).cpu()
+        return logits, problems
 
-    def _open(self, picture: Picture) -> Image.Image:
+    def open(self, picture: Picture) -> Image.Image:
+        """Upright RGB, as the model reads it before resizing. Raises UnreadableImageError."""
         if isinstance(picture, Image.Image):
             # Through a lossless file, so that it meets the same rules for modes and orientation.
             file = io.BytesIO()
             picture.save(file, "PNG" if picture.mode in PNG_MODES else "TIFF", exif=picture.getexif())
             return decode(file.getvalue())
         try:
-            return decode(Path(picture).read_bytes(), self.preprocessing.size, Data.max_megapixels)
-        except UnreadableImageError as error:
-            raise UserError(f"{picture} {error}. Replace it, or leave it out.") from None
+            content = picture if isinstance(picture, bytes) else Path(picture).read_bytes()
+        except OSError as error:
+            raise UnreadableImageError(f"cannot be opened ({error.strerror})") from error
+        return decode(content, self.preprocessing.size, self.max_megapixels)
+
+    def _pixels(
+        self, pictures: Sequence[Picture], positions: Iterable[int]
+    ) -> tuple[dict[int, Tensor], dict[int, str]]:
+        pixels, problems = {}, {}
+        for position in positions:
+            try:
+                pixels[position] = self.preprocessing.pixels(self.open(pictures[position]))
+            except UnreadableImageError as error:
+                problems[position] = str(error)
+        return pixels, problems
+
+    def _inputs(self, pixels: dict[int, Tensor]) -> Tensor:
+        weight = next(self.parameters())
+        return self.preprocessing.inputs(torch.stack(list(pixels.values())).to(weight.device), weight.dtype)
+
+
+def _refuse(pictures: Sequence[Picture], problems: dict[int, str]) -> None:
+    for position, why in problems.items():
+        name = pictures[position] if isinstance(pictures[position], str | Path) else f"Picture {position}"
+        raise UserError(f"{name!s} {why}. Replace it, or leave it out.")
+
+
+def _encoder(card: ModelCard, file: Path) -> nn.Module | None:
+    """From the copy beside the model, and else from where the run had it."""
+    if not card.features:
+        return None
+    encoder = frozen_encoder(card.spec.backbone, pretrained=not file.exists())
+    if file.exists():
+        try:
+            encoder.load_state_dict({name: torch.from_numpy(a) for name, a in read_arrays(file, "encoder")[0].items()})
+        except RuntimeError:
+            raise UserError(f"{file} does not fit {card.spec.backbone.arch}. Remove it, to fetch that again.") from None
+    return encoder.to(dtype_of(card.spec))
 
 
 def load_classifier(directory: Path, method_file: Path | None = None) -> Classifier:
     file = directory if directory.is_file() else directory / MODEL_FILE
     if not file.is_file():
         raise UserError(
-            f"{directory} holds no {MODEL_FILE}. Give the --out folder of `mdsdi train`, or a run's folder such as "
-            "data/models/DATASET/DOMAIN/METHOD/seed0."
+            f"{directory} holds no {MODEL_FILE}. Give the --out folder of `mdsdi train`, the model/ of "
+            "`mdsdi compare`, or a run's folder such as data/models/DATASET/DOMAIN/METHOD/seed0."
         )
     card, weights = read_model(file)
     is_own = card.spec.method not in method_names.BUILT_IN or file.with_name(METHOD_FILE).exists()
@@ -90,4 +136,4 @@ def load_classifier(directory: Path, method_file: Path | None = None) -> Classif
         method.load_state_dict(weights)
     except RuntimeError as error:
         raise UserError(f"{file} does not fit the method's code. Give the file it was trained with. {error}") from None
-    return Classifier(method, card).eval()
+    return Classifier(method, card, _encoder(card, file.with_name(ENCODER_FILE))).eval()

@@ -77,6 +77,6 @@ def best_draw(draws: list[ScoredRun], rule: str) -> ScoredRun:
         if rule == "oracle":
             return run.scores[rule].accuracy, 0
         checkpoint = next(entry for entry in run.result.history if entry.step == run.scores[rule].step)
-        return checkpoint.accuracy, -checkpoint.loss
+        return checkpoint.merit
 
     return max((run for run in draws if rule in run.scores), key=merit, default=draws[0])

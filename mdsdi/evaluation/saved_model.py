@@ -20,10 +20,13 @@ from mdsdi.spec.runs import RunSpec
 
 @dataclass(frozen=True)
 class ModelCard:
+    """`features` is the width of the frozen features, for a model that takes those."""
+
     spec: RunSpec
     classes: list[str]
     sources: list[str]
     preprocessing: Preprocessing
+    features: int | None = None
 
 
 def dtype_of(spec: RunSpec) -> torch.dtype:
@@ -31,12 +34,13 @@ def dtype_of(spec: RunSpec) -> torch.dtype:
 
 
 def build_method(card: ModelCard, method_file: Path | None, execution: Execution, pretrained: bool) -> Method[Any]:
+    """The method as a run starts it, on the CPU. `pretrained=False` is for weights that are about to be loaded."""
     spec = card.spec
     cls, settings_class = lookup.method_class(spec.method, method_file)
     task = Task(
         classes=len(card.classes),
         sources=len(card.sources),
-        channels=card.preprocessing.channels,
+        channels=card.features or card.preprocessing.channels,
         lr=spec.backbone.lr,
         weight_decay=spec.backbone.weight_decay,
         make_backbone=backbone_maker(spec.backbone, execution, pretrained),

@@ -11,11 +11,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mdsdi.data.loading import Images
+from mdsdi.evaluation.metrics import SELECTION_METRICS
 from mdsdi.methods.base import Method
 from mdsdi.util.seeds import derive, stream
 
-# Pixels in one evaluation batch. On a CPU, small batches stay in the cache.
-BATCH_PIXELS = {"cpu": 32 * 28 * 28, "gpu": 128 * 224 * 224}
+# Pixels in one evaluation batch on a CPU, where small batches stay in the cache.
+CPU_BATCH_PIXELS = 32 * 28 * 28
 SMALLEST_BATCH = 8
 
 
@@ -61,11 +62,15 @@ class Scorer:
     seed: int
     heartbeat: Callable[[], None] = lambda: None
 
+    def batch_size(self, device: torch.device) -> int:
+        if device.type == "cpu":
+            return max(SMALLEST_BATCH, CPU_BATCH_PIXELS // self.images.pixels_per_row)
+        return self.group_size * self.method.task.sources  # a training step's rows, so that they fit wherever it does
+
     def outputs(self, rows: np.ndarray, compute: Callable[[Tensor], Tensor], keep: bool = False) -> Tensor:
         """`compute` on rows of one domain, in their order, on the CPU."""
         device = self.images.placement.device
-        fast_size = BATCH_PIXELS["cpu" if device.type == "cpu" else "gpu"] // self.images.preprocessing.size**2
-        positions = batch_positions(len(rows), self.method, self.group_size, max(SMALLEST_BATCH, fast_size), self.seed)
+        positions = batch_positions(len(rows), self.method, self.group_size, self.batch_size(device), self.seed)
         seed_torch(device, "evaluation", self.seed)
         outputs = []
         with evaluating(self.method):
@@ -89,6 +94,13 @@ class Scorer:
             losses.append(float(F.cross_entropy(logits.double(), labels)))
         # Rounded, so that equal accuracies tie whatever the order of their sum.
         return round(float(np.mean(accuracies)), 9), float(np.mean(losses))
+
+    def metric(self, name: str, domains: list[np.ndarray]) -> float:
+        """One of SELECTION_METRICS, as an unweighted mean over the domains."""
+        labels = self.images.dataset.labels
+        predictions = [self.outputs(rows, self.method, keep=True).argmax(1).numpy() for rows in domains]
+        values = [SELECTION_METRICS[name](labels[rows], p) for rows, p in zip(domains, predictions, strict=True)]
+        return round(float(np.mean(values)), 9)
 
     def representations(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         widths: dict[str, int] = {}

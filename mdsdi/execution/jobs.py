@@ -1,13 +1,14 @@
 """A grid's runs as jobs for an executor."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from mdsdi.data.prepare import ensure_dataset
 from mdsdi.data.recipe import recipe_for
-from mdsdi.data.stored import read_info
+from mdsdi.data.stored import StoredDataset, read_info
 from mdsdi.planning.grid import PlannedRun, TrainStage, distinct_runs, plan_stages
 from mdsdi.spec.config import Compute, Config
-from mdsdi.spec.paths import user_path
+from mdsdi.spec.paths import LIVE, checkout, user_path
 from mdsdi.store import Store
 from mdsdi.training.job import Job
 
@@ -24,6 +25,7 @@ def job_for(
         fingerprint=read_info(dataset).fingerprint,
         split_file=str(split.absolute()) if split else None,
         method_file=str(user_path(stage.method_file).absolute()) if stage.method_file else None,
+        live_folder=str(checkout() / LIVE / stage.id / run.folder_name),
     )
 
 
@@ -38,8 +40,20 @@ def prepared_jobs(config: Config, store: Store) -> list[Job]:
     jobs = [job_for(stage, run, config.compute, store, folders[stage.dataset]) for stage, run in runs]
     jobs = [job for job in jobs if not job.slot.imported]
     backbones = [job.spec.backbone for job in jobs if not job.slot.finished]
-    for backbone in {(b.arch, b.weights): b for b in backbones if b.weights not in (None, "none")}.values():
+    for backbone in {
+        (b.arch, b.weights_sha256, b.weights): b for b in backbones if b.weights not in (None, "none")
+    }.values():
         from mdsdi.models.weights import pretrained_state
 
         pretrained_state(backbone)
     return jobs
+
+
+def embed_beforehand(jobs: Iterable[Job]) -> None:
+    """Compute the frozen features that these jobs lack, here, where progress shows. Workers would otherwise."""
+    frozen = [job for job in jobs if job.spec.backbone.kind == "frozen" and not job.slot.finished]
+    for job in {(job.dataset, job.spec.backbone): job for job in frozen}.values():
+        from mdsdi.training import features, hardware
+
+        dataset, device = StoredDataset(Path(job.dataset)), hardware.device_for(job.compute)
+        features.ensure_features(job.features, dataset, job.spec.backbone, device)

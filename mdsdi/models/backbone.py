@@ -83,6 +83,10 @@ class _Network(nn.Module):
         self.run: Callable[..., Tensor] = torch.compile(_run_stages) if execution.compile else _run_stages
         self.eval()
 
+    def _in_parts(self, images: Tensor) -> bool:
+        # An exported graph must take any number of rows.
+        return bool(self.execution.cpu_rows) and images.is_cpu and not torch.compiler.is_exporting()
+
     def train(self, mode: bool = True) -> "_Network":
         # BatchNorm statistics stay frozen, and no layer inside is random.
         return super().train(False)
@@ -90,7 +94,7 @@ class _Network(nn.Module):
     def forward(self, images: Tensor, every_stage: bool = False) -> Tensor | list[Tensor]:
         if images.dim() == 4:
             images = images.to(memory_format=self.layout)
-        parts = images.split(self.execution.cpu_rows) if self.execution.cpu_rows and images.is_cpu else (images,)
+        parts = images.split(self.execution.cpu_rows or 1) if self._in_parts(images) else (images,)
         # Autocast's cache would hand back weights from before the last optimizer step.
         with torch.autocast(images.device.type, torch.bfloat16, enabled=self.execution.bf16, cache_enabled=False):
             if every_stage:

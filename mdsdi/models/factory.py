@@ -3,6 +3,10 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+import torch
+from torch import nn
+
+from mdsdi.models.adapter import Adapter
 from mdsdi.models.backbone import Backbone, Execution
 from mdsdi.models.convnet import convnet
 from mdsdi.models.weights import pretrained_state
@@ -16,20 +20,38 @@ CPU_ACTIVATIONS = 32 * 64 * 28 * 28
 
 
 def backbone_maker(spec: BackboneSpec, execution: Execution, pretrained: bool = True) -> Callable[[int], Backbone]:
-    """`pretrained=False` skips the download, for a model whose own weights are about to be loaded."""
+    """`pretrained=False` skips the download, for a model whose own weights are about to be loaded.
+
+    On frozen features, the channels that the function is given are the features.
+    """
 
     def make(channels: int) -> Backbone:
+        if spec.adapter_width:
+            return Backbone(nn.Sequential(Adapter(channels, spec.adapter_width)), channels, spec.dropout, execution)
         if spec.width:
             rows = max(1, CPU_ACTIVATIONS // (spec.width * spec.image_size**2))
             tuned = replace(execution, channels_last=spec.width >= CHANNELS_LAST_FROM_WIDTH, cpu_rows=rows)
             return Backbone(*convnet(channels, spec.width), spec.dropout, tuned)
-        from mdsdi.models import resnet  # torchvision is slow to import, and digits never need it
-
-        state = pretrained_state(spec) if pretrained else None
-        if spec.arch.startswith(TIMM_PREFIX):
-            stages, width = resnet.timm_model(spec.arch.removeprefix(TIMM_PREFIX), channels, spec.image_size, state)
-        else:
-            stages, width = resnet.resnet(spec.arch, channels, state)
-        return Backbone(stages, width, spec.dropout, execution)
+        return Backbone(*_photo_network(spec, channels, pretrained), spec.dropout, execution)
 
     return make
+
+
+def frozen_encoder(spec: BackboneSpec, pretrained: bool = True) -> Backbone:
+    """The network whose features a frozen run trains on."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)  # `weights: none` must give the same network every time
+        return Backbone(*_photo_network(spec, 3, pretrained)).requires_grad_(False).eval()
+
+
+def _photo_network(spec: BackboneSpec, channels: int, pretrained: bool) -> tuple[nn.Sequential, int]:
+    from mdsdi.models import resnet  # torchvision is slow to import, and digits never need it
+
+    state = pretrained_state(spec) if pretrained else None
+    if spec.architecture:
+        from mdsdi.models.hub_vision import vision_model
+
+        return vision_model(spec.arch, spec.architecture, channels, spec.image_size, state)
+    if spec.arch.startswith(TIMM_PREFIX):
+        return resnet.timm_model(spec.arch.removeprefix(TIMM_PREFIX), channels, spec.image_size, state)
+    return resnet.resnet(spec.arch, channels, state)

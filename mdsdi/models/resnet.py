@@ -7,7 +7,7 @@ import torchvision
 from torch import Tensor, nn
 
 from mdsdi.models.convnet import GlobalAverage
-from mdsdi.util.errors import UserError, listed
+from mdsdi.util.errors import UserError, listed, require_library
 
 
 class FoldedConvolution(nn.Module):
@@ -55,7 +55,7 @@ def _load(network: nn.Module, state: Mapping[str, Tensor], arch: str) -> None:
     network.load_state_dict({name: state[name] for name in wanted}, strict=False)
 
 
-def _accept_channels(network: nn.Module, channels: int) -> None:
+def accept_channels(network: nn.Module, channels: int) -> None:
     """Give the first layer more inputs, repeating its red, green and blue weights in turn."""
     first = next(layer for layer in network.modules() if isinstance(layer, nn.Conv2d))
     if channels != first.in_channels:
@@ -69,7 +69,7 @@ def resnet(arch: str, channels: int, state: Mapping[str, Tensor] | None) -> tupl
     width, network.fc = network.fc.in_features, nn.Identity()
     if state is not None:
         _load(network, state, arch)
-    _accept_channels(network, channels)
+    accept_channels(network, channels)
     _fold(network)
     stem = nn.Sequential(network.conv1, network.relu, network.maxpool)
     return nn.Sequential(
@@ -80,19 +80,25 @@ def resnet(arch: str, channels: int, state: Mapping[str, Tensor] | None) -> tupl
 def timm_model(
     name: str, channels: int, image_size: int, state: Mapping[str, Tensor] | None
 ) -> tuple[nn.Sequential, int]:
+    require_library("timm", f"The backbone timm:{name}")
+    import timm
+
     try:
-        import timm
-    except ImportError:
-        raise UserError(f"The backbone timm:{name} needs timm. Run `pip install timm`.") from None
-    if not timm.is_model(name):
-        raise UserError(f"resnet.arch: timm has no model '{name}'. `timm.list_models()` gives the names.")
-    network = timm.create_model(name, pretrained=False, num_classes=0).eval()
+        network = timm.create_model(name, pretrained=False, num_classes=0).eval()
+    except RuntimeError as error:
+        raise UserError(f"timm has no model '{name}' ({error}). `timm.list_models()` gives the names.") from None
     if state is not None:
         _load(network, state, f"timm:{name}")
-    _accept_channels(network, channels)
+    # A transformer's position embedding is resampled, once it holds the pretrained one.
+    if hasattr(network, "set_input_size") and network.pretrained_cfg.get("input_size", [0])[-1] != image_size:
+        network.set_input_size(img_size=(image_size, image_size))
+    accept_channels(network, channels)
+    return nn.Sequential(network), feature_width(network, f"timm:{name}", channels, image_size)
+
+
+def feature_width(network: nn.Module, name: str, channels: int, image_size: int) -> int:
     try:
         with torch.no_grad():
-            width = network(torch.zeros(1, channels, image_size, image_size)).shape[1]
-    except (AssertionError, RuntimeError) as error:
-        raise UserError(f"timm:{name} cannot take resnet.image_size {image_size}: {error}") from None
-    return nn.Sequential(network), width
+            return int(network(torch.zeros(1, channels, image_size, image_size)).shape[1])
+    except (AssertionError, RuntimeError, ValueError, TypeError) as error:
+        raise UserError(f"{name} cannot take images of image_size {image_size}: {error}") from None

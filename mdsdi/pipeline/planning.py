@@ -1,5 +1,6 @@
 """The stages `watch` and `plan`."""
 
+import json
 from dataclasses import asdict
 from pathlib import Path
 
@@ -17,10 +18,11 @@ from mdsdi.spec.params_file import read_values
 from mdsdi.spec.paths import INPUTS, PLAN, user_path
 from mdsdi.spec.records import write_json
 from mdsdi.store import Store
+from mdsdi.util.errors import warn
 from mdsdi.util.files import atomic, digest, file_digest, write_file
 
-# dvc.yaml reads this list, so that a project without such files has no stage that always runs.
-WATCHED = INPUTS / "stages.yaml"
+ASSETS = ("published.csv", "report.html.jinja", "parts.html.jinja", "page.html.jinja")
+OPTIONAL_STAGES = INPUTS / "stages.yaml"
 
 
 def _source_stamp(config: Config, dataset: str) -> str:
@@ -56,6 +58,14 @@ def watch(kind: str, name: str) -> None:
     write_json(INPUTS / f"{kind}-{name}.json", "stamp", {"stamp": stamp})
 
 
+def list_optional_stages(config: Config, stages: list[TrainStage]) -> bool:
+    """Tell dvc.yaml which of its optional stages exist: it has no conditions. True if `recommend` is new."""
+    recommended = f"mdsdi_recommendations: {json.dumps(config.grid.datasets if config.grid.recommend else [])}\n"
+    is_new = config.grid.recommend and not (OPTIONAL_STAGES.exists() and recommended in OPTIONAL_STAGES.read_text())
+    write_file(OPTIONAL_STAGES, f"mdsdi_watches: [{'files' if _shared_stamps(config, stages) else ''}]\n{recommended}")
+    return is_new
+
+
 def plan() -> None:
     config = load_config()
     stages = plan_stages(config)
@@ -65,7 +75,8 @@ def plan() -> None:
         for dataset in config.grid.datasets:
             _plan_dataset(folder, config, dataset, [stage for stage in stages if stage.dataset == dataset])
         write_plan(folder, "report", _report_plan(config))
-    write_file(WATCHED, f"mdsdi_watches: [{'files' if _shared_stamps(config, stages) else ''}]\n")
+    if list_optional_stages(config, stages):
+        warn("DVC listed its stages before it knew of grid.recommend. Run `dvc repro` once more for that stage.")
     store, runs = Store.open(), distinct_runs(stages)
     for stage, run in runs:
         store.adopt(stage.folder(run))
@@ -79,13 +90,15 @@ def _plan_dataset(folder: Path, config: Config, dataset: str, stages: list[Train
     write_plan(folder, f"split/{dataset}", split)
     digests = {stage.id: digest([run.spec.identity for run in stage.runs]) for stage in stages}
     write_plan(folder, f"evaluate/{dataset}", EvaluatePlan(digests, code_digest("mdsdi.pipeline.evaluate")))
+    if config.grid.recommend:
+        write_plan(folder, f"recommend/{dataset}", EvaluatePlan(digests, code_digest("mdsdi.pipeline.recommend")))
 
 
 def _report_plan(config: Config) -> ReportPlan:
     grid = config.grid
     sections = {name: backbone_section(config, name) for name in grid.datasets}
     backbones = {name: asdict(getattr(config, name)) for name in ("convnet", "resnet", *sections.values())}
-    assets = [file_digest(PACKAGE / "reporting" / name) for name in ("published.csv", "report.html.jinja")]
+    assets = [file_digest(PACKAGE / "reporting" / name) for name in ASSETS]
     planners = {name: Planner(config, name) for name in grid.methods + grid.ablations}
     shown = {*method_names.RESERVED, *config.own_methods, *(planner.module for planner in planners.values())}
     return ReportPlan(

@@ -18,6 +18,7 @@ RESNET_SIZES = {
 PASSES = {"mldg": 2, "sagnet": 2, "dann": 2 / 3, "cdann": 2 / 3, "erm_two_backbones": 2}
 PASSES |= {"di": 1, "ds": 1, "di_meta": 3, "ds_meta": 3, "dsdi_no_meta": 2, "dsdi_meta": 6}
 MDSDI_PASSES = 13 / 3
+FROZEN_FEATURES = 384
 ARM_CONTEXT_PER_PIXEL = 25 * 64 * 66
 # Normalisation and activations cost about this many multiply-adds for each value that a ConvNet layer puts out.
 ELEMENTWISE_COST = 130
@@ -35,7 +36,7 @@ class Shape:
     @staticmethod
     def of(spec: RunSpec, sizes: Mapping[str, float], classes: int) -> "Shape":
         """`sizes` counts each domain's images."""
-        sources = [size for domain, size in sizes.items() if domain != spec.test_env]
+        sources = [size for domain, size in sizes.items() if domain not in spec.held_out]
         return Shape(len(sources), classes, spec.validation_fraction * sum(sources), sum(sizes.values()) - sum(sources))
 
     def total(self, spec: RunSpec, per_trained_image: float, per_evaluated_image: float) -> float:
@@ -54,6 +55,9 @@ def _backbones(spec: RunSpec) -> int:
 def _size(backbone: BackboneSpec) -> tuple[float, float]:
     """Multiply-adds for one image, and weights. An architecture that is not listed counts as ResNet-50."""
     pixels = backbone.image_size**2
+    if backbone.adapter_width:
+        weights = 2.0 * FROZEN_FEATURES * backbone.adapter_width
+        return weights + FROZEN_FEATURES * ELEMENTWISE_COST, weights
     if width := backbone.width:
         weights = 9.0 * (3 * width + 10 * width**2)
         return pixels * (27 * width + 22.5 * width**2 + 2.5 * width * ELEMENTWISE_COST), weights

@@ -63,6 +63,10 @@ def plan_stages(config: Config) -> list[TrainStage]:
                 stages.append(
                     TrainStage(dataset, test_env, name, ablation, config.own_methods.get(planner.method), runs)
                 )
+            if planner.file and envs:
+                from mdsdi.planning.trial import try_one_step
+
+                try_one_step(runs[0].spec, planner.file)
     if not stages:
         raise UserError("The grid is empty. Fill grid.test_envs and grid.methods, or run `mdsdi profile quick`.")
     return stages

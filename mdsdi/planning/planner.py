@@ -1,32 +1,35 @@
 """The specification of one run, from a method's name and the configuration."""
 
-import importlib.util
 from dataclasses import asdict, replace
 from functools import cache, partial
 from typing import Any
 
 from mdsdi.deprecated import implied_declarations
 from mdsdi.methods import lookup
+from mdsdi.planning.pretrained import completed
 from mdsdi.planning.weights import weights_digest
 from mdsdi.search import Space, backbone_space, sample
 from mdsdi.settings import MethodSettings, added_at_default, declared, fields_by_key, parse
 from mdsdi.spec import method_names
-from mdsdi.spec.backbone_config import TIMM_PREFIX
 from mdsdi.spec.catalogue import CATALOGUE
-from mdsdi.spec.config import Compute, Config
+from mdsdi.spec.config import Augmentation, Compute, Config
 from mdsdi.spec.identity import training_code
 from mdsdi.spec.own_code import helpers_digest
 from mdsdi.spec.runs import BackboneSpec, RunSpec
-from mdsdi.util.errors import UserError, nearest
+from mdsdi.util.errors import UserError, nearest, require_library
 
-VALIDATE_EVERY = {"convnet": 100, "resnet": 300, "domain_net": 1000}
+VALIDATE_EVERY = {"convnet": 100, "resnet": 300, "frozen": 20, "domain_net": 1000}
 
 
 def backbone_section(config: Config, dataset: str) -> str:
     """The section of params.yaml that a dataset trains with."""
-    if dataset in config.own_datasets:
+    if dataset in config.own_datasets and config.own_datasets[dataset].backbone != "resnet":
         return config.own_datasets[dataset].backbone
-    return config.grid.digit_backbone if CATALOGUE[dataset].digits else "resnet"
+    return config.grid.digit_backbone if _is_digits(dataset) else config.grid.photo_backbone
+
+
+def _is_digits(dataset: str) -> bool:
+    return dataset in CATALOGUE and CATALOGUE[dataset].digits
 
 
 class Planner:
@@ -59,7 +62,7 @@ class Planner:
         """One run. Draw 0 is params.yaml, and any other a draw of the random search."""
         config = self.config
         section = backbone_section(config, dataset)
-        kind = "resnet" if section == "resnet" else "convnet"
+        kind = "convnet" if section == "small_convnet" else section
         network, values = asdict(getattr(config, section)), dict(self.values)
         if draw:
             space = backbone_space(kind, dataset)
@@ -88,12 +91,15 @@ class Planner:
             oracle=(config.report.selection == "oracle" or config.report.trace_held_out) and test_env is not None,
             code=self._code(backbone.family),
             helpers=self.helpers,
+            augmentation=Augmentation() if kind == "frozen" or _is_digits(dataset) else config.augmentation,
         )
 
     def _left_free(self, section: str, space: Space) -> Space:
         return {key: distribution for key, distribution in space.items() if key not in self.fixed.get(section, ())}
 
     def _check(self, settings: MethodSettings, backbone: BackboneSpec, section: str) -> None:
+        if settings.needs_pixels and backbone.kind == "frozen":
+            raise UserError(f"{self.method} needs pixels, so it cannot train on frozen features. Use another method.")
         if backbone.batch_size < settings.min_batch_size:
             raise UserError(
                 f"{section}.batch_size is {backbone.batch_size}, and {self.method} needs at least "
@@ -113,14 +119,17 @@ def check_compute(compute: Compute, settings: MethodSettings, backbone: Backbone
             "Second-order gradients (mdsdi.meta_rule: paper) work neither on several processes nor compiled. "
             "Set compute.processes: 1 and compute.compile: false, or use the released rule."
         )
-    if backbone.arch.startswith(TIMM_PREFIX):
-        if importlib.util.find_spec("timm") is None:
-            raise UserError(f"resnet.arch is {backbone.arch}, which needs timm. Run `pip install timm`.")
-        if compute.save_memory:
-            raise UserError("compute.save_memory works on the ConvNet and torchvision's ResNets only. Turn it off.")
+    if compute.live == "tensorboard":
+        require_library("tensorboard", "compute.live: tensorboard")
+    if backbone.family in ("timm", "transformers") and compute.save_memory:
+        raise UserError("compute.save_memory works on the ConvNet and torchvision's ResNets only. Turn it off.")
 
 
 def _backbone(network: dict[str, Any], kind: str, dataset: str) -> BackboneSpec:
-    interval = network["validate_every"] or VALIDATE_EVERY.get(dataset, VALIDATE_EVERY[kind])
+    interval = network["validate_every"] or VALIDATE_EVERY.get(
+        kind if kind == "frozen" else dataset, VALIDATE_EVERY[kind]
+    )
+    if kind != "convnet":
+        network = completed(network, kind)
     backbone = BackboneSpec(**{"arch": "convnet", **network, "validate_every": interval})
-    return replace(backbone, weights_sha256=weights_digest(backbone.weights))
+    return replace(backbone, weights_sha256=weights_digest(backbone.weights, f"{kind}.weights"))

@@ -34,12 +34,16 @@ class Profile:
     digit_backbone: str
     steps: dict[str, int]
     ablations_only: list[str] = field(default_factory=list)
+    photo_backbone: str = "resnet"
+    recommend: bool = False
 
 
+COMPARED_METHODS = ["erm", "coral", "groupdro", "mixup", "mdsdi"]
 _SMALL = {"digits": "auto", "digit_backbone": "small_convnet", "steps": {"small_convnet": SmallConvNet.steps}}
 PROFILES = {
     "quick": Profile(DIGIT_DATASETS, ["erm", "mdsdi"], ["background_colored_mnist"], **_SMALL),  # type: ignore[arg-type]
     "digits": Profile(DIGIT_DATASETS, list(PAPER_METHODS), ["background_colored_mnist"], **_SMALL),  # type: ignore[arg-type]
+    "compare": Profile([], COMPARED_METHODS, [], "auto", "small_convnet", {}, photo_backbone="frozen", recommend=True),
     "paper": Profile(
         datasets=list(CATALOGUE),
         methods=list(PAPER_METHODS),
@@ -69,6 +73,8 @@ def apply_profile(name: str, choices: Choices) -> Config:
     if name not in PROFILES:
         raise UserError(f"Unknown profile '{name}'. {nearest(name, PROFILES)}")
     profile = PROFILES[name]
+    if not (choices.datasets or profile.datasets):
+        raise UserError(f"The profile {name} has no dataset of its own. Add --datasets NAME=PATH.")
     with editing() as document:
         datasets = []
         for entry in choices.datasets or profile.datasets:
@@ -136,4 +142,6 @@ def _grid(name: str, datasets: list[str], choices: Choices, config: Config) -> G
         draws=choices.draws,
         digits=profile.digits,  # type: ignore[arg-type]
         digit_backbone=profile.digit_backbone,  # type: ignore[arg-type]
+        photo_backbone=profile.photo_backbone,  # type: ignore[arg-type]
+        recommend=profile.recommend,
     )

@@ -6,6 +6,7 @@ from mdsdi.evaluation.results import ScoredRun
 from mdsdi.reporting.comparability import departures
 from mdsdi.reporting.statistics import SPREAD_NAMES, at_chance
 from mdsdi.reporting.study import Estimate, MethodRow, Study
+from mdsdi.spec.config import Augmentation
 from mdsdi.spec.runs import RunSpec
 from mdsdi.util.errors import listed
 
@@ -21,16 +22,23 @@ def network(spec: RunSpec) -> str:
     name = (
         f"ConvNet of width {backbone.width}" if backbone.width else f"{backbone.arch} with weights {backbone.weights}"
     )
+    if backbone.architecture:
+        name = backbone.arch.partition("@")[0] + " from a random start" * (backbone.weights == "none")
+    if backbone.adapter_width:
+        name = f"adapters of width {backbone.adapter_width} on frozen {name}"
     return f"{name} at {backbone.image_size} px, {backbone.steps:,} steps"
 
 
-def _budget(spec: RunSpec, searched: bool) -> str:
+def budget_text(spec: RunSpec, searched: bool = False) -> str:
     training = spec.training
     parts = [network(spec) if searched else f"{network(spec)} of {spec.backbone.batch_size} images a source"]
     parts += [] if searched else [f"learning rate {spec.backbone.lr:g}"]
     parts += [] if training.precision == "float32" else [training.precision]
     parts += [] if training.average_from is None else [f"weights averaged from step {training.average_from}"]
     parts += [f"{training.head_steps} steps of heads alone"] if training.head_steps else []
+    parts += ["classes balanced"] * training.balance_classes
+    parts += [] if training.select_by == "accuracy" else [f"validated by {training.select_by.replace('_', ' ')}"]
+    parts += [] if spec.augmentation == Augmentation() else ["not the paper's augmentation"]
     return ", ".join(parts)
 
 
@@ -47,7 +55,7 @@ def provenance(study: Study, runs: list[ScoredRun], rule: str | None = None) -> 
     datasets = list(dict.fromkeys(run.result.spec.dataset for run in runs))
     by_dataset: dict[str, set[str]] = defaultdict(set)
     for run in runs:
-        by_dataset[run.result.spec.dataset].add(_budget(run.result.spec, plan.draws > 1))
+        by_dataset[run.result.spec.dataset].add(budget_text(run.result.spec, plan.draws > 1))
     budgets: dict[str, dict[str, None]] = defaultdict(dict)
     origins: dict[str, dict[str, None]] = defaultdict(dict)
     for run in runs:
@@ -55,7 +63,7 @@ def provenance(study: Study, runs: list[ScoredRun], rule: str | None = None) -> 
         who = [study.title(dataset)] * (len(datasets) > 1) + [study.label(MethodRow(run.name))] * (
             len(by_dataset[dataset]) > 1
         )
-        budgets[_budget(run.result.spec, plan.draws > 1)][" ".join(who)] = None
+        budgets[budget_text(run.result.spec, plan.draws > 1)][" ".join(who)] = None
     for dataset in datasets:
         info = study.results[dataset].info
         origins[info.origin if info.digit_shape else f"{sum(info.sizes.values()):,} images from {info.origin}"][

@@ -7,7 +7,7 @@ from mdsdi.reporting.published import Published
 from mdsdi.reporting.statistics import spread
 from mdsdi.reporting.study import Estimate, Study
 from mdsdi.spec.backbone_config import PAPER_WEIGHTS, ConvNet, ResNet
-from mdsdi.spec.config import Training
+from mdsdi.spec.config import Augmentation, Training
 from mdsdi.spec.data_config import Data
 
 PAPER_SEEDS = 3
@@ -33,7 +33,10 @@ def _run_departures(study: Study, run: ScoredRun) -> list[str]:
     batch_size = ARM_RESNET_BATCH_SIZE if spec.method == "arm" and not digits else paper.batch_size
     same = {
         "budget": backbone.steps == paper.steps and (run.draw > 0 or backbone.batch_size == batch_size),
-        "network": (backbone.arch, backbone.width) == network and backbone.image_size == paper.image_size,
+        "augmentation": spec.augmentation == Augmentation(),
+        "network": backbone.kind != "frozen"
+        and (backbone.arch, backbone.width) == network
+        and backbone.image_size == paper.image_size,
         "data": info.as_published and spec.validation_fraction == Data.validation_fraction,
         "weights": digits or backbone.weights in (PAPER_WEIGHTS, "timm/resnet50.tv_in1k"),
         "training": spec.training == Training(precision=spec.training.precision),

@@ -32,6 +32,11 @@ def _grid(table: Table, frame: pd.DataFrame, style: str) -> str:
     return str(tabulate(frame.to_numpy(), list(frame.columns), style, disable_numparse=True, colalign=alignment))
 
 
+def plain(table: Table) -> str:
+    """For a terminal."""
+    return "\n".join([_grid(table, _frame(table, str), "simple"), "", table.caption, *table.notes])
+
+
 def markdown(table: Table) -> str:
     notes = "".join(f"\n- {markdown_text(note)}" for note in table.notes)
     grid = _grid(table, _frame(table, markdown_text, "**{}**"), "pipe")

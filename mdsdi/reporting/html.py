@@ -1,10 +1,13 @@
-"""One HTML file with every table and figure, in which each cell leads to its runs."""
+"""Pages that are one HTML file each. In the pipeline's report, each cell leads to its runs."""
 
 import base64
+import io
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
 import jinja2
+from PIL import Image
 
 from mdsdi.evaluation.results import ScoredRun, best_draw
 from mdsdi.reporting.captions import RULES
@@ -12,8 +15,6 @@ from mdsdi.reporting.cells import Table
 from mdsdi.reporting.paper_tables import all_tables, setting_text
 from mdsdi.reporting.study import Study
 from mdsdi.spec.records import read_json
-
-TEMPLATE = Path(__file__).with_name("report.html.jinja")
 
 
 def anchor(runs: list[ScoredRun]) -> str:
@@ -26,7 +27,9 @@ def anchor(runs: list[ScoredRun]) -> str:
 def _settings(run: ScoredRun) -> str:
     spec = run.result.spec
     values = asdict(spec.backbone) | asdict(spec.training) | {f"{spec.method}.{k}": v for k, v in spec.settings.items()}
-    return ", ".join(f"{key} {setting_text(value)}" for key, value in values.items() if value is not None)
+    return ", ".join(
+        f"{key} {setting_text(value)}" for key, value in values.items() if value is not None and key != "architecture"
+    )
 
 
 def _run_lists(study: Study) -> dict[str, dict[str, dict[str, list[tuple[ScoredRun, bool]]]]]:
@@ -53,17 +56,36 @@ def render(study: Study, figures_folder: Path) -> str:
     figures = [
         (base64.b64encode((figures_folder / name).read_bytes()).decode(), text) for name, text in captions.items()
     ]
-    environment = jinja2.Environment(
-        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
-    )
     tables = all_tables(study)
-    return environment.from_string(TEMPLATE.read_text(encoding="utf-8")).render(
+    return _template("report").render(
         study=study,
         rule=RULES[study.rule],
         tables=tables,
         verdicts=_verdicts(tables),
         figures=figures,
         run_lists=_run_lists(study),
-        anchor=anchor,
         settings=_settings,
     )
+
+
+def render_page(
+    title: str, paragraphs: list[str], tables: list[Table], gallery: Sequence[tuple[Image.Image, str]] = ()
+) -> str:
+    def encoded(picture: Image.Image) -> str:
+        picture.save(file := io.BytesIO(), "JPEG")
+        return base64.b64encode(file.getvalue()).decode()
+
+    pictures = [(encoded(picture), caption) for picture, caption in gallery]
+    return _template("page").render(title=title, paragraphs=paragraphs, tables=tables, gallery=pictures)
+
+
+def _template(name: str) -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.globals["anchor"] = anchor
+    return environment.get_template(f"{name}.html.jinja")

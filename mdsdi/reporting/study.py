@@ -72,7 +72,7 @@ class Estimate:
 
 def budget(backbone: BackboneSpec) -> tuple[object, ...]:
     """What must be equal for runs to be pooled. A search may vary the rest."""
-    return backbone.arch, backbone.width, backbone.weights, backbone.image_size, backbone.steps
+    return backbone.kind, backbone.arch, backbone.width, backbone.weights, backbone.image_size, backbone.steps
 
 
 def averaged(parts: Sequence[Estimate]) -> Estimate:

@@ -9,6 +9,7 @@ from mdsdi.evaluation.results import ScoredRun
 from mdsdi.reporting.published import published_average
 from mdsdi.reporting.study import Study
 from mdsdi.spec import method_names
+from mdsdi.spec.config import Augmentation
 
 
 def metrics(study: Study) -> dict[str, Any]:
@@ -48,6 +49,9 @@ def _command(study: Study, run: ScoredRun) -> str:
     words = ["mdsdi", "train", "--params", "params.yaml", "--data", spec.dataset, "--test-env", run.test_env]
     words += ["--method", spec.method, "--seed", str(spec.seed)]
     words += ["--out", f"winners/{spec.dataset}/{run.test_env}/{run.name}/seed{spec.seed}"]
-    for name, values in ((section, backbone), (module, settings), ("training", asdict(spec.training))):
+    changed = {section: backbone, module: settings, "training": asdict(spec.training)}
+    if spec.augmentation != Augmentation():
+        changed["augmentation"] = asdict(spec.augmentation)
+    for name, values in changed.items():
         words += [word for key, value in values.items() for word in ("-S", f"{name}.{key}={json.dumps(value)}")]
     return f"{shlex.join(words)}  # draw {run.draw}"

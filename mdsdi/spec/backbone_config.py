@@ -6,15 +6,19 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from mdsdi.settings import Count, Fraction, NonNegative, Positive
+from mdsdi.spec.paths import user_path
 from mdsdi.util.errors import UserError, nearest
 
-BackboneSection = Literal["resnet", "convnet", "small_convnet"]
+BackboneSection = Literal["resnet", "convnet", "small_convnet", "frozen"]
 PAPER_WEIGHTS = "IMAGENET1K_V1"
 RESNETS = (
     "resnet18 resnet34 resnet50 resnet101 resnet152 resnext50_32x4d resnext101_32x8d resnext101_64x4d "
     "wide_resnet50_2 wide_resnet101_2"
 ).split()
 TIMM_PREFIX = "timm:"
+DINOV2_SMALL = "facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056"
+IMAGENET_MEAN: tuple[float, ...] = (0.485, 0.456, 0.406)
+IMAGENET_STD: tuple[float, ...] = (0.229, 0.224, 0.225)
 Side = Annotated[int, Field(ge=4, le=2048)]
 
 
@@ -45,13 +49,44 @@ class ResNet:
     steps: Count = 5000
     arch: str = "resnet50"
     weights: str | None = PAPER_WEIGHTS
-    image_size: Side = 224
+    image_size: Side | None = 224
     weight_decay: NonNegative = 0.0
     dropout: Fraction = 0.0
     validate_every: Count | None = None
 
     def __post_init__(self) -> None:
-        if self.arch not in RESNETS and not self.arch.startswith(TIMM_PREFIX):
-            raise UserError(f"resnet.arch is '{self.arch}'. {nearest(self.arch, [*RESNETS, TIMM_PREFIX + 'NAME'])}")
+        _check_arch(self.arch, "resnet")
         if not self.weights:
             raise UserError(f"resnet.weights is empty. Write {PAPER_WEIGHTS}, or `none` for a random start.")
+
+
+@dataclass(frozen=True)
+class Frozen:
+    """Small networks on the features of a pretrained model that does not train. None takes the model's own."""
+
+    lr: Positive = 1e-3
+    batch_size: Count = 32
+    steps: Count = 200
+    arch: str = DINOV2_SMALL
+    weights: str | None = None
+    image_size: Side | None = None
+    adapter_width: Count = 64
+    weight_decay: NonNegative = 0.0
+    dropout: Fraction = 0.0
+    validate_every: Count | None = None
+
+    def __post_init__(self) -> None:
+        _check_arch(self.arch, "frozen")
+
+
+def is_transformers(arch: str) -> bool:
+    """Whether it names a Hub id or a folder."""
+    return not arch.startswith(TIMM_PREFIX) and (
+        "/" in arch or (arch not in RESNETS and user_path(arch or "?").is_dir())
+    )
+
+
+def _check_arch(arch: str, section: str) -> None:
+    if not (arch in RESNETS or arch.startswith(TIMM_PREFIX) or is_transformers(arch)):
+        choices = [*RESNETS, TIMM_PREFIX + "NAME", "OWNER/HUB_MODEL"]
+        raise UserError(f"{section}.arch is '{arch}'. {nearest(arch, choices)}")

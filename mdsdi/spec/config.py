@@ -4,11 +4,13 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from mdsdi.settings import Count, Natural, NonNegative, as_mapping, parse
+from pydantic import Field
+
+from mdsdi.settings import Count, Natural, NonNegative, Probability, added, as_mapping, parse
 from mdsdi.spec import method_names
-from mdsdi.spec.backbone_config import ConvNet, ResNet, SmallConvNet
+from mdsdi.spec.backbone_config import ConvNet, Frozen, ResNet, SmallConvNet
 from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.data_config import Data, OwnDataset
 from mdsdi.spec.paths import user_path
@@ -31,6 +33,8 @@ class Grid:
     draws: Count = 1
     digits: Literal["auto", "sample", "full"] = "auto"
     digit_backbone: Literal["convnet", "small_convnet"] = "convnet"
+    photo_backbone: Literal["resnet", "frozen"] = "resnet"
+    recommend: bool = False
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,21 @@ class Training:
     precision: Literal["float32", "tf32", "bf16", "float64"] = "float32"
     average_from: Natural | None = None
     head_steps: Natural = 0
+    select_by: Literal["accuracy", "balanced_accuracy", "macro_f1"] = added("accuracy")
+    balance_classes: bool = added(False)
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """Of photos in training; the defaults are the paper's. `crop` is the least share of an image that a crop keeps."""
+
+    crop: Annotated[float, Field(gt=0, le=1)] = 0.7
+    flip: bool = True
+    brightness: Probability = 0.3
+    contrast: Probability = 0.3
+    saturation: Probability = 0.3
+    hue: Annotated[float, Field(ge=0, le=0.5)] = 0.3
+    grey: Probability = 0.1
 
 
 @dataclass(frozen=True)
@@ -61,6 +80,7 @@ class Compute:
     save_memory: bool = False
     validation_cache_gb: NonNegative = 4.0
     checkpoint_seconds: NonNegative = 300.0
+    live: Literal["auto", "dvclive", "tensorboard", "none"] = "auto"
 
 
 @dataclass(frozen=True)
@@ -82,6 +102,8 @@ SECTIONS: dict[str, type] = {
     "convnet": ConvNet,
     "small_convnet": SmallConvNet,
     "resnet": ResNet,
+    "frozen": Frozen,
+    "augmentation": Augmentation,
     "training": Training,
     "report": Report,
     "compute": Compute,
@@ -90,7 +112,7 @@ SECTIONS: dict[str, type] = {
 OTHER_KEYS = ("version", "own_datasets", "own_methods", "variants")
 # No user's method can bear these names. A section that came later gives way to one that does.
 RESERVED = [*"grid data convnet small_convnet resnet training report compute slurm".split(), *OTHER_KEYS]
-VARIANT_SECTIONS = ("convnet", "small_convnet", "resnet", "training")
+VARIANT_SECTIONS = ("convnet", "small_convnet", "resnet", "frozen", "augmentation", "training")
 
 
 @dataclass(frozen=True)
@@ -118,6 +140,8 @@ class Config:
     own_methods: dict[str, str]
     method_values: dict[str, dict[str, Any]]
     variants: dict[str, Variant]
+    frozen: Frozen = Frozen()
+    augmentation: Augmentation = Augmentation()
 
     @property
     def method_names(self) -> list[str]:

@@ -16,6 +16,7 @@ from mdsdi.deprecated import present_modules
 from mdsdi.spec.code_digest import computing_imports, inspect, module_digests, module_path, reachable
 from mdsdi.spec.method_names import module_name
 from mdsdi.spec.own_code import helper_files
+from mdsdi.spec.runs import BackboneSpec
 from mdsdi.util.files import digest
 
 CERTIFIED = Path(__file__).with_name("certified.json")
@@ -23,11 +24,15 @@ RELEASED = Path(__file__).with_name("released.json")
 RUN = "mdsdi.training.run"
 DATASET = ("mdsdi.data.prepare", "mdsdi.spec.catalogue")
 RELEASED_DATASET_CODE = "f4b2e1e2b59d9250bd2c"
+ENCODER = ("training.features", "models.resnet", "models.weights", "models.hub_vision")
+ENCODER_KEYS = ("arch", "architecture", "weights", "weights_sha256", "image_size", "mean", "std")
 # The modules that only some backbone families run.
 FAMILY_MODULES = {
     "convnet": {"mdsdi.models.convnet"},
     "resnet": {"mdsdi.models.resnet", "mdsdi.models.weights"},
     "timm": {"mdsdi.models.resnet", "mdsdi.models.weights"},
+    "transformers": {"mdsdi.models.resnet", "mdsdi.models.weights", "mdsdi.models.hub_vision"},
+    "frozen": {f"mdsdi.{name}" for name in (*ENCODER, "models.adapter")},
 }
 
 
@@ -58,6 +63,13 @@ def training_code(method: str, method_file: Path | None, family: str = "convnet"
 def dataset_code() -> str:
     """The identity of the code that makes a stored dataset."""
     return _identity(RELEASED_DATASET_CODE, module_digests(DATASET), "dataset")
+
+
+def encoder_key(backbone: BackboneSpec) -> str:
+    """The name of the frozen features that a backbone gives, whatever trains on them."""
+    network = {key: getattr(backbone.nameless, key) for key in ENCODER_KEYS}
+    modules = {name: inspect(module_path(name)).digest for name in (f"mdsdi.{name}" for name in ENCODER)}
+    return digest([network, _identity("features", modules | module_digests(["mdsdi.data.transforms"]), "frozen")])
 
 
 def live_digests() -> dict[str, str]:

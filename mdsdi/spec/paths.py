@@ -10,6 +10,8 @@ DATASETS = Path("data/datasets")
 SPLITS = Path("data/splits")
 MODELS = Path("data/models")
 RESULTS = Path("data/results")
+RECOMMENDED = Path("data/recommended")
+LIVE = Path("dvclive")
 METRICS = Path("metrics")
 
 

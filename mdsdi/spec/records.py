@@ -22,6 +22,8 @@ Json = dict[str, Any]
 VERSIONS = {
     "checkpoint": 1,
     "dataset": 1,
+    "embeddings": 1,
+    "encoder": 1,
     "failure": 1,
     "features": 1,
     "figures": 1,

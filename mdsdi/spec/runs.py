@@ -1,6 +1,6 @@
 """What defines a run, and what a finished one reports."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -8,7 +8,7 @@ from typing import Any, Literal
 from mdsdi.settings import added, keyed_values
 from mdsdi.spec.backbone_config import TIMM_PREFIX
 from mdsdi.spec.catalogue import CATALOGUE
-from mdsdi.spec.config import Training
+from mdsdi.spec.config import Augmentation, Training
 from mdsdi.spec.records import read_record, write_record
 from mdsdi.util.files import digest
 
@@ -18,14 +18,18 @@ PREDICTIONS_FILE = "predictions.safetensors"
 FEATURES_FILE = "features.safetensors"
 METHOD_FILE = "method.py"
 RECORD_FILE = "record.json"  # in the place of all the others, for a run that was trained elsewhere
-HUB_WEIGHTS_FILE = "model.safetensors"
+ENCODER_FILE = "encoder.safetensors"  # beside a model on frozen features, once it leaves the store
 # The result comes last: where it exists, the others are complete.
 RUN_FILES = (MODEL_FILE, PREDICTIONS_FILE, FEATURES_FILE, METHOD_FILE, RESULT_FILE)
 
 
 @dataclass(frozen=True)
 class BackboneSpec:
-    """The network and the budget. `arch` is "convnet" or a value of `resnet.arch`."""
+    """The network and the budget. `arch` is "convnet" or a value of `resnet.arch`.
+
+    With `adapter_width` that network is frozen, and adapters train on its features. `architecture` is the
+    configuration of a transformers model. Without `mean` and `std`, photos get ImageNet's.
+    """
 
     arch: str
     lr: float
@@ -38,21 +42,26 @@ class BackboneSpec:
     weights: str | None = None
     weights_sha256: str | None = None
     dropout: float = 0.0
+    adapter_width: int | None = added(None)
+    architecture: str | None = added(None)
+    mean: tuple[float, ...] | None = added(None)
+    std: tuple[float, ...] | None = added(None)
 
     @property
     def kind(self) -> str:
-        return "convnet" if self.arch == "convnet" else "resnet"
+        return "convnet" if self.arch == "convnet" else "frozen" if self.adapter_width else "resnet"
+
+    @property
+    def nameless(self) -> "BackboneSpec":
+        """Without the place of its weights, where their content is known."""
+        return replace(self, weights="", arch="" if self.architecture else self.arch) if self.weights_sha256 else self
 
     @property
     def family(self) -> str:
         """Backbones of one family run through the same code."""
-        return "timm" if self.arch.startswith(TIMM_PREFIX) else self.kind
-
-
-def hub_revision(name: str) -> tuple[str, str | None]:
-    """Split OWNER/MODEL@REVISION."""
-    repository, _, revision = name.partition("@")
-    return repository, revision or None
+        if self.kind != "resnet":
+            return self.kind
+        return "transformers" if self.architecture else "timm" if self.arch.startswith(TIMM_PREFIX) else "resnet"
 
 
 @dataclass(frozen=True)
@@ -73,6 +82,12 @@ class RunSpec:
     oracle: bool
     code: str
     helpers: str = added("")
+    also_held_out: tuple[str, ...] = added(())
+    augmentation: Augmentation = added(Augmentation())
+
+    @property
+    def held_out(self) -> list[str]:
+        return [self.test_env, *self.also_held_out] if self.test_env else []
 
     @cached_property
     def identity(self) -> str:
@@ -80,8 +95,9 @@ class RunSpec:
 
     def key(self, data_fingerprint: str) -> str:
         """The run's name in the store. Images and weights count by their content, whatever the user calls them."""
-        backbone = replace(self.backbone, weights="") if self.backbone.weights_sha256 else self.backbone
-        nameless = replace(self, dataset=self.dataset if self.dataset in CATALOGUE else "", backbone=backbone)
+        nameless = replace(
+            self, dataset=self.dataset if self.dataset in CATALOGUE else "", backbone=self.backbone.nameless
+        )
         return digest([nameless.identity, data_fingerprint])
 
     def first_key(self, data_fingerprint: str) -> str:
@@ -93,17 +109,29 @@ class RunSpec:
 
 @dataclass(frozen=True)
 class Validation:
-    """One checkpoint on the sources' validation images. Accuracies are in percent everywhere."""
+    """One checkpoint on the sources' validation images. Accuracies are in percent everywhere.
+
+    `score` is what `training.select_by` names, where that is not accuracy.
+    """
 
     step: int
     accuracy: float
     loss: float
     held_out_accuracy: float | None = None
+    score: float | None = None
+
+    @property
+    def merit(self) -> tuple[float, float]:
+        """Selection takes the highest."""
+        return self.accuracy if self.score is None else self.score, -self.loss
 
 
 @dataclass(frozen=True)
 class RunResult:
-    """result.json. It holds no time or host name, so the same run always gives the same file."""
+    """result.json. It holds no time or host name, so the same run always gives the same file.
+
+    With several domains held out, `test_accuracy` is their unweighted mean.
+    """
 
     key: str
     spec: RunSpec
@@ -119,6 +147,7 @@ class RunResult:
     validation_loss: float | None = None
     test_accuracy: float | None = None
     test_images: int = 0
+    test_by_domain: dict[str, float] = field(default_factory=dict)
 
     @property
     def summary(self) -> str:

@@ -17,11 +17,19 @@ from mdsdi.spec.config import Compute
 from mdsdi.util.errors import UserError
 
 
+def device_for(compute: Compute) -> torch.device:
+    """The kind of device that runs get. A GPU that was asked for and is missing is an error."""
+    found = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if compute.device == "auto":
+        return torch.device("cuda" if found["cuda"] else "cpu")
+    if not found[compute.device]:
+        raise UserError(f"compute.device is {compute.device}, but torch finds no GPU. Set it to auto or cpu.")
+    return torch.device(compute.device)
+
+
 def start(compute: Compute) -> Accelerator:
-    if compute.device == "cuda" and not torch.cuda.is_available():
-        raise UserError("compute.device is cuda, but torch finds no GPU. Set it to auto or cpu.")
     # Precision is the backbone's business, whatever a saved Accelerate configuration says.
-    accelerator = Accelerator(cpu=compute.device == "cpu" or not torch.cuda.is_available(), mixed_precision="no")
+    accelerator = Accelerator(cpu=device_for(compute).type == "cpu", mixed_precision="no")
     torch.set_num_threads(compute.threads)
     if compute.processes not in (1, accelerator.num_processes):
         raise UserError(
@@ -80,3 +88,8 @@ def environment(device: torch.device) -> dict[str, str]:
         "mdsdi": __version__,
         **{package: version(package) for package in ("torch", "torchvision", "accelerate", "pillow")},
     }
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type != "cpu":
+        torch.accelerator.synchronize(device)

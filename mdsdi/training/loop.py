@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mdsdi.data.loading import step_rows
+from mdsdi.data.loading import balanced_rows, step_rows
 from mdsdi.evaluation.scoring import Scorer, seed_torch
 from mdsdi.evaluation.selection import by_oracle, by_validation
 from mdsdi.methods.base import Batch
@@ -32,19 +32,23 @@ class DivergedError(Exception):
 
 @dataclass
 class Loop:
-    """`held_out` is given only to an `oracle` run. `checkpoints` is written only where `writes` is true."""
+    """`held_out` is given only to an `oracle` run. `checkpoints` is written only where `writes` is true.
+
+    With several processes, `anyone` tells all of them whether a flag is set on any.
+    """
 
     spec: RunSpec
     scorer: Scorer
     train_rows: list[np.ndarray]
     validation_rows: list[np.ndarray]
-    held_out: np.ndarray | None
+    held_out: list[np.ndarray]
     checkpoints: Path
     checkpoint_seconds: float
     writes: bool
     on_step: Callable[[int], None]
     state: TrainingState = field(default_factory=TrainingState)
     on_validation: Callable[[TrainingState], None] = lambda state: None
+    anyone: Callable[[bool], bool] | None = None
 
     def __post_init__(self) -> None:
         self.method = self.scorer.method
@@ -58,7 +62,9 @@ class Loop:
         backbones = [module for module in self.method.modules() if isinstance(module, Backbone)]
         backbone_weights = [w for backbone in backbones for w in backbone.parameters() if w.requires_grad]
         steps = range(self.state.step, spec.backbone.steps)
-        rows_at = partial(step_rows, self.train_rows, spec.backbone.batch_size, spec.seed)
+        rows_at = self._sampler()
+        # Made now, while every weight trains: they may pick their weights by that.
+        assert self.method.optimizers is not None
         self.method.train()
         self._validate_if_due()
         for step, inputs in zip(steps, images.training(rows_at, steps, spec.seed), strict=True):
@@ -68,7 +74,7 @@ class Loop:
             self._step(Batch(inputs, images.labels(rows_at(step)), len(self.train_rows)), step)
             self.on_step(self.state.step)
             self._validate_if_due()
-            if time.monotonic() - self._saved_at >= self.checkpoint_seconds:
+            if self._save_is_due():
                 self.save()
 
     def save(self) -> None:
@@ -76,6 +82,20 @@ class Loop:
         if self.writes:
             checkpoint.save(self.checkpoints, self.method, self.state)
         self._saved_at = time.monotonic()
+
+    def _save_is_due(self) -> bool:
+        due = time.monotonic() - self._saved_at >= self.checkpoint_seconds
+        if not self.checkpoint_seconds or self.anyone is None:
+            return due
+        # Saving reads the logs, which may end the run, so the processes' clocks must not decide apart.
+        return self.state.step % STEPS_BETWEEN_READS == 0 and self.anyone(due)
+
+    def _sampler(self) -> Callable[[int], np.ndarray]:
+        size, seed, labels = self.spec.backbone.batch_size, self.spec.seed, self.scorer.images.dataset.labels
+        if not self.spec.training.balance_classes:
+            return partial(step_rows, self.train_rows, size, seed)
+        by_class = [[rows[labels[rows] == label] for label in np.unique(labels[rows])] for rows in self.train_rows]
+        return partial(balanced_rows, by_class, size, seed)
 
     def _step(self, batch: Batch, step: int) -> None:
         seed_torch(batch.images.device, "step", self.spec.seed, step)
@@ -106,8 +126,10 @@ class Loop:
             accuracy, loss = self.scorer.accuracy_and_loss(self.validation_rows)
             if not math.isfinite(loss):
                 raise DivergedError(state.step)
-            oracle = None if self.held_out is None else self.scorer.accuracy_and_loss([self.held_out])[0]
-            state.history.append(Validation(state.step, accuracy, loss, oracle))
+            oracle = self.scorer.accuracy_and_loss(self.held_out)[0] if self.held_out else None
+            metric = self.spec.training.select_by
+            score = None if metric == "accuracy" else self.scorer.metric(metric, self.validation_rows)
+            state.history.append(Validation(state.step, accuracy, loss, oracle, score))
             if by_validation(state.history).step == state.step:
                 state.kept["selected"] = snapshot(self.method)
             if oracle is not None and by_oracle(state.history).step == state.step:

@@ -3,14 +3,17 @@
 import threading
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 from accelerate import Accelerator
 
-from mdsdi.data.loading import Placement, open_images
+from mdsdi.data.loading import FrozenFeatures, Images, Placement, open_images
 from mdsdi.data.splits import read_split, source_rows, validation_mask
 from mdsdi.data.stored import StoredDataset
+from mdsdi.data.transforms import photo_preprocessing
 from mdsdi.evaluation.saved_model import ModelCard, build_method, dtype_of, write_model
 from mdsdi.evaluation.scoring import Scorer, seed_torch
 from mdsdi.evaluation.selection import by_validation
@@ -22,7 +25,9 @@ from mdsdi.spec.runs import FEATURES_FILE, METHOD_FILE, MODEL_FILE, PREDICTIONS_
 from mdsdi.training import hardware
 from mdsdi.training.averaging import with_weights
 from mdsdi.training.checkpoint import Weights
+from mdsdi.training.features import ensure_features
 from mdsdi.training.job import Job
+from mdsdi.training.live import LiveCurves
 from mdsdi.training.loop import DivergedError, Loop
 from mdsdi.util.errors import UserError
 from mdsdi.util.files import remove, write_file
@@ -45,8 +50,8 @@ class Run:
         self.dataset = dataset = StoredDataset(Path(job.dataset))
         if dataset.info.fingerprint != job.fingerprint:
             raise UserError(f"The images of {spec.dataset} changed while this run waited. Repeat the command.")
-        self.held_out = dataset.rows_of(dataset.info.held_out(spec.test_env)) if spec.test_env else None
-        sources = [domain for domain in dataset.info.domains if domain != spec.test_env]
+        self.held_out = [dataset.rows_of(dataset.info.held_out(domain)) for domain in spec.held_out]
+        sources = [domain for domain in dataset.info.domains if domain not in spec.held_out]
         mask = (
             read_split(Path(job.split_file))
             if job.split_file
@@ -57,8 +62,9 @@ class Run:
         hardware.set_precision(spec.training.precision)
         threads = hardware.loader_threads(compute, device)
         placement = Placement(device, dtype_of(spec), threads, compute.validation_cache_gb * 1e9)
-        images = open_images(dataset, placement, spec.backbone.image_size)
-        self.card = ModelCard(spec, dataset.info.classes, sources, images.preprocessing)
+        images = self._open_images(placement)
+        features = images.features.shape[1] if isinstance(images, FrozenFeatures) else None
+        self.card = ModelCard(spec, dataset.info.classes, sources, images.preprocessing, features)
         execution = Execution(spec.training.precision == "bf16", compute.save_memory, compute.compile, accelerator)
         seed_torch(device, "start", spec.seed)
         self.method = build_method(self.card, job.method_path, execution, pretrained=True).to(device)
@@ -71,12 +77,28 @@ class Run:
             scorer=self.scorer,
             train_rows=list(train_rows),
             validation_rows=list(validation_rows),
-            held_out=self.held_out if spec.oracle else None,
+            held_out=self.held_out if spec.oracle else [],
             checkpoints=job.slot.checkpoints,
             checkpoint_seconds=compute.checkpoint_seconds,
             writes=accelerator.is_main_process,
             on_step=self._after_step,
+            anyone=partial(hardware.any_process, accelerator) if accelerator.num_processes > 1 else None,
         )
+        if job.live_folder and compute.live != "none" and accelerator.is_main_process:
+            self.loop.on_validation = LiveCurves(compute.live, Path(job.live_folder))
+
+    def _open_images(self, placement: Placement) -> Images:
+        job, backbone = self.job, self.job.spec.backbone
+        preprocessing = photo_preprocessing(backbone)
+        if backbone.kind != "frozen":
+            return open_images(self.dataset, placement, backbone.image_size, preprocessing, job.spec.augmentation)
+
+        def stop_if_asked() -> None:  # alone, for one process embeds while the others wait
+            if self.stop.is_set():
+                raise Interrupted
+
+        features = ensure_features(job.features, self.dataset, backbone, placement.device, stop_if_asked)
+        return FrozenFeatures(self.dataset, placement, features, preprocessing)
 
     def complete(self) -> None:
         """Leave result.json in the run's slot, or a checkpoint and raise Interrupted."""
@@ -130,7 +152,12 @@ class Run:
             features = self._features()
         if predictions:
             correct = predictions["validation"] == predictions["label"]
-            result = replace(result, test_accuracy=100 * int(correct.sum()) / len(correct), test_images=len(correct))
+            parts = np.split(correct, np.cumsum([len(rows) for rows in self.held_out])[:-1])
+            accuracies = [100 * int(part.sum()) / len(part) for part in parts]
+            by_domain = dict(zip(self.job.spec.held_out, accuracies, strict=True))
+            result = replace(
+                result, test_accuracy=fmean(accuracies), test_images=len(correct), test_by_domain=by_domain
+            )
         if self.accelerator.is_main_process:
             write_model(folder / MODEL_FILE, self.card, kept["selected"])
             if predictions:
@@ -143,12 +170,12 @@ class Run:
 
     def _held_out_predictions(self, selected_step: int) -> dict[str, np.ndarray]:
         """The labels, each selection rule's predictions, and the selected model's logits. Selection is over by now."""
-        if self.held_out is None:
+        if not self.held_out:
             return {}
         kept, swapped = self.loop.state.kept, self.dataset.swapped_rows
-        predictions = {"label": self.dataset.labels[self.held_out].astype(np.int32)}
+        predictions = {"label": self.dataset.labels[np.concatenate(self.held_out)].astype(np.int32)}
         with with_weights(self.method, kept["selected"]):
-            logits = self.scorer.logits(self.held_out)
+            logits = np.concatenate([self.scorer.logits(rows) for rows in self.held_out])
             predictions["validation"] = predictions["last"] = logits.argmax(1).astype(np.int32)
             predictions["logits"] = logits.astype(np.float32 if logits.size <= MOST_EXACT_LOGITS else np.float16)
             # These rows are all of one class, which a method that reads its whole batch could exploit.
@@ -159,14 +186,14 @@ class Run:
             others["last"] = kept.get("average")
         for rule, weights in others.items():
             with with_weights(self.method, weights):
-                predictions[rule] = self.scorer.predictions(self.held_out)
+                predictions[rule] = np.concatenate([self.scorer.predictions(rows) for rows in self.held_out])
         return predictions
 
     def _features(self) -> dict[str, np.ndarray]:
         """The method's representations of a sample of images that it never trained on, from every domain."""
         if type(self.method).representations is Method.representations:
             return {}
-        unseen = [*self.loop.validation_rows, *([] if self.held_out is None else [self.held_out])]
+        unseen = [*self.loop.validation_rows, *self.held_out]
         samples = [
             stream("features", self.job.spec.seed).permutation(rows)[:FEATURE_ROWS_PER_DOMAIN] for rows in unseen
         ]

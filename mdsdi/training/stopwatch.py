@@ -1,62 +1,93 @@
 """Timing a few real steps, on made-up images, to estimate a run."""
 
-import sys
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from functools import cache
+from typing import Any
 
 import torch
 
-from mdsdi.data.mnist import SIDE
 from mdsdi.data.transforms import Preprocessing
 from mdsdi.evaluation.saved_model import ModelCard, build_method, dtype_of
-from mdsdi.evaluation.scoring import evaluating
-from mdsdi.methods.base import Batch
+from mdsdi.evaluation.scoring import CPU_BATCH_PIXELS, SMALLEST_BATCH, evaluating
+from mdsdi.methods.base import Batch, Method
 from mdsdi.models.backbone import Execution
-from mdsdi.planning.cost import Shape
+from mdsdi.models.factory import frozen_encoder
+from mdsdi.planning.cost import FROZEN_FEATURES, Shape
 from mdsdi.spec.config import Config
-from mdsdi.spec.runs import RunSpec
+from mdsdi.spec.runs import BackboneSpec, RunSpec
 from mdsdi.training import hardware
 
-# A CPU's time grows with the rows, so a few stand for all. A GPU gets the real batch.
-CPU_PIXELS_PER_SOURCE = 16 * SIDE * SIDE
+# Beyond this a CPU's time grows with the rows, so a few stand for all. A GPU gets the real batch.
+CPU_PIXELS_PER_SOURCE = 32 * 28 * 28
+FEWEST_ROWS = 2
 STEPS = 2  # DANN's two kinds of step alternate
+LEAST_SECONDS = 0.2
 
 
 class Stopwatch:
+    """Each method and network is timed once, with the threads that a run has."""
+
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.device = hardware.start(replace(config.compute, processes=1)).device
+        self.device = hardware.device_for(config.compute)
         self._per_row: dict[tuple[object, ...], tuple[float, float]] = {}
+        self.embedding_seconds = cache(self._embedding_seconds)
 
     def seconds(self, spec: RunSpec, shape: Shape) -> float:
-        """For a whole run. Each method and network is timed once."""
+        """For a whole run, without starting it or loading its photos."""
         backbone = spec.backbone
-        key = (spec.method, backbone.arch, backbone.width, backbone.image_size, spec.training.precision)
+        network = (backbone.kind, backbone.arch, backbone.width, backbone.image_size)
+        key = (spec.method, network, spec.training.precision)
         if key not in self._per_row:
-            print(f"Timing {spec.method} on {backbone.arch}", file=sys.stderr)
+            threads = torch.get_num_threads()
+            torch.set_num_threads(self.config.compute.threads)
             self._per_row[key] = self._measure(spec, shape.sources, shape.classes)
+            torch.set_num_threads(threads)
         return shape.total(spec, *self._per_row[key])
+
+    def _embedding_seconds(self, backbone: BackboneSpec) -> float:
+        """For one image."""
+        encoder, side = frozen_encoder(backbone, pretrained=False).to(self.device), backbone.image_size
+        images = torch.rand(4 if self.device.type == "cpu" else 64, 3, side, side, device=self.device)
+        encoder(images)
+        return self._timed(lambda: encoder(images)) / len(images)
 
     def _measure(self, spec: RunSpec, sources: int, classes: int) -> tuple[float, float]:
         """Seconds to train on one image, and to evaluate one."""
-        side, each, compute = spec.backbone.image_size, spec.backbone.batch_size, self.config.compute
-        if self.device.type == "cpu":
-            each = min(each, max(2, CPU_PIXELS_PER_SOURCE // side**2))
-        card = ModelCard(spec, [""] * classes, [""] * sources, Preprocessing(side, (0,) * 3, (1,) * 3))
+        backbone = spec.backbone
+        side, each, frozen = backbone.image_size, backbone.batch_size, backbone.kind == "frozen"
+        evaluated = sources * each
+        if self.device.type == "cpu" and not frozen:
+            each = min(each, max(FEWEST_ROWS, CPU_PIXELS_PER_SOURCE // side**2))
+            evaluated = max(SMALLEST_BATCH // 2, CPU_BATCH_PIXELS // side**2)
+        method = self._method(spec, sources, classes)
+
+        def inputs(rows: int) -> torch.Tensor:
+            shape = (FROZEN_FEATURES,) if frozen else (3, side, side)
+            return torch.rand(rows, *shape, device=self.device, dtype=dtype_of(spec))
+
+        batch = Batch(inputs(sources * each), torch.arange(sources * each, device=self.device) % classes, sources)
+        method.update(batch, 0)
+        step = self._timed(lambda: [method.update(batch, step) for step in range(1, 1 + STEPS)]) / STEPS
+        with evaluating(method):
+            method(images := inputs(evaluated))
+            return step / len(batch.labels), self._timed(lambda: method(images)) / evaluated
+
+    def _method(self, spec: RunSpec, sources: int, classes: int) -> Method[Any]:
+        compute, features = self.config.compute, FROZEN_FEATURES if spec.backbone.kind == "frozen" else None
+        preprocessing = Preprocessing(spec.backbone.image_size, (0,) * 3, (1,) * 3)
+        card = ModelCard(spec, [""] * classes, [""] * sources, preprocessing, features)
         execution = Execution(spec.training.precision == "bf16", compute.save_memory, compute.compile)
         hardware.set_precision(spec.training.precision)
-        method = build_method(card, self.config.method_file(spec.method), execution, pretrained=False).to(self.device)
-        images = torch.rand(sources * each, 3, side, side, device=self.device, dtype=dtype_of(spec))
-        batch = Batch(images, torch.randint(classes, (len(images),), device=self.device), sources)
-        step = self._timed(lambda: [method.update(batch, step) for step in range(STEPS)]) / STEPS
-        with evaluating(method):
-            return step / len(images), self._timed(lambda: method(images)) / len(images)
+        return build_method(card, self.config.method_file(spec.method), execution, pretrained=False).to(self.device)
 
     def _timed(self, work: Callable[[], object]) -> float:
-        for _ in ("warm-up", "timed"):
+        """The median of as many calls as fit in a moment."""
+        times: list[float] = []
+        while sum(times) < LEAST_SECONDS:
             start = time.perf_counter()
             work()
-            if self.device.type == "cuda":
-                torch.cuda.synchronize()
-        return time.perf_counter() - start
+            hardware.synchronize(self.device)
+            times.append(time.perf_counter() - start)
+        return sorted(times)[len(times) // 2]

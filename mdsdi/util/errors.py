@@ -2,6 +2,7 @@
 
 import difflib
 import errno
+import importlib.util
 import io
 import os
 import sys
@@ -73,3 +74,9 @@ def friendly_exit() -> Iterator[None]:
             raise
         print(f"Error: {message}", file=sys.stderr)
         sys.exit(1)
+
+
+def require_library(name: str, purpose: str, install: str = "") -> None:
+    """Refuse to go on without an optional library."""
+    if importlib.util.find_spec(name) is None:
+        raise UserError(f"{purpose} needs {name}, which is not installed. Run `pip install {install or name}`.")

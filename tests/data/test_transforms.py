@@ -8,7 +8,8 @@ from torchvision.transforms import v2
 from mdsdi.data import loading, transforms
 from mdsdi.data.images import decode
 from mdsdi.data.loading import PhotoImages, Placement
-from mdsdi.data.transforms import IMAGENET_MEAN, IMAGENET_STD, Recolouring
+from mdsdi.data.transforms import Recolouring
+from mdsdi.spec.backbone_config import IMAGENET_MEAN, IMAGENET_STD
 from mdsdi.util.seeds import stream
 from tests.harness import stored
 from tests.pictures import picture

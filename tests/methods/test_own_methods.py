@@ -1,10 +1,11 @@
 import pytest
 
 import mdsdi
+from mdsdi.planning.grid import plan_stages
 from mdsdi.training.outcome import Outcome
 from mdsdi.training.worker import attempt
 from mdsdi.util.errors import UserError
-from tests.harness import ROOT, make_job, own_config, train
+from tests.harness import ROOT, make_job, own_config, same_bits, saved_weights, train
 
 EXAMPLE = ROOT / "examples/logit_squeeze.py"
 
@@ -54,3 +55,32 @@ def test_code_edited_after_planning_is_not_stored_under_the_old_name(photos, tmp
     (tmp_path / "mine.py").write_text(EXAMPLE.read_text().replace("risk +", "risk -"))
     assert attempt(job) == Outcome.FAILED
     assert "code changed" in job.slot.failure()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("self(batch.images)", "self.featurizer(batch.images)", "line 21.*featurizer.*parts are: backbone, classifier"),
+        ("batch.images", "batch.x", "A batch has images, labels"),
+        ("def loss", "def lose", "must define loss"),
+    ],
+)
+def test_planning_tries_a_step(old, new, message, tmp_path):
+    (tmp_path / "mine.py").write_text(EXAMPLE.read_text().replace(old, new))
+    grid = {"datasets": ["own"], "test_envs": ["own/a"], "methods": ["mine"]}
+    with pytest.raises(UserError, match=message):
+        plan_stages(own_config(tmp_path, own_methods={"mine": str(tmp_path / "mine.py")}, grid=grid))
+
+
+def test_optimizers_that_pick_the_weights_that_train_get_the_backbone_after_the_heads_steps(photos, tmp_path):
+    picking = """
+    def make_optimizers(self):
+        return {"main": self.adam([weight for weight in self.parameters() if weight.requires_grad])}
+"""
+    (tmp_path / "mine.py").write_text(EXAMPLE.read_text() + picking)
+    values = {"training": {"head_steps": 1}}
+    jobs = [
+        make_job(tmp_path, photos, "mine", own_methods={"mine": str(file)}, **values)
+        for file in (EXAMPLE, tmp_path / "mine.py")
+    ]
+    assert [train(job).status for job in jobs] == ["finished"] * 2 and same_bits(*map(saved_weights, jobs))

@@ -1,0 +1,51 @@
+"""The settings of a command that needs no project."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from mdsdi.spec.catalogue import CATALOGUE
+from mdsdi.spec.config import merged
+from mdsdi.spec.method_names import RESERVED
+from mdsdi.spec.params_file import overridden, read_values
+from mdsdi.store import Store
+from mdsdi.util.errors import UserError
+
+OWN_NAME = "data"
+# Changes to params.yaml: `section.key=value` texts, or a mapping by section or by dotted key.
+Changes = Sequence[str] | Mapping[str, Any] | None
+
+
+def dataset_cache() -> Store:
+    """Where commands that need no project keep datasets, features and the runs of a comparison."""
+    return Store.open(Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "mdsdi")
+
+
+def settings_with_source(source: str, params: Path | None, assignments: Changes) -> tuple[dict[str, Any], str]:
+    """The values of `params` after the changes, and the name that `source` has in them."""
+    from mdsdi.data.hub import HUB_PREFIX
+
+    values = read_values(params) if params else {}
+    if not source:
+        raise UserError("The data's name is empty. Give a folder, an archive, a manifest or a dataset's name.")
+    name = source
+    if source not in (values.get("own_datasets") or {}) and (source not in CATALOGUE or Path(source).exists()):
+        place = source if source.startswith(HUB_PREFIX) else str(Path(source).expanduser().absolute())
+        name, values = OWN_NAME, merged(values, {"own_datasets": {OWN_NAME: {"source": place}}})
+    if not isinstance(assignments, Mapping):
+        return overridden(values, assignments or []), name
+    for key, change in assignments.items():
+        for part in reversed(key.split(".")):
+            change = {part: change}
+        values = merged(values, change)
+    return values, name
+
+
+def with_method(values: dict[str, Any], method: str) -> tuple[dict[str, Any], str]:
+    """A method's name. One given as a Python file is declared in the values, under the file's name."""
+    if not method.endswith(".py"):
+        return values, method
+    name = Path(method).stem.replace("-", "_")
+    name = f"my_{name}" if name in RESERVED else name
+    return merged(values, {"own_methods": {name: method}}), name

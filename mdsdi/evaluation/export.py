@@ -1,0 +1,123 @@
+"""A model as one ONNX file, with its preprocessing in the graph and its classes in the metadata."""
+
+import contextlib
+import io
+import json
+import logging
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from mdsdi.evaluation.prediction import Classifier
+from mdsdi.util.errors import UserError, require_library
+from mdsdi.util.seeds import stream
+
+OPSET = 18  # the first whose Resize can smooth as Pillow's does
+MOST_BYTES = 2**31 - 2**24
+TOLERANCE = 1e-3
+CONTRACT = (
+    "Input `images`: uint8 RGB [batch, height, width, 3], upright, of any size. Outputs `probabilities` and `logits`: "
+    "float32 [batch, classes], in the order of the metadata's `classes`. Resizing and normalisation are in the graph."
+)
+
+
+class _FromPixels(nn.Module):
+    """Takes images of the model's size, as floats from 0 to 255."""
+
+    def __init__(self, classifier: Classifier) -> None:
+        super().__init__()
+        self.classifier = classifier.float()
+        self.mean = nn.Buffer(torch.tensor(classifier.preprocessing.mean, dtype=torch.float32).view(-1, 1, 1))
+        self.std = nn.Buffer(torch.tensor(classifier.preprocessing.std, dtype=torch.float32).view(-1, 1, 1))
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        images = pixels.permute(0, 3, 1, 2)
+        if len(self.mean) == 1:  # Pillow's weights for grey
+            images = (0.299 * images[:, :1] + 0.587 * images[:, 1:2] + 0.114 * images[:, 2:]).round()
+        logits = self.classifier((images[:, : len(self.mean)] / 255 - self.mean) / self.std)
+        return logits.softmax(1), logits
+
+
+def to_onnx(classifier: Classifier, metadata: dict[str, str]) -> bytes:
+    for library in ("onnx", "onnxscript", "onnxruntime"):
+        require_library(library, "mdsdi export", install="onnx onnxscript onnxruntime")
+    from onnx import TensorProto, helper, numpy_helper
+
+    if sum(4 * weight.numel() for weight in classifier.parameters()) > MOST_BYTES:
+        raise UserError("This model is above 2 GB, which is the most that one ONNX file holds. Use a smaller backbone.")
+    size = classifier.preprocessing.size
+    model = _traced(_FromPixels(classifier).eval(), size)
+    graph = model.graph
+    # Pillow resizes the width and then the height, and rounds after each.
+    steps = [helper.make_node("Cast", ["images"], ["resized_0"], to=TensorProto.FLOAT)]
+    graph.initializer.append(numpy_helper.from_array(np.array([size], np.int64), "resize_side"))
+    graph.initializer.append(numpy_helper.from_array(np.array(0.5, np.float32), "resize_half"))
+    for number, (axis, output) in enumerate([(2, "resized_1"), (1, "pixels")]):
+        options = {"mode": "linear", "antialias": 1, "exclude_outside": 1, "axes": [axis]}
+        steps += [
+            helper.make_node("Resize", [f"resized_{number}", "", "", "resize_side"], [f"smooth_{number}"], **options),
+            helper.make_node("Add", [f"smooth_{number}", "resize_half"], [f"raised_{number}"]),
+            helper.make_node("Floor", [f"raised_{number}"], [output]),
+        ]
+    for position, node in enumerate(steps):
+        graph.node.insert(position, node)
+    for node in graph.node:
+        del node.metadata_props[:]  # stack traces, with this machine's paths
+    graph.input[0].CopyFrom(helper.make_tensor_value_info("images", TensorProto.UINT8, ["batch", "height", "width", 3]))
+    preprocessing = {"size": size, "mean": classifier.preprocessing.mean, "std": classifier.preprocessing.std}
+    described = {"classes": json.dumps(classifier.classes), "preprocessing": json.dumps(preprocessing)}
+    helper.set_model_props(model, {"format": "mdsdi-onnx", "version": "1", **described, **metadata})
+    model.doc_string = CONTRACT
+    return bytes(model.SerializeToString())
+
+
+def _traced(module: nn.Module, size: int) -> Any:
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()), torch.no_grad():
+            program = torch.onnx.export(
+                module,
+                (torch.zeros(2, size, size, 3),),
+                input_names=["pixels"],
+                output_names=["probabilities", "logits"],
+                dynamic_shapes=({0: "batch"},),
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise UserError(f"This model cannot be written as ONNX ({cause}). Use `mdsdi.load` in its place.") from error
+    assert program is not None
+    return program.model_proto
+
+
+def made_up_pictures(size: int) -> list[list[Image.Image]]:
+    """Batches of smooth noise: at the model's size, smaller and larger."""
+    random = stream("export")
+    return [
+        [Image.fromarray(random.randint(256, size=(5, 5, 3), dtype=np.uint8)).resize(shape) for _ in range(count)]
+        for count, shape in ((3, (size, size)), (1, (size - 1, size // 2 + 1)), (2, (size + 9, 2 * size - 1)))
+    ]
+
+
+def largest_difference(
+    content: bytes, classifier: Classifier, batches: Iterable[list[Image.Image]]
+) -> tuple[float, int]:
+    """Under onnxruntime against PyTorch: the largest gap in a probability, and how many images get another class."""
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    largest, changed = 0.0, 0
+    for pictures in batches:
+        [theirs] = session.run(["probabilities"], {"images": np.stack([np.asarray(picture) for picture in pictures])})
+        with torch.no_grad():
+            ours = classifier(classifier.preprocess(pictures)).softmax(1).numpy()
+        largest = max(largest, float(np.nan_to_num(np.abs(ours - theirs), nan=1).max()))
+        changed += int((ours.argmax(1) != theirs.argmax(1)).sum())
+    return largest, changed
