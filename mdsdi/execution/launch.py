@@ -8,10 +8,12 @@ import sys
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 
 import psutil
 
+from mdsdi.spec.config import Compute
 from mdsdi.spec.records import write_record
 from mdsdi.training.job import Job
 from mdsdi.training.outcome import Outcome
@@ -55,8 +57,19 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
+def required_gpus(compute: Compute) -> list[str]:
+    """The GPUs to train on. None means the CPU, which `device: cuda` rules out."""
+    gpus = visible_gpus(compute.device)
+    if compute.device == "cuda" and not gpus:
+        raise UserError(
+            f"compute.device is cuda, but torch {version('torch')} finds no GPU. Check the driver, "
+            "CUDA_VISIBLE_DEVICES and that this torch is built for CUDA, or set compute.device to auto or cpu."
+        )
+    return gpus
+
+
 def _launch(job: Job, nodes: Nodes) -> Outcome:
-    processes, gpus = job.compute.processes, visible_gpus(job.compute.device)
+    processes, gpus = job.compute.processes, required_gpus(job.compute)
     if gpus and len(gpus) * nodes.count < processes:
         raise UserError(f"compute.processes is {processes}, with {len(gpus)} GPU(s) on each of {nodes.count} node(s).")
     environment = {"OMP_NUM_THREADS": str(job.compute.threads), **os.environ}
@@ -71,6 +84,7 @@ def _launch(job: Job, nodes: Nodes) -> Outcome:
         "machine_rank": nodes.rank,
         "main_process_ip": nodes.address,
         "main_process_port": nodes.port or free_port(),
+        "gpu_ids": "all",  # of those visible to this run; a saved configuration may name others
         "mixed_precision": "no",
         "dynamo_backend": "no",
     }

@@ -7,15 +7,16 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from multiprocessing.connection import wait
+from multiprocessing.context import BaseContext
 from multiprocessing.process import BaseProcess
 
-from mdsdi.execution.launch import Nodes, child_main
+from mdsdi.execution.launch import Nodes, child_main, required_gpus
 from mdsdi.execution.monitor import Monitor
 from mdsdi.spec.config import Compute
 from mdsdi.training.job import Job
 from mdsdi.training.outcome import Outcome
 from mdsdi.util.errors import OUT_OF_MEMORY, UserError
-from mdsdi.util.machine import usable_cores, visible_gpus
+from mdsdi.util.machine import usable_cores
 from mdsdi.util.progress import Bars
 from mdsdi.util.signals import STOP_SIGNALS, Interrupted, stop_requests
 
@@ -25,7 +26,7 @@ BUSY_PAUSE_SECONDS = 1.0
 
 def seats(compute: Compute, jobs: Sequence[Job]) -> list[list[str]]:
     """One entry for each run that goes at once: the GPUs that it gets."""
-    if gpus := visible_gpus(compute.device):
+    if gpus := required_gpus(compute):
         if len(gpus) < compute.processes:
             raise UserError(f"compute.processes is {compute.processes}, but there are {len(gpus)} GPU(s). Lower it.")
         teams = [
@@ -40,10 +41,19 @@ def seats(compute: Compute, jobs: Sequence[Job]) -> list[list[str]]:
     return [[] for _ in range(compute.jobs or count)]
 
 
+def _warm_context() -> BaseContext:
+    """The fork server imports the training stack once, and holds no thread or CUDA context that a fork would break."""
+    if not hasattr(os, "fork"):
+        return multiprocessing.get_context("spawn")
+    from multiprocessing import forkserver
+
+    forkserver.set_forkserver_preload(["mdsdi.execution.preload"])
+    forkserver.ensure_running()
+    return multiprocessing.get_context("forkserver")
+
+
 def start_child(job: Job, gpus: list[str], nodes: Nodes | None = None) -> BaseProcess:
-    # The fork server imports the training stack once, and holds no thread or CUDA context that a fork would break.
-    context = multiprocessing.get_context("forkserver" if hasattr(os, "fork") else "spawn")
-    context.set_forkserver_preload(["mdsdi.execution.preload"])
+    context = _warm_context()
     child: BaseProcess = context.Process(target=child_main, args=(job, gpus, os.getpid(), nodes))  # type: ignore[attr-defined]
     child.start()
     return child
@@ -60,6 +70,7 @@ def train_locally(jobs: Sequence[Job], compute: Compute) -> None:
     waiting = deque(job for job in jobs if not job.slot.finished)
     if not waiting:
         return
+    _warm_context()  # it imports torch while this process does, to ask for the GPUs
     free = seats(compute, waiting)
     running: dict[BaseProcess, tuple[Job, list[str]]] = {}
     with Bars() as bars, stop_requests() as stop:

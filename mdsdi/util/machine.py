@@ -1,20 +1,17 @@
 """The cores and GPUs that this process may use."""
 
 import os
-import subprocess
 
 
 def visible_gpus(device: str) -> list[str]:
-    """The GPUs that runs may use, as CUDA_VISIBLE_DEVICES names them. It imports no torch."""
+    """The GPUs that torch can use, as CUDA_VISIBLE_DEVICES names them. Unless `device` is cpu, it imports torch."""
     if device == "cpu":
         return []
-    try:
-        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=True).stdout
-    except (OSError, subprocess.CalledProcessError):
-        return []
-    if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return [name for name in chosen.split(",") if name not in ("", "-1")]
-    return [str(index) for index in range(sum(line.startswith("GPU ") for line in listing.splitlines()))]
+    import torch
+
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return ([name.strip() for name in chosen.split(",")] if chosen else list(map(str, range(count))))[:count]
 
 
 def usable_cores() -> int:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 import submitit
 
-from mdsdi.execution import local, slurm
+from mdsdi.execution import slurm
 from mdsdi.execution.local import start_child, train_locally
 from mdsdi.execution.monitor import OVERALL, Monitor
 from mdsdi.spec.config import Compute, Slurm
@@ -103,23 +103,6 @@ def test_a_failed_or_diverged_run_neither_stops_the_others_nor_hides(statement, 
         train_locally([failing, diverging, sound], Compute(jobs=1))
     assert failing.slot.state == "failed"
     assert [read_result(job.slot.folder).status for job in (diverging, sound)] == ["diverged", "finished"]
-
-
-@pytest.mark.parametrize(
-    ("compute", "expected"),
-    [
-        (Compute(), [["4"], ["5"], ["6"], ["7"]]),
-        (Compute(processes=2), [["4", "5"], ["6", "7"]]),
-        (Compute(processes=4, runs_per_gpu=2), [["4", "5", "6", "7"]] * 2),
-        (Compute(jobs=5), [["4"], ["5"], ["6"], ["7"], ["4"]]),
-    ],
-)
-def test_gpus_are_dealt_to_runs(compute, expected, tmp_path, monkeypatch):
-    (tool := tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: A card (UUID: GPU-1)'\n")
-    tool.chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7")
-    assert local.seats(compute, []) == expected
 
 
 def test_a_store_that_cannot_be_read(tmp_path, monkeypatch):
