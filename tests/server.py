@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlparse
 
+MAIN = "1" * 40
+
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
@@ -22,9 +24,16 @@ class Handler(BaseHTTPRequestHandler):
         body = b"<html>Sign in</html>" if fault == "html" else (content or b"")[start:]
         self.send_response(status)
         self.send_header("Content-Type", "text/html" if fault == "html" else "application/octet-stream")
+        self.send_header("X-Repo-Commit", path.partition("/resolve/")[2].partition("/")[0])
+        self.send_header("ETag", hashlib.sha256(content or b"").hexdigest())
+        if status == 429 and server.retry_after:
+            self.send_header("Retry-After", server.retry_after)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
-        self.wfile.write(body[: len(body) // 2] if fault == "drop" else body)
+        if self.command == "GET":
+            self.wfile.write(body[: len(body) // 2] if fault == "drop" else body)
+
+    do_HEAD = do_GET
 
     def log_message(self, *_):
         pass
@@ -36,15 +45,18 @@ class Server(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.files, self.faults, self.requests = {}, {}, []
+        self.retry_after = None
         self.url = f"http://127.0.0.1:{self.server_port}"
 
     def add_repository(self, repository, revision, files):
-        tree = []
+        tree, commit = [], revision or MAIN
         for name, content in files.items():
             lfs = {"oid": hashlib.sha256(content).hexdigest(), "size": len(content), "pointerSize": 130}
             tree.append({"type": "file", "path": name, "size": len(content), "oid": "0" * 40, "lfs": lfs})
-            self.files[f"/datasets/{repository}/resolve/{revision or 'main'}/{name}"] = content
-        self.files[f"/api/datasets/{repository}/tree/{revision or 'main'}"] = json.dumps(tree).encode()
+            self.files[f"/datasets/{repository}/resolve/{commit}/{name}"] = content
+        self.files[f"/api/datasets/{repository}/tree/{commit}"] = json.dumps(tree).encode()
+        about = f"/api/datasets/{repository}" + (f"/revision/{revision}" if revision else "")
+        self.files[about] = json.dumps({"id": repository, "sha": commit}).encode()
 
 
 @contextmanager

@@ -16,6 +16,8 @@ from mdsdi.util.errors import UserError
 from mdsdi.util.progress import track
 
 SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+# Each link's path in an archive, and its target's.
+Links = list[tuple[str, str]]
 
 
 class Member(NamedTuple):
@@ -34,23 +36,20 @@ def is_archive(path: Path) -> bool:
 def unpack(archive: Path, folder: Path, max_gb: float) -> None:
     """Unpack into `folder`, which the caller discards on failure. A link inside becomes a copy."""
     budget = _Budget(archive, max_gb)
-    members = _zip_members(archive, budget) if zipfile.is_zipfile(archive) else _tar_members(archive, budget)
-    links = []
     try:
-        for member in track(members, f"Unpacking {archive.name}"):
-            destination = folder / _inside(member.name, archive)
-            destination.parent.mkdir(parents=True, exist_ok=True)
-            if member.target is not None:
-                links.append((folder / _inside(member.target, archive), destination))
-            elif content := member.open():
-                with content, destination.open("wb") as stream:
-                    shutil.copyfileobj(content, stream)
+        # A zip is known by its end, so a tar whose last member is a zip passes for one too.
+        is_zip = not tarfile.is_tarfile(archive) and zipfile.is_zipfile(archive)
+        links = (_unpack_zip if is_zip else _unpack_tar)(archive, folder, budget)
+    except tarfile.FilterError as error:
+        raise _reaching_outside(archive, error.tarinfo.name) from None
     except (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, EOFError, zlib.error, RuntimeError) as error:
         why = str(error).splitlines()[0]
         raise UserError(f"{archive} is damaged, locked or no archive ({why}). Fetch it again.") from None
-    for target, destination in links:
+    for name, linked in links:
+        target, destination = folder / _inside(linked, archive), folder / _inside(name, archive)
         if target.is_file() and target != destination:
             budget.spend(target.stat().st_size)
+            destination.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(target, destination)
 
 
@@ -66,11 +65,28 @@ class _Budget:
             )
 
 
+def _reaching_outside(archive: Path, name: str) -> UserError:
+    return UserError(f"{archive} is refused: it reaches outside its own folder, to {name}. Use a clean copy.")
+
+
 def _inside(name: str, archive: Path) -> str:
     path = posixpath.normpath(name.replace("\\", "/"))
     if path.startswith("/") or path.split("/")[0] == ".." or PureWindowsPath(path).drive:
-        raise UserError(f"{archive} is refused: it reaches outside its own folder, to {name}. Use a clean copy.")
+        raise _reaching_outside(archive, name)
     return path
+
+
+def _unpack_zip(archive: Path, folder: Path, budget: _Budget) -> Links:
+    links = []
+    for member in track(_zip_members(archive, budget), f"Unpacking {archive.name}"):
+        destination = folder / _inside(member.name, archive)
+        if member.target is not None:
+            links.append((member.name, member.target))
+        elif content := member.open():
+            destination.parent.mkdir(parents=True, exist_ok=True)
+            with content, destination.open("wb") as stream:
+                shutil.copyfileobj(content, stream)
+    return links
 
 
 def _zip_members(archive: Path, budget: _Budget) -> Iterator[Member]:
@@ -86,12 +102,17 @@ def _zip_members(archive: Path, budget: _Budget) -> Iterator[Member]:
                 yield Member(info.filename, info.file_size, partial(opened.open, info), target)
 
 
-def _tar_members(archive: Path, budget: _Budget) -> Iterator[Member]:
+def _unpack_tar(archive: Path, folder: Path, budget: _Budget) -> Links:
+    """No link is ever made, since chains of links have led older Pythons' data filter astray."""
+    links = []
     with tarfile.open(archive) as opened:
-        for info in opened:
+        for info in track(opened, f"Unpacking {archive.name}"):
             budget.spend(info.size)
-            target = info.linkname if info.islnk() else None
-            if info.issym():
-                target = posixpath.join(posixpath.dirname(info.name), info.linkname)
-            if info.isfile() or target is not None:
-                yield Member(info.name, info.size, partial(opened.extractfile, info), target)
+            info.name = _inside(info.name, archive)
+            if info.isfile():
+                opened.extract(info, folder, set_attrs=False, filter="data")
+            elif info.issym():
+                links.append((info.name, posixpath.join(posixpath.dirname(info.name), info.linkname)))
+            elif info.islnk():
+                links.append((info.name, info.linkname))
+    return links

@@ -21,9 +21,13 @@ class Example(NamedTuple):
 
 @dataclass(frozen=True)
 class Source:
-    """`origin` says, for captions, where the examples came from. `notes` are warnings about them."""
+    """`origin` says, for captions, where the examples came from.
+
+    `notes` tell what was left out or differs from the published files, and `remarks` how the rest was read.
+    """
 
     origin: str
     examples: Iterable[Example]
     total: int | None = None
     notes: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)

@@ -3,8 +3,11 @@
 import time
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import requests
+from urllib3.exceptions import InvalidHeader
+from urllib3.util import Retry
 
 from mdsdi.spec.catalogue import Remote
 from mdsdi.util.errors import UserError, warn
@@ -13,6 +16,7 @@ from mdsdi.util.progress import Bars
 
 ATTEMPTS = 4
 FIRST_PAUSE_SECONDS = 1.0
+LONGEST_WAIT_SECONDS = 900
 TIMEOUT_SECONDS = 60
 CHUNK_BYTES = 1 << 16
 
@@ -54,6 +58,27 @@ def fetch(remote: Remote, folder: Path, headers: Mapping[str, str] | None = None
     raise UnavailableError(f"{remote.name} could not be downloaded ({'; '.join(failures) or 'no address is known'})")
 
 
+def describe(error: Exception) -> str:
+    response = getattr(error, "response", None)
+    return type(error).__name__ if response is None else f"HTTP {response.status_code}"
+
+
+def wait_as_told(response: Any, name: str) -> bool:
+    """Wait for as long as the answer's Retry-After asks. False if it has none."""
+    if response is None or "Retry-After" not in response.headers:
+        return False
+    try:
+        seconds = Retry().parse_retry_after(response.headers["Retry-After"])
+    except InvalidHeader:
+        return False
+    request = f"HTTP {response.status_code}, and asks for a wait of {seconds:,.0f} s"
+    if seconds > LONGEST_WAIT_SECONDS:
+        raise UnavailableError(f"the server answers {request}; repeat the command after that")
+    warn(f"The server of {name} answers {request}. Waiting.")
+    time.sleep(seconds)
+    return True
+
+
 def _size(file: Path) -> int:
     return file.stat().st_size if file.exists() else 0
 
@@ -68,8 +93,9 @@ def _download_with_retries(url: str, part: Path, name: str, headers: Mapping[str
             fruitless = 0 if _size(part) > furthest else fruitless + 1
             furthest = max(furthest, _size(part))
             if fruitless >= ATTEMPTS:
-                raise UnavailableError(f"{type(error).__name__} on {ATTEMPTS} attempts") from error
-            time.sleep(FIRST_PAUSE_SECONDS * 2**fruitless / 2)
+                raise UnavailableError(f"{describe(error)} on {ATTEMPTS} attempts") from error
+            if not wait_as_told(error.response, name):
+                time.sleep(FIRST_PAUSE_SECONDS * 2**fruitless / 2)
 
 
 def _download(url: str, part: Path, name: str, headers: Mapping[str, str]) -> None:

@@ -2,17 +2,22 @@
 
 import os
 import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from mdsdi.data.example import Example, Source
 from mdsdi.data.images import IMAGE_SUFFIXES
+from mdsdi.data.layout import TEST_SPLITS, WHOLE_SPLITS, LayoutError, Placed, place, place_as_told, wrapper_of
+from mdsdi.spec.data_config import COMMAND_LINE_SECTION, to_type
 from mdsdi.util.errors import UserError, listed
-from mdsdi.util.files import digest
+from mdsdi.util.files import digest, file_digest
 
 CLUTTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
 # Pictures that cannot be read. Passing over them silently, like notes, would lose data.
-UNSUPPORTED_SUFFIXES = (".heic", ".heif", ".dcm", ".dng", ".cr2", ".nef", ".svg", ".psd")
+UNSUPPORTED_SUFFIXES = (".dcm", ".dng", ".cr2", ".nef", ".svg", ".psd")
+NOTE_SUFFIXES = (".txt", ".md", ".db", ".ini")
+MAX_DEPTH = 100
 
 
 def visible_files(folder: Path, _above: frozenset[str] = frozenset()) -> Iterator[str]:
@@ -20,6 +25,8 @@ def visible_files(folder: Path, _above: frozenset[str] = frozenset()) -> Iterato
     real = os.path.realpath(folder)
     if real in _above:
         return
+    if len(_above) > MAX_DEPTH:
+        raise UserError(f"{folder} lies more than {MAX_DEPTH} folders deep. Move its files up, or remove it.")
     with os.scandir(folder) as found:
         entries = sorted(found, key=lambda entry: entry.name)
     for entry in entries:
@@ -40,29 +47,104 @@ def tidy(name: str) -> str:
     return unicodedata.normalize("NFC", name.encode(errors="surrogateescape").decode(errors="replace")).strip()
 
 
-def read_folder(root: Path, origin: str) -> Source:
+def locate(folder: Path, name: str) -> Path:
+    """The file that a manifest or a list means by `name`."""
+    file = folder / os.path.expanduser(name)
+    if name.isascii() or os.path.exists(file):
+        return file
+    decomposed = Path(unicodedata.normalize("NFD", str(file)))
+    return decomposed if os.path.exists(decomposed) else file
+
+
+def read_folder(root: Path, origin: str, layout: str | None = None, section: str = COMMAND_LINE_SECTION) -> Source:
+    """`layout` names the levels of folders. Messages offer options under `section` of params.yaml."""
     names = list(visible_files(root))
-    images = [name.split("/") for name in names if is_image(name)]
-    # An unpacked archive often wraps the domains in one more folder.
-    wrappers = 0
-    while images and all(len(parts) > wrappers + 3 and parts[wrappers] == images[0][wrappers] for parts in images):
-        wrappers += 1
-    examples = [
-        Example(
-            tidy(parts[wrappers]), tidy(parts[wrappers + 1]), tidy("/".join(parts[wrappers:])), root.joinpath(*parts)
+    images = [tuple(name.split("/")) for name in names if is_image(name)]
+    levels = layout.split("/") if layout else ["domain", "class"]
+    wrapper = wrapper_of(images, len(levels))
+    if levels[0] in wrapper:
+        wrapper = wrapper[: wrapper.index(levels[0])]
+    inside = [parts[len(wrapper) :] for parts in images if parts[: len(wrapper)] == wrapper]
+    placed = place_as_told(inside, levels) if layout else place(inside, section)
+    if not placed:
+        how = "do not fit" if layout else "lie too high"
+        found = f"Its images {how}, such as {'/'.join(images[0])}" if images else "It has no image files"
+        raise LayoutError(
+            f"{root} is not laid out as {layout or '<domain>/<class>/<image>'}. {found}. "
+            "Move them there, or describe them in a manifest or in lists of `path label`."
         )
-        for parts in images
-        if len(parts) >= 3
+    top, fitting = root.joinpath(*wrapper), {wrapper + image.parts for image in placed}
+    strays = ["/".join(parts) for parts in images if parts not in fitting]
+    notes = left_out(strays, f"outside {layout or 'any <domain>/<class> folder'}")
+    notes += left_out([n for n in names if n.lower().endswith(UNSUPPORTED_SUFFIXES)], "in formats that cannot be read")
+    notes += imageless_folders(names, len(wrapper))
+    remarks = []
+    if splits := sorted({image.split for image in placed if image.split}):
+        remarks.append(f"Pooled the splits {listed(splits)}; data.validation_fraction draws the validation set.")
+    if copies := _copies_in_whole_splits(placed, top, section):
+        wholes = listed(sorted({str(image.split) for image in copies}))
+        remarks.append(f"{len(copies):,} image(s) in {wholes} repeat those of the other splits, and count once.")
+    examples = [
+        Example(tidy(image.domain), tidy(image.label), tidy("/".join(image.parts)), top.joinpath(*image.parts))
+        for image in placed
+        if image not in copies
     ]
-    if not examples:
-        found = f"Its images lie too high, such as {'/'.join(images[0])}" if images else "It has no image files"
-        raise UserError(f"{root} is not laid out as <domain>/<class>/<image>. {found}.")
-    left_out = {
-        "outside any <domain>/<class> folder": ["/".join(parts) for parts in images if len(parts) < 3],
-        "in formats that cannot be read": [name for name in names if name.lower().endswith(UNSUPPORTED_SUFFIXES)],
-    }
-    notes = [f"Left out {len(files)} image(s) {why}: {listed(files, 3)}." for why, files in left_out.items() if files]
-    return Source(origin, examples, len(examples), notes)
+    return Source(origin, examples, len(examples), notes, remarks)
+
+
+def left_out(names: list[str], why: str) -> list[str]:
+    return [f"Left out {len(names):,} image(s) {why}: {listed(map(tidy, names), 3)}."] if names else []
+
+
+def imageless_folders(names: list[str], wrappers: int) -> list[str]:
+    """A note on the folders that stand where a domain or a class would, and hold files but no image."""
+    with_images = {""}
+    for folder in {name.rpartition("/")[0] for name in names if is_image(name)}:
+        while folder not in with_images:
+            with_images.add(folder)
+            folder = folder.rpartition("/")[0]
+    kinds = defaultdict(set)
+    for name in names:
+        if name.rpartition("/")[0] not in with_images:
+            depth = wrappers + (1 if name.lower().endswith(NOTE_SUFFIXES) else 2)
+            parts = name.split("/")[:-1][:depth]
+            above = ("/".join(parts[: index + 1]) for index in range(len(parts)))
+            if highest := next((folder for folder in above if folder not in with_images), None):
+                kinds[highest].add(os.path.splitext(name)[1].lower() or "no suffix")
+    folders = [tidy(f"{folder} (only {listed(sorted(suffixes), 3)})") for folder, suffixes in kinds.items()]
+    return [f"Left out {len(folders):,} folder(s) with no readable image: {listed(folders)}."] if folders else []
+
+
+def _copies_in_whole_splits(placed: list[Placed], top: Path, section: str) -> set[Placed]:
+    """The images in a split such as `full` that the domain's other splits hold too. Their names often differ."""
+
+    def content(image: Placed) -> tuple[str, str]:
+        file = top.joinpath(*image.parts)
+        return image.label, file_digest(file) if os.access(file, os.R_OK) else str(file)
+
+    wholes, parts = defaultdict(list), defaultdict(list)
+    for image in placed:
+        if image.split:
+            (wholes if image.split.lower() in WHOLE_SPLITS else parts)[image.domain].append(image)
+    copies: set[Placed] = set()
+    for domain in sorted(wholes.keys() & parts.keys()):
+        known = set(map(content, parts[domain]))
+        repeated = [image for image in wholes[domain] if content(image) in known]
+        training = [image for image in parts[domain] if str(image.split).lower() not in TEST_SPLITS]
+        if training and not repeated:
+            # Saved anew, the copies have other bytes. Then only equal counts in every class give them away.
+            counts = [Counter(image.label for image in images) for images in (wholes[domain], training, parts[domain])]
+            if counts[0] not in counts[1:]:
+                first = wholes[domain][0]
+                raise LayoutError(
+                    f"The layout is ambiguous: {first.split} in {domain} shares no file with the other splits. "
+                    "Choose a reading.\n"
+                    f"  If it holds their pictures: {to_type(section, 'layout', first.layout_with(str(first.split)))}\n"
+                    f"  If it holds others: {to_type(section, 'layout', first.layout_with('any'))}"
+                )
+            repeated = wholes[domain]
+        copies.update(repeated)
+    return copies
 
 
 def stamp(paths: Iterable[str | Path]) -> str:

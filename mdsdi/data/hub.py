@@ -1,85 +1,182 @@
 """Datasets on the Hugging Face Hub, and local folders in their layout."""
 
+import errno
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mdsdi.data.example import Example, Source
-from mdsdi.data.fetch import UnavailableError, fetch
-from mdsdi.data.folder import tidy
-from mdsdi.spec.catalogue import Remote
-from mdsdi.spec.data_config import OwnDataset
-from mdsdi.util.errors import UserError, nearest
+from mdsdi.data.fetch import ATTEMPTS, UnavailableError, describe, matches, wait_as_told
+from mdsdi.data.folder import tidy, visible_files
+from mdsdi.spec.data_config import COMMAND_LINE_SECTION, OwnDataset, to_type
+from mdsdi.util.errors import UserError, listed, nearest
 
 HUB_PREFIX = "hub:"
+# Configs that usually join the others.
+JOINT_CONFIGS = frozenset({"all", "default", "full"})
+
+
+class _Part(NamedTuple):
+    """One split of one config. `rows` is a streaming dataset."""
+
+    config: str
+    split: str
+    rows: Any
 
 
 def download_repository(repository: str, revision: str | None, folder: Path) -> Path:
-    """Fetch a dataset's files through our own downloader, which checks each against the Hub's SHA-256."""
-    from huggingface_hub import HfApi, hf_hub_url
-    from huggingface_hub.hf_api import RepoFile
-    from huggingface_hub.utils import build_hf_headers
-
-    api = HfApi(endpoint=os.environ.get("HF_ENDPOINT"))
-    try:
-        tree = list(api.list_repo_tree(repository, recursive=True, revision=revision, repo_type="dataset"))
-    except Exception as error:  # the Hub's client raises many unrelated types
-        raise UnavailableError(
-            f"The Hub dataset {repository} could not be listed ({type(error).__name__}). "
-            "Check the id, the network and, if it is private, `hf auth login`"
-        ) from error
-    files = [
-        file
-        for file in tree
-        if isinstance(file, RepoFile) and not any(p.startswith(".") for p in Path(file.path).parts)
-    ]
-    if any(file.path.endswith(".parquet") for file in files):
-        files = [file for file in files if file.path.endswith(".parquet") or file.path == "README.md"]
-    for file in files:
-        url = hf_hub_url(repository, file.path, repo_type="dataset", revision=revision, endpoint=api.endpoint)
-        checksum = f"sha256:{file.lfs.sha256}" if file.lfs else None
-        fetch(Remote(file.path.lstrip("/"), (url,), checksum), folder, build_hf_headers())
+    """Fetch a dataset's files, and check each against the Hub's SHA-256, which its client does not."""
+    for attempt in range(1, ATTEMPTS + 1):
+        try:
+            checksums = _snapshot(repository, revision, folder)
+            break
+        except Exception as error:  # the Hub's client raises many unrelated types
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EACCES):
+                raise  # our disk's fault, and not the Hub's
+            # It waits by itself on most requests, but not on all, and wraps the answer in another error.
+            cause = (
+                error.__cause__ if isinstance(error.__cause__, Exception) and not hasattr(error, "response") else error
+            )
+            if attempt == ATTEMPTS or not wait_as_told(getattr(cause, "response", None), repository):
+                raise UnavailableError(
+                    f"The Hub dataset {repository} could not be downloaded ({describe(cause)}). "
+                    "Check the id, the network and, if it is private, `hf auth login`"
+                ) from error
+    for name, checksum in checksums.items():
+        if not (folder / name).is_file() or not matches(folder / name, checksum):
+            (folder / name).unlink(missing_ok=True)
+            raise UnavailableError(f"{name} of {repository} is missing or has the wrong checksum. Repeat the command")
     return folder
 
 
-def read_repository(folder: Path, entry: OwnDataset, origin: str) -> Source:
-    """Pool every split. The image bytes pass through undecoded."""
-    import datasets
+def _snapshot(repository: str, revision: str | None, folder: Path) -> dict[str, str | None]:
+    """Returns the files that must now be there, with their checksums."""
+    from huggingface_hub import HfApi, snapshot_download
+    from huggingface_hub.hf_api import RepoFile
 
-    try:
-        splits = list(datasets.load_dataset(str(folder.resolve()), streaming=True).values())
-    except Exception as error:
-        raise UnavailableError(f"`datasets` cannot read {origin}: {error}") from error
+    api = HfApi(endpoint=os.environ.get("HF_ENDPOINT"))
+    commit = api.dataset_info(repository, revision=revision).sha
+    checksums = {
+        file.path: f"sha256:{file.lfs.sha256}" if file.lfs else None
+        for file in api.list_repo_tree(repository, recursive=True, revision=commit, repo_type="dataset")
+        if isinstance(file, RepoFile) and "/." not in f"/{file.path}"
+    }
+    tables = [name for name in checksums if name.endswith(".parquet")]
+    if tables:
+        checksums = {name: checksums[name] for name in [*tables, "README.md"] if name in checksums}
+    snapshot_download(
+        repository,
+        repo_type="dataset",
+        revision=commit,
+        local_dir=folder,
+        allow_patterns=["*.parquet", "README.md"] if tables else None,
+        ignore_patterns=[".*", "*/.*"],
+        endpoint=api.endpoint,
+    )
+    return checksums
+
+
+def read_repository(folder: Path, entry: OwnDataset, origin: str, section: str = COMMAND_LINE_SECTION) -> Source:
+    """Pool every split of every config, or of those named. The image bytes pass through undecoded."""
+    parts, notes = _open_parts(folder.resolve(), entry, origin, section)
+    configs, features = list(dict.fromkeys(part.config for part in parts)), parts[0].rows.features or {}
     columns = {
         "image_column": entry.image_column or "image",
         "domain_column": entry.domain_column,
         "label_column": entry.label_column,
     }
-    if entry.group_column or "group" in (splits[0].features or {}):
+    if entry.group_column or "group" in features:
         columns["group_column"] = entry.group_column or "group"
-    for split in splits:
+    if len(configs) > 1 and entry.domain_column == "domain" and "domain" not in features:
+        columns["domain_column"] = "config"
+    for part in parts:
+        present = part.rows.features or {}
         for key, column in columns.items():
-            if column not in (split.features or {}):
+            if column not in present and not (key == "domain_column" and column in ("config", "split")):
                 raise UserError(
-                    f"{origin} has no column '{column}'; set {key}. {nearest(column, split.features or {})}"
+                    f"{origin} has no column '{column}'. {nearest(column, present)} "
+                    f"Name it with {to_type(section, key, 'COLUMN')}"
                 )
-    return Source(origin, (example for split in splits for example in _examples(split, list(columns.values()), origin)))
+    remarks = []
+    if len(configs) > 1:
+        by_config = columns["domain_column"] == "config" and "config" not in features
+        if not entry.configs and _may_overlap(parts, columns["domain_column"], by_config):
+            raise UserError(
+                f"{origin} has the configs {listed(configs)}, which may repeat each other's images. Choose a reading."
+                f"\n  One of them: {to_type(section, 'configs', f'[{configs[0]}]')}"
+                f"\n  All together: {to_type(section, 'configs', '[' + ','.join(configs) + ']')}"
+            )
+        remarks.append(f"{'Each config is a domain' if by_config else 'Pooled the configs'}: {listed(configs)}.")
+    examples = (
+        example for part in parts for example in _examples(part, list(columns.values()), origin, len(configs) > 1)
+    )
+    return Source(origin, examples, notes=notes, remarks=remarks)
 
 
-def _examples(split: Any, columns: list[str], origin: str) -> Iterator[Example]:
+def _open_parts(folder: Path, entry: OwnDataset, origin: str, section: str) -> tuple[list[_Part], list[str]]:
+    """The chosen configs' splits, and notes on what that leaves out."""
     import datasets
 
-    def text(row: dict[str, Any], column: str) -> str | None:
-        value, feature = row[column], split.features[column]
-        if isinstance(feature, datasets.ClassLabel) and value is not None:
-            value = feature.int2str(value) if value >= 0 else None
-        return None if value is None else tidy(str(value))
+    try:
+        known = datasets.get_dataset_config_names(str(folder))
+        for name in entry.configs or []:
+            if name not in known:
+                raise UserError(f"{section}.configs names '{name}', which {origin} lacks. {nearest(name, known)}")
+        builders = {
+            name: datasets.load_dataset_builder(str(folder), name if len(known) > 1 else None)
+            for name in known
+            if name in (entry.configs or known)
+        }
+        parts = [
+            _Part(name, str(split), rows)
+            for name, builder in builders.items()
+            for split, rows in builder.as_streaming_dataset().items()
+        ]
+    except UserError:
+        raise
+    except Exception as error:
+        raise UnavailableError(f"`datasets` cannot read {origin}: {error}") from error
+    if others := [name for name in known if name not in builders]:
+        return parts, [f"Left out the config(s) {listed(others)}, which {section}.configs does not name."]
+    used = {Path(file).resolve() for b in builders.values() for files in b.config.data_files.values() for file in files}
+    unused = [
+        name for name in visible_files(folder) if name.endswith(".parquet") and (folder / name).resolve() not in used
+    ]
+    return parts, [f"Left out {len(unused):,} file(s) that belong to no split: {listed(unused, 3)}."] if unused else []
 
-    for number, row in enumerate(split.select_columns(columns).cast_column(columns[0], datasets.Image(decode=False))):
+
+def _may_overlap(parts: list[_Part], domain_column: str, by_config: bool) -> bool:
+    """Whether a domain stands in two configs, as it does with a joint config or with several resolutions."""
+    if by_config:
+        return any(part.config.lower() in JOINT_CONFIGS for part in parts)
+    config_of: dict[str | None, str] = {}
+    for part in parts:
+        rows = part.rows.select_columns([domain_column]) if domain_column in part.rows.features else [{}]
+        if any(config_of.setdefault(_text(part, row, domain_column), part.config) != part.config for row in rows):
+            return True
+    return False
+
+
+def _text(part: _Part, row: dict[str, Any], column: str) -> str | None:
+    import datasets
+
+    if column not in row:
+        return part.config if column == "config" else part.split
+    value, feature = row[column], part.rows.features[column]
+    if isinstance(feature, datasets.ClassLabel) and value is not None:
+        value = feature.int2str(value) if value >= 0 else None
+    return None if value is None else tidy(str(value))
+
+
+def _examples(part: _Part, columns: list[str], origin: str, name_config: bool) -> Iterator[Example]:
+    import datasets
+
+    rows = part.rows.select_columns([column for column in dict.fromkeys(columns) if column in part.rows.features])
+    for number, row in enumerate(rows.cast_column(columns[0], datasets.Image(decode=False))):
         image = row[columns[0]] or {}
-        domain, label, *group = (text(row, column) for column in columns[1:])
-        name = f"{split.split}/{number}"
+        domain, label, *group = (_text(part, row, column) for column in columns[1:])
+        name = f"{part.config}/{part.split}/{number}" if name_config else f"{part.split}/{number}"
         if not domain or not label:
             raise UserError(f"Row {name} of {origin} has no domain or no label. Use a copy without unlabelled rows.")
         content = image.get("bytes") or (Path(image["path"]) if image.get("path") else b"")

@@ -7,8 +7,9 @@ from pathlib import Path
 from mdsdi.data.archives import SUFFIXES, is_archive, unpack
 from mdsdi.data.example import Example, Source
 from mdsdi.data.fetch import UnavailableError, fetch, matches
-from mdsdi.data.folder import read_folder
+from mdsdi.data.forms import read_any_form
 from mdsdi.data.hub import download_repository, read_repository
+from mdsdi.data.lists import entries
 from mdsdi.spec.catalogue import CATALOGUE, Benchmark, domain_id
 from mdsdi.spec.data_config import OwnDataset
 from mdsdi.util.errors import UserError, listed, warn
@@ -17,10 +18,11 @@ from mdsdi.util.files import remove
 TERRA_CLASSES = frozenset("bird bobcat cat coyote dog empty opossum rabbit raccoon squirrel".split())
 TERRA_IMAGES = "eccv_18_all_images_sm"
 TERRA_ANNOTATIONS = "eccv_18_annotation_files"
+WRAPPERS = ("images", "kfold")
 
 
-def held_folder(name: str, root: Path | None) -> Path | None:
-    """The dataset's folder under `root`, or `root` itself where that holds its domains."""
+def held_folder(name: str, root: Path | None, described: bool = False) -> Path | None:
+    """The dataset's folder under `root`, or `root` itself where that holds its domains or the user `described` it."""
     if root is None or not root.is_dir():
         return None
     benchmark = CATALOGUE[name]
@@ -28,11 +30,24 @@ def held_folder(name: str, root: Path | None) -> Path | None:
     unpacked = [remote.name.removesuffix(suffix) for remote in benchmark.files[-1:] for suffix in SUFFIXES]
     if name == "terra_incognita" and TERRA_IMAGES in children:
         return root
-    for spelling in (benchmark.folder, name, *(unpacked if len(benchmark.files) == 1 else [])):
+    for spelling in (
+        benchmark.folder,
+        name,
+        *(unpacked if len(benchmark.files) == 1 else []),
+        *benchmark.other_folders,
+    ):
         child = children.get(domain_id(spelling))
         if child and any(entry.is_dir() for entry in child.iterdir()):
             return child
-    return root if children.keys() >= benchmark.domains.keys() else None
+    for folder in (root, *(children[wrapper] for wrapper in WRAPPERS if wrapper in children)):
+        inside = {_usual_domain(benchmark, child.name) for child in folder.iterdir() if child.is_dir()}
+        if set(map(domain_id, inside)) >= benchmark.domains.keys():
+            return folder
+    return root if described and not held_files(name, root) else None
+
+
+def _usual_domain(benchmark: Benchmark, name: str) -> str:
+    return benchmark.aliases.get(domain_id(name), name)
 
 
 def held_files(name: str, root: Path | None) -> dict[str, Path]:
@@ -50,11 +65,13 @@ def held_files(name: str, root: Path | None) -> dict[str, Path]:
     }
 
 
-def open_benchmark(name: str, root: Path | None, work: Path, max_gb: float) -> Source:
+def open_benchmark(
+    name: str, root: Path | None, work: Path, max_gb: float, reading: OwnDataset | None = None
+) -> Source:
     benchmark, held = CATALOGUE[name], held_files(name, root)
     lists = [file for file in held.values() if not is_archive(file)]
-    if folder := held_folder(name, root):
-        return _read(name, folder, lists, "your copy")
+    if folder := held_folder(name, root, bool(reading)):
+        return _read(name, folder, lists, "your copy", reading)
     failures = []
     if benchmark.hub and not any(map(is_archive, held.values())):
         try:
@@ -74,7 +91,9 @@ def open_benchmark(name: str, root: Path | None, work: Path, max_gb: float) -> S
     remove(work / "unpacked")
     for archive in filter(is_archive, files):
         unpack(archive, work / "unpacked", max_gb)
-    source = _read(name, work / "unpacked", [file for file in files if not is_archive(file)], "the original archives")
+    lists = [file for file in files if not is_archive(file)]
+    reading = reading if held else OwnDataset(name, layout="folders")
+    source = _read(name, work / "unpacked", lists, "the original archives", reading)
     changed = [
         f"{remote.name} is not the published file (another checksum)."
         for remote in benchmark.files
@@ -83,16 +102,18 @@ def open_benchmark(name: str, root: Path | None, work: Path, max_gb: float) -> S
     return replace(source, notes=source.notes + changed)
 
 
-def _read(name: str, folder: Path, lists: list[Path], origin: str) -> Source:
+def _read(name: str, folder: Path, lists: list[Path], origin: str, reading: OwnDataset | None) -> Source:
+    """`lists` are the benchmark's own, which leave out the duplicates in DomainNet's zips."""
     benchmark = CATALOGUE[name]
     if name == "terra_incognita" and (folder / TERRA_ANNOTATIONS).is_dir():
-        examples = _camera_traps(folder, benchmark)
+        source = Source(origin, _camera_traps(folder, benchmark))
     else:
-        examples = list(read_folder(folder, origin).examples)
+        entry = reading or OwnDataset(name, layout="folders" if lists else None)
+        source = read_any_form(folder, origin, entry, f"data.reading.{name}")
+    examples = [example._replace(domain=_usual_domain(benchmark, example.domain)) for example in source.examples]
     found = sorted({example.domain for example in examples})
     require_domains(benchmark, found, str(folder))
-    # DomainNet's zips hold duplicates, which its lists leave out.
-    names = {line.rpartition(" ")[0] for file in lists for line in file.read_text().splitlines()}
+    names = {entry.path for file in lists for entry in entries(file)}
     with_lists = {name.partition("/")[0] for name in names}
     examples = [
         example
@@ -100,7 +121,11 @@ def _read(name: str, folder: Path, lists: list[Path], origin: str) -> Source:
         if domain_id(example.domain) in benchmark.domains
         and (example.name in names or example.domain not in with_lists)
     ]
-    return Source(origin, examples, len(examples))
+    # Whether this is the published dataset is for the counts to say, and not for a stray file.
+    remarks = source.notes + source.remarks
+    if others := [domain for domain in found if domain_id(domain) not in benchmark.domains]:
+        remarks.append(f"Left out {listed(others)}: {benchmark.title} has no such domain.")
+    return Source(origin, examples, len(examples), remarks=remarks)
 
 
 def require_domains(benchmark: Benchmark, found: list[str], where: str) -> None:

@@ -18,7 +18,7 @@ from mdsdi.data.survey import Survey
 from mdsdi.spec.records import read_json, write_arrays, write_json, write_record
 from mdsdi.store import Store
 from mdsdi.util.errors import UserError, warn
-from mdsdi.util.files import atomic, remove, remove_drafts
+from mdsdi.util.files import atomic, digest, remove, remove_drafts
 
 STAMP_FILE = "stamp.json"
 BATCH_BYTES = 32 << 20
@@ -57,8 +57,11 @@ def write_dataset(recipe: Recipe, source: Source, folder: Path) -> DatasetInfo:
     rows, fingerprint = _write_images(survey.sound_examples(not recipe.skip_unreadable), folder / IMAGES_FILE)
     if errors := survey.errors():
         more = f" `mdsdi data check` lists all {len(errors):,}." if len(errors) > MOST_NAMED else ""
-        fix = " Replace or remove such files, or set data.skip_unreadable: true." if survey.unreadable else ""
+        fix = "".join(f" {advice}" for advice in survey.advice())
         raise UserError(f"The dataset '{recipe.name}' cannot be used. {' '.join(errors[:MOST_NAMED])}{more}{fix}")
+    if survey.merged:
+        rows = [(domain, survey.merged.get(label, label), group) for domain, label, group in rows]
+        fingerprint = digest([fingerprint, survey.merged])
     domains, departures = survey.domains, survey.departures()
     info = DatasetInfo(
         name=recipe.name,

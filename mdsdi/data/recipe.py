@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from mdsdi.settings import keyed_values
+from mdsdi.settings import added, keyed_values
 from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.config import Config
 from mdsdi.spec.data_config import OwnDataset
@@ -23,11 +23,17 @@ class Recipe:
     max_megapixels: float
     max_unpacked_gb: float
     code: str
+    reading: OwnDataset | None = added(None)
 
     @property
     def key(self) -> str:
         """The dataset's name in the store."""
         return f"{self.name}-{digest(keyed_values(self))}"
+
+    @property
+    def section(self) -> str:
+        """Where params.yaml says how to read it."""
+        return f"own_datasets.{self.name}" if self.own else f"data.reading.{self.name}"
 
     @property
     def root_path(self) -> Path | None:
@@ -47,4 +53,5 @@ def recipe_for(config: Config, name: str) -> Recipe:
         max_megapixels=data.max_megapixels,
         max_unpacked_gb=data.max_unpacked_gb,
         code=dataset_code(),
+        reading=data.reading_of(name),
     )

@@ -6,9 +6,11 @@ from mdsdi.data import mnist, photos
 from mdsdi.data.archives import is_archive, unpack
 from mdsdi.data.digits import BUILDERS
 from mdsdi.data.example import Source
-from mdsdi.data.folder import folder_stamp, read_folder, stamp
+from mdsdi.data.folder import folder_stamp, is_image, stamp, visible_files
+from mdsdi.data.forms import metadata_files, read_any_form
 from mdsdi.data.hub import HUB_PREFIX, download_repository, read_repository
-from mdsdi.data.manifest import read_manifest
+from mdsdi.data.lists import find_lists, is_list, read_lists
+from mdsdi.data.manifest import MissingColumnsError, read_manifest
 from mdsdi.data.recipe import Recipe
 from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.data_config import OwnDataset
@@ -16,13 +18,16 @@ from mdsdi.spec.paths import user_path
 from mdsdi.util.errors import UserError, listed
 from mdsdi.util.files import remove
 
+# In the stamp of photos that lie on this machine. Raise it when they may be read otherwise, to have them read again.
+READER_VERSION = "-reader2"
+
 
 def open_source(recipe: Recipe, work: Path) -> Source:
     """`work` takes downloads and unpacked files, and must outlive the reading of the examples."""
     if recipe.own:
-        return _open_own(recipe.own, work, recipe.max_unpacked_gb)
+        return _open_own(recipe.own, recipe.section, work, recipe.max_unpacked_gb)
     if not recipe.digits:
-        return photos.open_benchmark(recipe.name, recipe.root_path, work, recipe.max_unpacked_gb)
+        return photos.open_benchmark(recipe.name, recipe.root_path, work, recipe.max_unpacked_gb, recipe.reading)
     use_full = recipe.digits == "full" or (recipe.digits == "auto" and mnist.held_files(recipe.root_path))
     # The three digit datasets share one download.
     digits = mnist.full(recipe.root_path, work.parent / "mnist") if use_full else mnist.sample()
@@ -31,11 +36,17 @@ def open_source(recipe: Recipe, work: Path) -> Source:
 
 def source_stamp(recipe: Recipe) -> str:
     if recipe.own:
-        return _own_stamp(recipe.own)
+        return (
+            "" if recipe.own.source.startswith(HUB_PREFIX) else _own_stamp(recipe.own, recipe.section) + READER_VERSION
+        )
     if recipe.digits:
         return stamp(mnist.held_files(recipe.root_path) or [])
-    folder = photos.held_folder(recipe.name, recipe.root_path)
-    return stamp(photos.held_files(recipe.name, recipe.root_path).values()) + (folder_stamp(folder) if folder else "")
+    folder = photos.held_folder(recipe.name, recipe.root_path, bool(recipe.reading))
+    files = photos.held_files(recipe.name, recipe.root_path)
+    needs_no_download = folder or len(files) == len(CATALOGUE[recipe.name].files)
+    return (
+        stamp(files.values()) + (folder_stamp(folder) if folder else "") + (READER_VERSION if needs_no_download else "")
+    )
 
 
 def _local_path(entry: OwnDataset) -> Path:
@@ -49,33 +60,50 @@ def _local_path(entry: OwnDataset) -> Path:
 
 
 def _holds_parquet(folder: Path) -> bool:
-    return any(folder.glob("*.parquet")) or any(folder.glob("*/*.parquet"))
+    patterns = ["*.parquet", "*/*.parquet", *(["*/*/*.parquet"] if (folder / "README.md").exists() else [])]
+    return any(any(folder.glob(pattern)) for pattern in patterns)
 
 
-def _open_own(entry: OwnDataset, work: Path, max_gb: float) -> Source:
+def _open_own(entry: OwnDataset, section: str, work: Path, max_gb: float) -> Source:
     if entry.source.startswith(HUB_PREFIX):
         repository = entry.source.removeprefix(HUB_PREFIX)
         folder = download_repository(repository, entry.revision, work / "hub")
-        return read_repository(folder, entry, f"{repository} on the Hub")
+        return read_repository(folder, entry, f"{repository} on the Hub", section)
     path = _local_path(entry)
+    if path.is_dir() and not entry.layout and _holds_parquet(path):
+        return read_repository(path, entry, "Parquet files", section)
     if path.is_dir():
-        return read_repository(path, entry, "Parquet files") if _holds_parquet(path) else read_folder(path, "a folder")
+        return read_any_form(path, "a folder", entry, section)
     if is_archive(path):
         remove(work / "unpacked")
         unpack(path, work / "unpacked", max_gb)
         (work / "unpacked").mkdir(parents=True, exist_ok=True)
-        return read_folder(work / "unpacked", "an archive")
-    return read_manifest(path, entry)
+        return read_any_form(work / "unpacked", "an archive", entry, section)
+    return _read_file(path, entry, section)
 
 
-def _own_stamp(entry: OwnDataset) -> str:
-    if entry.source.startswith(HUB_PREFIX):
-        return ""
+def _read_file(path: Path, entry: OwnDataset, section: str) -> Source:
+    try:
+        return read_manifest(path, entry, section)
+    except MissingColumnsError:
+        if not is_list(path):
+            raise
+    return read_lists([path], path.parent, "a list")
+
+
+def _own_stamp(entry: OwnDataset, section: str) -> str:
     path = _local_path(entry)
-    if path.is_dir():
-        return folder_stamp(path, images_only=not _holds_parquet(path))
-    if is_archive(path):
-        return stamp([path])
-    return stamp(
-        [path, *(example.image for example in read_manifest(path, entry).examples if isinstance(example.image, Path))]
-    )
+    if not path.is_dir():
+        return stamp([path] if is_archive(path) else [path, *_files_of(_read_file(path, entry, section))])
+    if not entry.layout and _holds_parquet(path):
+        return folder_stamp(path)
+    names = list(visible_files(path))
+    indexes = [*find_lists(path, names, numbered=not entry.layout), *metadata_files(path, names)]
+    images = [path / name for name in names if is_image(name)]
+    if indexes and not images:  # they name images that lie elsewhere
+        images = _files_of(read_any_form(path, "a folder", entry, section))
+    return stamp([*indexes, *images])
+
+
+def _files_of(source: Source) -> list[Path]:
+    return [example.image for example in source.examples if isinstance(example.image, Path)]

@@ -1,12 +1,13 @@
 """Looks at every example once: counts it, proves that it decodes, and notices what is off."""
 
 import hashlib
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from mdsdi.data.digits import SWAPPED
 from mdsdi.data.example import Example, Source
-from mdsdi.data.images import OversizedImageError, UnreadableImageError, decode
+from mdsdi.data.images import MissingDecoderError, OversizedImageError, UnreadableImageError, decode
 from mdsdi.data.photos import require_domains
 from mdsdi.data.recipe import Recipe
 from mdsdi.spec.catalogue import CATALOGUE, domain_id
@@ -15,14 +16,23 @@ from mdsdi.util.progress import track
 
 # Enough of a JPEG to tell pictures apart, and quick to decode.
 PROOF_SIDE = 64
+SKIP_ADVICE = (
+    "Replace or remove such files, or leave them out with -S data.skip_unreadable=true "
+    "(`skip_unreadable: true` under data in params.yaml)."
+)
 
 
 class Survey:
+    """Its findings are whole once `sound_examples` has ended. `merged` maps other spellings to their class's name."""
+
     def __init__(self, recipe: Recipe, source: Source) -> None:
         self.recipe, self.source = recipe, source
         self.benchmark = None if recipe.own else CATALOGUE[recipe.name]
         self.counts: dict[str, Counter[str]] = defaultdict(Counter)
         self.unreadable: list[str] = []
+        self.merged: dict[str, str] = {}
+        self._known_bad: list[str] = []
+        self._with_unreadable: set[str] = set()
         self.leaks: list[str] = []
         self.repeats: list[str] = []
         self._first_seen: dict[bytes, tuple[str, str]] = {}
@@ -33,7 +43,14 @@ class Survey:
                 content = example.read()
                 if not self.recipe.digits:
                     self._inspect(example, content)
+            except MissingDecoderError as error:
+                # Never skipped: a dataset must not depend on what is installed.
+                raise UserError(f"{example.name} {error}.") from None
             except (UnreadableImageError, OSError) as error:
+                if self._is_known_bad(example):
+                    self._known_bad.append(example.name)
+                    continue
+                self._with_unreadable.add(example.domain)
                 why = f"cannot be opened ({error.strerror})" if isinstance(error, OSError) else error
                 self.unreadable.append(f"{example.name} {why}")
                 if stop_at_oversized and isinstance(error, OversizedImageError):
@@ -42,6 +59,25 @@ class Survey:
             if not (self.recipe.digits and example.domain == SWAPPED):
                 self.counts[example.domain][example.label] += 1
             yield example, content
+        self._merge_spellings()
+
+    def _is_known_bad(self, example: Example) -> bool:
+        place = domain_id(example.domain), example.name.rpartition("/")[2]
+        paths = [name.split("/") for name in self.benchmark.known_bad] if self.benchmark else []
+        return any(place == (parts[0], parts[-1]) for parts in paths)
+
+    def _merge_spellings(self) -> None:
+        """`Dog` and `dog` are one class, under the commoner name. A domain with both means two, as letters do."""
+        totals = sum(self.counts.values(), Counter[str]())
+        spellings = defaultdict(list)
+        for label in totals:
+            spellings[re.sub(r"(?<=\w)[ -](?=\w)", "_", label.casefold())].append(label)
+        for alike in spellings.values():
+            if len(alike) > 1 and all(len(counts.keys() & alike) < 2 for counts in self.counts.values()):
+                name = max(alike, key=lambda label: (totals[label], label))
+                self.merged |= {label: name for label in alike if label != name}
+        for domain, counts in self.counts.items():
+            self.counts[domain] = Counter({self.merged.get(label, label): count for label, count in counts.items()})
 
     def _inspect(self, example: Example, content: bytes) -> None:
         picture = decode(content, PROOF_SIDE, self.recipe.max_megapixels)
@@ -75,11 +111,19 @@ class Survey:
             errors.append(f"Two classes or more are needed; found: {listed(self.classes) or 'none'}.")
         return errors
 
+    def advice(self) -> list[str]:
+        """The way past `errors`, where they do not name it themselves."""
+        return [SKIP_ADVICE] if self.unreadable and not self.recipe.skip_unreadable else []
+
     def departures(self) -> list[str]:
         """What was left out, and how a benchmark's images differ from the published ones."""
         notes = list(self.source.notes)
         if self.unreadable and self.recipe.skip_unreadable:
             notes.append(f"Skipped {len(self.unreadable):,} unreadable image(s): {listed(self.unreadable, 3)}.")
+            if emptied := sorted(self._with_unreadable - self.counts.keys()):
+                notes.append(f"Left out {listed(emptied)}, where no image is readable.")
+        if self._known_bad:
+            notes.append(f"Skipped {listed(self._known_bad)}, which is known to be faulty in the original.")
         if not self.benchmark:
             return notes
         found = {domain: self.counts[name].total() for domain, name in self.domains.items()}
@@ -100,7 +144,10 @@ class Survey:
 
     def observations(self, most: int | None = 3) -> list[str]:
         """What may mislead, though training can go on. Each names at most `most` examples."""
-        classes, notes = self.classes, []
+        classes, notes = self.classes, list(self.source.remarks)
+        if self.merged:
+            pairs = (f"{other} = {name}" for other, name in sorted(self.merged.items()))
+            notes.append(f"Spellings taken as one class: {listed(pairs, most)}.")
         for name in self.domains.values():
             if missing := [label for label in classes if label not in self.counts[name]]:
                 notes.append(f"Domain {name} has no image of: {listed(missing, most)}.")

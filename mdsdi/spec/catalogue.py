@@ -1,7 +1,7 @@
 """The paper's eight datasets: what is in them and where they come from."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 MNIST_MIRRORS = (
     "https://ossci-datasets.s3.amazonaws.com/mnist/",
@@ -26,7 +26,11 @@ class Remote:
 
 @dataclass(frozen=True)
 class Benchmark:
-    """`domains` maps each id, in the paper's column order, to its published number of images."""
+    """`domains` maps each id, in the paper's column order, to its published number of images.
+
+    Copies that are passed around may lie in `other_folders`, and call domains by `aliases`. `known_bad` files are
+    reported to be faulty in the original, and are skipped if they do not decode.
+    """
 
     title: str
     classes: int
@@ -37,6 +41,9 @@ class Benchmark:
     hub: str | None = None
     revision: str | None = None
     files: tuple[Remote, ...] = ()
+    other_folders: tuple[str, ...] = ()
+    aliases: dict[str, str] = field(default_factory=dict)
+    known_bad: tuple[str, ...] = ()
 
     @property
     def test_envs(self) -> list[str]:
@@ -81,6 +88,7 @@ CATALOGUE = {
         5,
         {"caltech101": 1415, "labelme": 2656, "sun09": 3282, "voc2007": 3376},
         folder="VLCS",
+        aliases={"caltech": "caltech101", "sun": "sun09", "pascal": "voc2007"},
         files=(
             Remote(
                 "VLCS.tar.gz", (DRIVE + "1skwblH1_okBwxWxmRsp9_qi15hyPpxg8",), "md5:8870171eba660927d9668f4e515928e4"
@@ -94,14 +102,18 @@ CATALOGUE = {
         folder="PACS",
         hub="flwrlabs/pacs",
         revision="394113073258ead631f617d2e13bb377c0715c4b",
-        files=(Remote("PACS.zip", ()),),
+        files=(Remote("PACS.zip", (DRIVE + "1JFr8f805nMUelQWWmfnJR3y4_SYoN5Pd",)),),
+        known_bad=("sketch/dog/n02103406_4068-1.png",),
     ),
     "office_home": Benchmark(
         "Office-Home",
         65,
         {"art": 2427, "clipart": 4365, "product": 4439, "real_world": 4357},
         folder="office_home",
+        other_folders=("OfficeHome", "Office-Home", "office_home_dg"),
+        aliases={"realworld": "real_world", "real-world": "real_world"},
         hub="flwrlabs/office-home",
+        revision="d430d44779e929b335be368ab3456484e5de36bb",
         files=(
             Remote(
                 "OfficeHomeDataset_10072016.zip",
@@ -125,6 +137,7 @@ CATALOGUE = {
         345,
         _DOMAIN_NET,
         folder="domain_net",
+        other_folders=("DomainNet",),
         hub="wltjr1007/DomainNet",
         revision="ee20570ae7a29c51571e55a9a17983f7625295d6",
         files=(

@@ -1,25 +1,25 @@
 """The sections `data` and `own_datasets` of params.yaml."""
 
+import shlex
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
-from mdsdi.settings import Positive
+from mdsdi.settings import Positive, added, parse
 from mdsdi.spec.backbone_config import BackboneSection
+from mdsdi.spec.catalogue import CATALOGUE
+from mdsdi.util.errors import UserError, listed, nearest
 
-
-@dataclass(frozen=True)
-class Data:
-    root: str | None = None
-    validation_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
-    skip_unreadable: bool = False
-    max_megapixels: Positive = 250.0
-    max_unpacked_gb: Positive = 500.0
+# The entry that `--data` and `data check` make for their source.
+COMMAND_LINE_SECTION = "own_datasets.data"
+FORMS = ("folders", "lists", "metadata")
 
 
 @dataclass(frozen=True)
 class OwnDataset:
+    """`layout` is one of `FORMS`, or what each level of folders means. `path_pattern` builds a path from columns."""
+
     source: str
     backbone: BackboneSection = "resnet"
     image_column: str | None = None
@@ -27,3 +27,56 @@ class OwnDataset:
     label_column: str = "label"
     group_column: str | None = None
     revision: str | None = None
+    layout: str | None = added(None)
+    path_pattern: str | None = added(None)
+    configs: Annotated[list[str], Field(min_length=1)] | None = added(None)
+
+    def __post_init__(self) -> None:
+        levels = (self.layout or "").split("/")
+        if self.layout not in (None, *FORMS) and not (
+            all(levels) and levels.count("domain") == levels.count("class") == 1
+        ):
+            raise ValueError(
+                f"layout is {self.layout!r}. Give {listed(FORMS)}, or the levels of folders with `domain` and `class` "
+                "once each, such as domain/any/class."
+            )
+        if self.path_pattern is not None and "{" not in self.path_pattern:
+            raise ValueError(f"path_pattern is {self.path_pattern!r}. Name a column in it, as in images/{{id}}.png.")
+        if self.path_pattern and self.image_column:
+            raise ValueError("image_column and path_pattern both give the path. Keep one.")
+
+
+@dataclass(frozen=True)
+class Data:
+    """`reading` says, by a benchmark's name, how to read the copy under `root`, in the keys of an own dataset."""
+
+    root: str | None = None
+    validation_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    skip_unreadable: bool = False
+    max_megapixels: Positive = 250.0
+    max_unpacked_gb: Positive = 500.0
+    reading: dict[str, dict[str, Any]] | None = added(None)
+
+    def __post_init__(self) -> None:
+        photos = [name for name, benchmark in CATALOGUE.items() if not benchmark.digits]
+        for name in self.reading or {}:
+            if name not in photos:
+                raise UserError(f"Unknown key data.reading.{name}. {nearest(name, photos)}")
+            self.reading_of(name)
+
+    def reading_of(self, name: str) -> OwnDataset | None:
+        values, where = (self.reading or {}).get(name), f"data.reading.{name}"
+        if values and "source" in values:
+            raise UserError(f"Unknown key {where}.source. The copy is looked for under data.root.")
+        return (
+            parse(OwnDataset, {**values, "source": name}, where, ("backbone", "revision", "configs"))
+            if values
+            else None
+        )
+
+
+def to_type(section: str, key: str, value: str) -> str:
+    """An option as a message offers it: for the command line, unless the dataset has an entry in params.yaml."""
+    if section == COMMAND_LINE_SECTION or section.startswith("data."):
+        return f"-S {section}.{key}={shlex.quote(value)}"
+    return f"`{key}: {value}` under {section}"

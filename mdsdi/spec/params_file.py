@@ -1,6 +1,7 @@
 """Reading params.yaml and `-S key=value`, and editing the file without losing its comments."""
 
 import io
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -48,10 +49,22 @@ def overridden(values: dict[str, Any], assignments: Sequence[str]) -> dict[str, 
         key, equals, text = assignment.partition("=")
         if not equals or "." not in key:
             raise UserError(f"-S {assignment}: write section.key=value, such as mdsdi.lambda_D=0.5.")
-        change = _load(text, f"-S {key}")
-        for name in reversed(key.strip().split(".")):
+        # A path_pattern may start with {column}, which YAML would take for a section.
+        change = text if re.match(r"\{[\w -]+(:0\dd?)?\}", text) else _load(text, f"-S {key}")
+        names = key.strip().split(".")
+        for name in reversed(names):
             change = {name: change}
-        values = merged(values, change)
+        values = merged(_with_long_entry(values, names), change)
+    return values
+
+
+def _with_long_entry(values: dict[str, Any], names: list[str]) -> dict[str, Any]:
+    """Write out a dataset's `name: path`, if the key `names` is one of its options, so that the path is kept."""
+    entries = values.get("own_datasets")
+    if names[0] == "own_datasets" and len(names) > 2 and isinstance(entries, dict):
+        source = entries.get(names[1])
+        if isinstance(source, str):
+            return merged(values, {"own_datasets": {names[1]: {"source": source}}})
     return values
 
 

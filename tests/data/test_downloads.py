@@ -1,8 +1,12 @@
 """Every download path, against a loopback server that holds stand-ins."""
 
+import gzip
 import hashlib
 import io
+import logging
+import re
 import tarfile
+import time
 import zipfile
 from dataclasses import replace
 
@@ -21,18 +25,8 @@ from mdsdi.util.errors import UserError
 from tests import stand_ins
 from tests.harness import stored
 from tests.pictures import layout, write_files
-from tests.server import serving
 
 CONTENT = bytes(range(256)) * 2048
-
-
-@pytest.fixture
-def server(monkeypatch):
-    monkeypatch.setattr(fetch, "FIRST_PAUSE_SECONDS", 0)
-    with serving() as running:
-        monkeypatch.setenv("HF_ENDPOINT", running.url)
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        yield running
 
 
 def served(server, name, content, mirrors=("",)):
@@ -120,9 +114,11 @@ def test_from_the_hub_at_the_pinned_revision(name, server, tmp_path):
     assert info.origin.endswith("on the Hub")
 
 
-def test_a_hub_file_with_the_wrong_checksum_is_refused(server, tmp_path):
+def test_a_hub_file_with_the_wrong_checksum_is_refused(server, monkeypatch, tmp_path):
+    serve_originals(server, monkeypatch, "pacs")
+    del server.files["/PACS.zip"]
     server.add_repository("flwrlabs/pacs", CATALOGUE["pacs"].revision, stand_ins.hub_files("pacs"))
-    server.files |= {path: content[:-1] for path, content in server.files.items() if path.endswith(".parquet")}
+    server.files |= {path: content[::-1] for path, content in server.files.items() if path.endswith(".parquet")}
     with pytest.raises(UserError, match="wrong checksum.*Get PACS.zip by hand"):
         prepared(tmp_path, "pacs")
 
@@ -170,11 +166,60 @@ def test_mnist_is_downloaded_once_for_all_three_datasets(server, monkeypatch, tm
 def test_a_users_hub_dataset_with_named_columns(server, tmp_path):
     files = {"train.parquet": stand_ins.parquet(layout(), columns=("img", "site", "kind"))}
     server.add_repository("lab/scans", None, files)
-    with pytest.raises(UserError, match="no column 'image'; set image_column. Did you mean 'img'"):
+    with pytest.raises(UserError, match="no column 'image'. Did you mean 'img'.*image_column: COLUMN"):
         stored(tmp_path, "hub:lab/scans")
     columns = {"image_column": "img", "domain_column": "site", "label_column": "kind"}
     dataset = stored(tmp_path, "hub:lab/scans", own_datasets={"own": columns})
     assert (dataset.info.sizes["d"], dataset.info.classes[dataset.labels[0]]) == (22, "cat")
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    seconds = []
+    monkeypatch.setattr(time, "sleep", seconds.append)
+    return seconds
+
+
+@pytest.mark.parametrize("request_kind", ["/revision/", "/tree/", "/resolve/"])
+def test_the_hubs_retry_after_is_obeyed_and_said(request_kind, server, waits, tmp_path, capsys, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("huggingface_hub"), "propagate", True)
+    server.add_repository("flwrlabs/pacs", CATALOGUE["pacs"].revision, stand_ins.hub_files("pacs"))
+    server.retry_after, server.faults = "60", {path: [429, 429] for path in server.files if request_kind in path}
+    assert_whole(prepared(tmp_path, "pacs"), "pacs")
+    assert {seconds for seconds in waits if seconds > 10} in ({60}, {61})
+    assert re.search(r"(?s)429.*6[01](\.0)? ?s", capsys.readouterr().err + caplog.text)
+
+
+def test_a_hub_that_keeps_refusing_gives_its_status(server, waits, tmp_path):
+    server.add_repository("lab/scans", None, {})
+    server.retry_after, server.faults = "60", {path: [429] * 100 for path in server.files}
+    with pytest.raises(UserError, match="HTTP 429"):
+        stored(tmp_path, "hub:lab/scans")
+
+
+def test_a_mirrors_retry_after_is_obeyed_up_to_a_limit(server, waits, tmp_path, capsys):
+    remote = served(server, "file", CONTENT)
+    server.retry_after, server.faults["/file"] = "7200", [429, 429]
+    with pytest.raises(UserError, match="HTTP 429, and asks for a wait of 7,200 s"):
+        fetch.fetch(remote, tmp_path)
+    server.retry_after = "60"
+    assert fetch.fetch(remote, tmp_path).read_bytes() == CONTENT
+    assert waits == [60] and "wait of 60 s. Waiting" in capsys.readouterr().err
+
+
+def test_a_tar_that_ends_in_a_zip_is_a_tar(tmp_path):
+    files = layout(count=1) | {"z.xlsx": stand_ins.zipped({"sheet.xml": b"<a/>"})}
+    (archive := tmp_path / "data.tar").write_bytes(gzip.decompress(stand_ins.tarred(files)))
+    assert zipfile.is_zipfile(archive)
+    assert sum(stored(tmp_path, archive).info.sizes.values()) == 8
+
+
+def test_a_link_within_a_tar_becomes_a_copy(tmp_path):
+    (archive := tmp_path / "data.tar").write_bytes(tar_with_link(tarfile.SYMTYPE, "../b/file"))
+    with tarfile.open(archive, "a") as opened:
+        opened.add(write_files(tmp_path, {"file": b"content"}) / "file", "b/file")
+    unpack(archive, tmp_path / "out", 1)
+    assert (tmp_path / "out/a/link").read_bytes() == b"content" and not (tmp_path / "out/a/link").is_symlink()
 
 
 def tar_with_link(kind, target):

@@ -3,16 +3,21 @@
 import io
 import json
 import struct
+import subprocess
+import sys
+import threading
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageFile
 
-from mdsdi.data.images import decode
+from mdsdi.data import images
+from mdsdi.data.images import UnreadableImageError, decode
 from mdsdi.data.loading import step_rows
 from mdsdi.util.errors import UserError
-from tests.harness import make_job, stored, train
+from tests.harness import ROOT, make_job, stored, train
 from tests.pictures import layout, make_folder, picture, write_files
 from tests.stand_ins import parquet, zipped
 
@@ -112,6 +117,63 @@ def test_unreadable_images_are_named_and_skipped_only_on_request(tmp_path):
     assert info.notes[0].startswith("Skipped 2 unreadable")
 
 
+def test_importing_and_decoding_leave_pillows_settings_alone():
+    script = (
+        "from PIL import Image, ImageFile; now = lambda: (Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES); "
+        "before = now(); from mdsdi.data.images import decode; decode(b'P5 2 2 255 a'); print(now() == before)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT) == b"True\n"
+
+
+def test_threads_that_overlap_decode_alike_and_put_the_users_settings_back(monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    cut, inside, first_is_done = picture("big", size=64, format="JPEG")[:-400], threading.Barrier(2), threading.Event()
+    expected, open_image = decode(cut).tobytes(), images._open
+
+    def meeting(content):
+        inside.wait(60)
+        if content == cut:
+            first_is_done.wait(60)
+        return open_image(content)
+
+    monkeypatch.setattr(images, "_open", meeting)
+    with ThreadPoolExecutor(2) as pool:
+        failing, late = pool.submit(decode, b"no image"), pool.submit(decode, cut)
+        assert isinstance(failing.exception(), UnreadableImageError)
+        first_is_done.set()
+        assert late.result().tobytes() == expected
+    assert (Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES) == (100, False)
+
+
+def heic(image, **options):
+    import pillow_heif
+
+    pillow_heif.from_pillow(image).save(file := io.BytesIO(), quality=95, **options)
+    return file.getvalue()
+
+
+def test_heic_photos_are_read_upright_and_within_the_limit(tmp_path):
+    sideways = Image.new("RGB", (128, 64))
+    sideways.paste("white", (0, 0, 64, 64))
+    (exif := Image.Exif())[0x0112] = 6
+    content = heic(sideways, exif=exif.tobytes())
+    dataset = stored(tmp_path, write_files(tmp_path / "data", layout(count=1) | {"a/cat/IMG_1.HEIC": content}))
+    upright = np.asarray(decode(dataset.content(1)))
+    assert upright.shape == (128, 64, 3) and upright[:56].min() > 240 and upright[72:].max() < 15
+    with pytest.raises(UnreadableImageError, match="data.max_megapixels"):
+        decode(content, max_megapixels=0.001)
+    with pytest.raises(UnreadableImageError, match="cannot be decoded"):
+        decode(content[:100])
+    assert "HEIF" not in Image.OPEN
+
+
+def test_without_the_extra_a_heic_photo_gives_the_install_command(tmp_path, monkeypatch):
+    folder = write_files(tmp_path / "data", layout(count=1) | {"a/cat/1.heic": heic(ORANGE)})
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(UserError, match="a/cat/1.heic is a HEIC photo.*pip install pillow-heif"):
+        stored(tmp_path, folder, data={"skip_unreadable": True})
+
+
 def test_a_huge_image_is_refused_from_its_header(tmp_path):
     header = b"IHDR" + struct.pack(">2I5B", 60_000, 60_000, 8, 2, 0, 0, 0)
     small = picture("small")
@@ -165,7 +227,7 @@ def test_a_manifest_is_the_same_however_it_was_saved(form, tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CLEAN.replace("label", "class"), "no header with the columns path, domain, label"),
+        (CLEAN.replace("label", "class"), r"lacks the column\(s\) label. Its header has: path, domain, class"),
         (CLEAN.replace("3.png,B", "3.png,"), "line 4, has no domain"),
         (CLEAN.replace("3.png", "3,b.png"), "line 4, has more cells"),
         (CLEAN.replace("3.png", "gone.png"), "gone.png cannot be opened"),
@@ -180,15 +242,15 @@ def test_a_faulty_manifest_names_the_cause(text, message, tmp_path):
 
 def test_data_check_reports_a_leak_and_every_problem(cli, tmp_path):
     files = layout(count=2)
-    folder = write_files(tmp_path / "data", files | {"b/cat/copy.png": files["a/cat/0.png"], "c/cat/x.heic": b"x"})
+    folder = write_files(tmp_path / "data", files | {"b/cat/copy.png": files["a/cat/0.png"], "c/cat/x.dng": b"x"})
     code, output, _ = cli("data", "check", folder, "--json")
     report = json.loads(output)
     assert (code, report["domains"], report["classes"], report["images"]) == (0, list("abcd"), ["cat", "dog"], 17)
-    assert "c/cat/x.heic" in report["problems"][0]
+    assert "c/cat/x.dng" in report["problems"][0]
     assert "Leak" in report["problems"][1] and "a/cat/0.png = b/cat/copy.png" in report["problems"][1]
     (folder / "d/dog/0.png").write_bytes(b"")
     code, output, _ = cli("data", "check", folder)
-    assert code == 1 and "Error: d/dog/0.png is empty." in output
+    assert code == 1 and "Error: d/dog/0.png is empty." in output and "-S data.skip_unreadable=true" in output
 
 
 def test_unequal_and_small_domains_fill_every_batch(tmp_path):
