@@ -49,11 +49,10 @@ def tidy(name: str) -> str:
 
 def locate(folder: Path, name: str) -> Path:
     """The file that a manifest or a list means by `name`."""
-    file = folder / os.path.expanduser(name)
-    if name.isascii() or os.path.exists(file):
-        return file
-    decomposed = Path(unicodedata.normalize("NFD", str(file)))
-    return decomposed if os.path.exists(decomposed) else file
+    spellings = [name] if name.isascii() else [name, unicodedata.normalize("NFD", name)]
+    # By way of bytes, since the locale may be unable to spell the name.
+    files = [folder / os.path.expanduser(os.fsdecode(spelling.encode())) for spelling in spellings]
+    return files[0] if name.isascii() else next(filter(os.path.exists, files), files[0])
 
 
 def read_folder(root: Path, origin: str, layout: str | None = None, section: str = COMMAND_LINE_SECTION) -> Source:
@@ -122,7 +121,8 @@ def _copies_in_whole_splits(placed: list[Placed], top: Path, section: str) -> se
         file = top.joinpath(*image.parts)
         return image.label, file_digest(file) if os.access(file, os.R_OK) else str(file)
 
-    wholes, parts = defaultdict(list), defaultdict(list)
+    wholes: dict[str, list[Placed]] = defaultdict(list)
+    parts: dict[str, list[Placed]] = defaultdict(list)
     for image in placed:
         if image.split:
             (wholes if image.split.lower() in WHOLE_SPLITS else parts)[image.domain].append(image)

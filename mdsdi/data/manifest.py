@@ -30,6 +30,8 @@ def read_manifest(path: Path, entry: OwnDataset, section: str = COMMAND_LINE_SEC
     required = list(options)
     domain, label = _column(entry.domain_column), _column(entry.label_column)
     text = read_text(path)
+    if not text.strip():
+        raise UserError(f"{path} is empty. Save it again, with a line for each image.")
     is_json = text.lstrip().startswith(("{", "[{", "[\n"))
     examples: list[Example] = []
     for line, row in _json_rows(text, path) if is_json else _table_rows(text, path, options, section):
@@ -93,7 +95,7 @@ def _json_rows(text: str, path: Path) -> Iterator[NumberedRow]:
             continue
         try:
             record = json.loads(content, parse_int=str, parse_float=str)
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise UserError(f"{path}, line {line}, is not JSON ({error}). Write one object on each line.") from None
         if not isinstance(record, dict):
             raise UserError(f"{path}, line {line}, is no JSON object. Write one object on each line.")

@@ -2,8 +2,9 @@
 
 import hashlib
 import re
+import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from mdsdi.data.digits import SWAPPED
 from mdsdi.data.example import Example, Source
@@ -20,6 +21,14 @@ SKIP_ADVICE = (
     "Replace or remove such files, or leave them out with -S data.skip_unreadable=true "
     "(`skip_unreadable: true` under data in params.yaml)."
 )
+
+
+def _look_alike(names: Iterable[str]) -> list[list[str]]:
+    """Groups of names that differ only in case, punctuation or the form of their letters."""
+    groups = defaultdict(list)
+    for name in names:
+        groups[domain_id(unicodedata.normalize("NFKC", name)).strip("_") or name].append(name)
+    return [group for group in groups.values() if len(group) > 1]
 
 
 class Survey:
@@ -151,10 +160,8 @@ class Survey:
         for name in self.domains.values():
             if missing := [label for label in classes if label not in self.counts[name]]:
                 notes.append(f"Domain {name} has no image of: {listed(missing, most)}.")
-        spellings = defaultdict(list)
-        for label in classes:
-            spellings[domain_id(label)].append(label)
-        notes += [f"Classes that may be one: {listed(alike)}." for alike in spellings.values() if len(alike) > 1]
+        notes += [f"Domains that may be one: {listed(alike)}." for alike in _look_alike(self.domains.values())]
+        notes += [f"Classes that may be one: {listed(alike)}." for alike in _look_alike(classes)]
         if self.leaks:
             notes.append(
                 f"Leak: {len(self.leaks):,} image(s) stand in two domains, so holding one out does not hide them: "

@@ -26,9 +26,13 @@ def _load(text: str, where: object) -> Any:
         mark = getattr(error, "problem_mark", None)
         line = f", line {mark.line + 1}," if mark else ""
         problem = getattr(error, "problem", None) or error
-        raise UserError(
-            f"{where}{line} is not valid YAML: {problem}. Indent with spaces; give each key once."
-        ) from None
+        fix = "Indent with spaces; give each key once."
+        if "\xa0" in text:
+            number = text.count("\n", 0, text.index("\xa0")) + 1
+            fix = f"Line {number} holds a no-break space, as pasted text may; type a plain one."
+        raise UserError(f"{where}{line} is not valid YAML: {problem}. {fix}") from None
+    except RecursionError:
+        raise UserError(f"{where} is nested too deeply to read. No setting needs more than a few levels.") from None
     if aliases:
         raise UserError(
             f"{where} uses the alias *{aliases[0].anchor}, which can make `dvc exp run -S` do nothing. "
@@ -50,7 +54,7 @@ def overridden(values: dict[str, Any], assignments: Sequence[str]) -> dict[str, 
         if not equals or "." not in key:
             raise UserError(f"-S {assignment}: write section.key=value, such as mdsdi.lambda_D=0.5.")
         # A path_pattern may start with {column}, which YAML would take for a section.
-        change = text if re.match(r"\{[\w -]+(:0\dd?)?\}", text) else _load(text, f"-S {key}")
+        change: Any = text if re.match(r"\{[\w -]+(:0\dd?)?\}", text) else _load(text, f"-S {key}")
         names = key.strip().split(".")
         for name in reversed(names):
             change = {name: change}

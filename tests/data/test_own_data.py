@@ -232,12 +232,19 @@ def test_a_manifest_is_the_same_however_it_was_saved(form, tmp_path):
         (CLEAN.replace("3.png", "3,b.png"), "line 4, has more cells"),
         (CLEAN.replace("3.png", "gone.png"), "gone.png cannot be opened"),
         ("path,domain,label\n", "lists no image"),
+        ("\n", "is empty"),
         ('{"path": "2.png",\n', "line 1, is not JSON"),
     ],
 )
 def test_a_faulty_manifest_names_the_cause(text, message, tmp_path):
     with pytest.raises(UserError, match=message):
         stored(tmp_path, manifest(tmp_path, "faulty.csv", text.encode()))
+
+
+@pytest.mark.parametrize("typed", ["B.", "Ｂ"])
+def test_a_mistyped_domain_is_pointed_out(typed, tmp_path):
+    info = stored(tmp_path, manifest(tmp_path, "typed.csv", CLEAN.replace("4.png,B", f"4.png,{typed}").encode())).info
+    assert f"Domains that may be one: B, {typed}." in info.notes
 
 
 def test_data_check_reports_a_leak_and_every_problem(cli, tmp_path):
