@@ -30,9 +30,9 @@ def inverse_hessian_product(slopes: Tensor, weights: Tensor, vectors: Tensor) ->
     total = term = vectors
     running = torch.ones_like(vectors[:, :1, :1], dtype=torch.bool)
     for _ in range(NEUMANN_TERMS):
-        term = (term - grad(slopes, weights, term, retain_graph=True)[0]) * running
+        term = (term - grad(slopes, weights, term, retain_graph=True)[0]).where(running, 0)
         total = total + term
-        running &= total.abs().amax((1, 2), keepdim=True) <= NEUMANN_LIMIT
+        running = running & (total.abs().amax((1, 2), keepdim=True) <= NEUMANN_LIMIT)
     return total
 
 
