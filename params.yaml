@@ -151,6 +151,89 @@ rsc:
 erm_dropout:
   resnet_dropout: 0.5
 
+# Not in the paper: later methods, with their released defaults. docs/later-methods.md describes them.
+fish:
+  meta_step: 0.5
+fishr:
+  lambda: 1000.0
+  warmup: 1500  # steps without the penalty
+  ema: 0.95
+sd:
+  lambda: 0.1
+andmask:
+  tau: 1.0
+sandmask:
+  tau: 0.5  # the released 1.0 masks every gradient
+  k: 10.0
+iga:
+  lambda: 1000.0
+selfreg:
+  feature_weight: 0.3
+  as_released: false  # true never trains the projector, as in the released code
+ib_erm:
+  ib_lambda: 100.0
+  ib_warmup: 500
+ib_irm:
+  lambda: 100.0
+  warmup: 500
+  ib_lambda: 100.0
+  ib_warmup: 500
+cad:
+  lambda: 0.1
+  temperature: 0.1
+condcad:
+  lambda: 0.1
+  temperature: 0.1
+causirl_coral:
+  gamma: 1.0
+causirl_mmd:
+  gamma: 1.0
+eqrm:
+  quantile: 0.75
+  warmup: 2500
+  late_lr: 1.0e-6  # after the warm-up; null keeps the backbone's lr
+  as_released: false  # true differentiates the bisection, as the released code does
+rdm:
+  lambda: 5.0
+  variance_weight: 0.004
+  warmup: 1500
+  late_lr: 1.5e-5
+  resnet_batch_size: 88
+trm:
+  lambda: 1.0e-4
+  warmup: 200
+  eta: 0.01
+transfer:
+  lambda: 1.0
+  delta: 2.0  # how far the adversary may stray from the classifier
+  steps: 10  # the adversary's
+  adversary_lr: 1.0e-3
+adrmx:
+  contrast_weight: 1.0
+  domain_weight: 1.0
+  remix_weight: 1.0
+  adversary_weight: 0.75
+  steps: 2  # this key and the next two are the discriminator's
+  width: 256
+  depth: 9
+  beta1: 0.5
+  resnet_lr: 3.0e-5
+  resnet_weight_decay: 0.0
+urm:
+  lambda: 0.1
+  activation: tanh  # tanh, relu or sigmoid
+  hidden_layers: 1  # the discriminator's, after its first
+  discriminator_lr: null
+erm_plus_plus:
+  linear_steps: 500
+  linear_lr: null
+  average_from: 600
+  plateaus: 3  # each cuts the lr tenfold, and the last ends training; 0 keeps the lr
+  resnet_weights: timm/resnet50.ram_in1k  # AugMix; set it to null for another resnet.arch
+miro:
+  lambda: 0.1
+  variance_lr_factor: 10.0
+
 # For every method. A change retrains.
 training:
   precision: float32  # float32, tf32, bf16 (backbones only) or float64

@@ -21,7 +21,29 @@ ABLATIONS = {
 CONTROLS = {"erm_two_backbones": "ERM (two backbones)", "erm_dropout": "ERM (mDSDI's dropout)"}
 # Users' own methods and variants may bear any other name, and then take the place of ours.
 RESERVED = [*ABLATIONS, *PAPER_METHODS, *CONTROLS]
-LATER_METHODS: dict[str, str] = {}
+LATER_METHODS = {
+    "fish": "Fish",
+    "fishr": "Fishr",
+    "sd": "SD",
+    "andmask": "ANDMask",
+    "sandmask": "SANDMask",
+    "iga": "IGA",
+    "selfreg": "SelfReg",
+    "ib_erm": "IB-ERM",
+    "ib_irm": "IB-IRM",
+    "cad": "CAD",
+    "condcad": "CondCAD",
+    "causirl_coral": "CausIRL-CORAL",
+    "causirl_mmd": "CausIRL-MMD",
+    "eqrm": "EQRM",
+    "rdm": "RDM",
+    "trm": "TRM",
+    "transfer": "Transfer",
+    "adrmx": "ADRMX",
+    "urm": "URM",
+    "erm_plus_plus": "ERM++",
+    "miro": "MIRO",
+}
 BUILT_IN = ABLATIONS | PAPER_METHODS | CONTROLS | LATER_METHODS
 MODULES = [*PAPER_METHODS, *CONTROLS, *LATER_METHODS]
 
