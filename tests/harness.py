@@ -16,6 +16,7 @@ from mdsdi.spec.runs import MODEL_FILE, read_result
 from mdsdi.store import Store
 from mdsdi.training.job import Job
 from mdsdi.training.outcome import Outcome
+from tests.toys import BRIEF
 
 ROOT = Path(__file__).parents[1]
 TINY = {
@@ -24,6 +25,7 @@ TINY = {
     "vrex": {"warmup": 10},
     "dann": {"width": 8},
     "cdann": {"width": 8},
+    **BRIEF,
 }
 
 

@@ -10,6 +10,18 @@ from mdsdi.settings import parse
 from mdsdi.spec import method_names
 
 ALL_METHODS = list(method_names.BUILT_IN)
+# Values that bring a later method's every phase into four steps, with no penalty too heavy for a toy.
+BRIEF = {
+    "fishr": {"warmup": 2},
+    "iga": {"lambda": 0.1},
+    "ib_erm": {"ib_warmup": 2, "ib_lambda": 0.1},
+    "ib_irm": {"warmup": 3, "lambda": 2.0, "ib_warmup": 2, "ib_lambda": 0.1},
+    "eqrm": {"warmup": 2, "late_lr": 0.008},
+    "rdm": {"warmup": 2, "late_lr": 0.008, "resnet_batch_size": 3},
+    "trm": {"warmup": 2},
+    "adrmx": {"width": 8, "depth": 3},
+    "erm_plus_plus": {"linear_steps": 1, "average_from": 2, "resnet_weights": None},
+}
 
 
 def build(name, task, **settings):
@@ -39,6 +51,11 @@ def random_batch(seed=0, sources=3, rows=4, shape=(6,), classes=3):
 
 def weights(module):
     return {name: weight.detach().clone() for name, weight in module.named_parameters()}
+
+
+def trained(names):
+    """All but MIRO's copy of the initial backbone."""
+    return {name for name in names if not name.startswith("frozen_backbone")}
 
 
 def moved(module, before):

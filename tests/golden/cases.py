@@ -17,6 +17,7 @@ import safetensors.numpy
 
 from tests import stand_ins
 from tests.pictures import layout, picture, write_files
+from tests.toys import BRIEF
 
 BUDGET = {"lr": 0.01, "batch_size": 4, "steps": 4, "validate_every": 2, "weight_decay": 0.01}
 # Values that bring a method's every phase into four steps.
@@ -26,6 +27,7 @@ SHORTENED = {
     "dann": {"width": 8},
     "cdann": {"width": 8},
     "arm": {"resnet_batch_size": 3},
+    **BRIEF,
 }
 # Paths that a method's defaults do not take, by "method/family/what".
 OPTIONS = {

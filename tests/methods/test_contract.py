@@ -1,26 +1,30 @@
 """What every method must do."""
 
 import json
+from contextlib import nullcontext
+from functools import partialmethod
 
 import pytest
 import torch
 
-from mdsdi.methods.base import Batch, Task
+from mdsdi.methods.base import Batch, Method, Task
 from mdsdi.models.backbone import Backbone
 from mdsdi.models.convnet import convnet
+from mdsdi.spec.method_names import LATER_METHODS
 from mdsdi.spec.records import read_arrays
 from mdsdi.spec.runs import PREDICTIONS_FILE
 from mdsdi.util.errors import UserError
 from tests.harness import in_new_process, make_job, predict_into, train
-from tests.toys import ALL_METHODS, build, linear_method, moved, random_batch, weights
+from tests.toys import ALL_METHODS, BRIEF, build, linear_method, moved, random_batch, trained, weights
 
 WORK_WITH_ONE_SOURCE = {"erm", "mtl", "sagnet", "arm", "rsc", "erm_dropout", "erm_two_backbones"}
+WORK_WITH_ONE_SOURCE |= {"sd", "selfreg", "ib_erm", "urm", "erm_plus_plus", "miro"}
 
 
 def image_method(name, sources, **settings):
     torch.manual_seed(0)
     task = Task(2, sources, 2, 0.01, 0.0, lambda channels: Backbone(*convnet(channels, 8)))
-    return build(name, task, **settings).float()
+    return build(name, task, **BRIEF.get(name, {}) | settings).float()
 
 
 def separable_batch(seed, sources):
@@ -40,7 +44,18 @@ def test_it_learns_and_every_weight_moves(name, sources):
     test = separable_batch(999, sources)
     logits = torch.cat([method.eval()(images) for images in test.by_domain(test.images)])
     assert (logits.argmax(1) == test.labels).float().mean() >= 0.9
-    assert moved(method, before) == set(before)
+    assert moved(method, before) == trained(before)
+
+
+@pytest.mark.parametrize("name", LATER_METHODS)
+def test_a_step_reads_no_value_back_from_its_device(name, monkeypatch):
+    # The meta device holds no values, so it refuses to give one to the host, and to mix with the host's tensors.
+    monkeypatch.setattr(Method, "adam", partialmethod(Method.adam, fused=False))
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
+    method, batch = image_method(name, 2).to("meta"), separable_batch(0, 2)
+    for step in range(4):
+        logs = method.update(Batch(batch.images.to("meta"), batch.labels.to("meta"), 2), step)
+        assert {(value.device.type, value.dim()) for value in logs.values()} == {("meta", 0)}
 
 
 @pytest.mark.parametrize("name", ALL_METHODS)

@@ -6,12 +6,19 @@ from collections import Counter
 import pytest
 import torch
 from scipy import optimize, stats
+from torch import nn
 from torch.nn.functional import cross_entropy
 
-from mdsdi.errors import UserError
-from mdsdi.methods import adrmx, eqrm, selfreg, trm
+from mdsdi.methods import adrmx, eqrm, miro, selfreg, trm
 from mdsdi.methods.base import Batch
 from mdsdi.methods.shared import draws
+from mdsdi.models.backbone import Backbone
+from mdsdi.models.convnet import convnet
+from mdsdi.models.resnet import resnet
+from mdsdi.planning.params import parse_config
+from mdsdi.planning.planner import Planner
+from mdsdi.spec.method_names import LATER_METHODS
+from mdsdi.util.errors import UserError
 from tests.toys import assert_same_weights, linear_method, moved, random_batch, weights
 
 
@@ -133,3 +140,46 @@ def test_adrmx_has_no_contrast_or_remix_without_classmates():
     logs = method.update(labelled([0, 1, 2], 3), 1)
     assert (logs["contrast_loss"], logs["remix_loss"]) == (0, 0)
     assert all(weight.isfinite().all() for weight in method.parameters())
+
+
+def test_erm_plus_plus_cuts_its_rate_as_torchs_scheduler_does_and_stops_at_the_third_cut():
+    method = linear_method("erm_plus_plus", linear_steps=1)
+    scheduler = torch.optim.lr_scheduler.ReduceLROnPlateau(torch.optim.Adam(method.parameters(), 0.01), patience=1)
+    method.after_validation(1, 0.0, 0.1)  # of the linear phase, which sets no record
+    for step, loss in enumerate([1.0, 1.1, 0.9, 0.89999, 0.95, 0.8, 0.9, 0.9, 0.9, 0.9], start=2):
+        assert method.update(random_batch(step), step - 1)["loss"].isfinite()
+        method.after_validation(step, 0.0, loss)
+        scheduler.step(loss)
+        assert [method.optimizers["main"].param_groups[0]["lr"]] == pytest.approx(scheduler.get_last_lr())
+    before = weights(method)
+    assert method.update(random_batch(), 11) == {} and not moved(method, before)
+
+
+def test_erm_plus_plus_without_plateaus_keeps_its_rate():
+    method = linear_method("erm_plus_plus", linear_steps=0, plateaus=0)
+    for step in range(1, 9):
+        method.after_validation(step, 0.0, 1.0)
+    assert method.optimizers["main"].param_groups[0]["lr"] == 0.01
+    assert method.update(random_batch(), 8)["loss"].isfinite()
+
+
+@pytest.mark.parametrize(
+    ("parts", "expected"),
+    [
+        (lambda: resnet("resnet18", 3, None), {0: 64, 2: 64, 4: 128, 6: 256, 8: 512}),
+        (lambda: convnet(3, 8), {0: 8, 3: 16}),
+        (lambda: (nn.Sequential(nn.Flatten()), 12), {0: 12}),
+    ],
+    ids=["resnet", "convnet", "one stage"],
+)
+def test_miro_matches_the_stem_and_the_end_of_each_layer(parts, expected):
+    assert miro.matched_stages(Backbone(*parts()), 3) == expected
+
+
+@pytest.mark.parametrize("name", LATER_METHODS)
+def test_every_draw_of_the_search_is_a_valid_run(name):
+    planner = Planner(parse_config({"erm_plus_plus": {"resnet_weights": None}}), name)
+    specs = [planner.spec("pacs", "photo", 0, draw) for draw in range(20)]
+    assert len({spec.backbone.lr for spec in specs}) > 1
+    for key in planner.settings_class.search.keys() - planner.declared("replaces_resnet"):
+        assert len({spec.settings[key] for spec in specs}) > 1

@@ -1,35 +1,28 @@
 """The later methods' updates against what their released code computed, in float64, from the same start and draws.
 
-The code is DomainBed at b93c22a. A case with `corrected` comes from a copy of it with that change.
+The code is DomainBed at b93c22a, and kakaobrain/miro. A case with `corrected` comes from a copy with that change.
 """
 
-import importlib
 import json
 import zlib
+from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 import torch
 from numpy.random import RandomState
+from torch import nn
 
-from mdsdi.methods.base import Batch, Method
+from mdsdi.methods.base import Batch
 from mdsdi.methods.shared import draws
-from mdsdi.settings import parse
-from tests.toys import linear_task
+from mdsdi.models.backbone import Backbone
+from mdsdi.models.convnet import GlobalAverage
+from tests.toys import build, linear_task
 
 CASES = json.loads((Path(__file__).parents[1] / "later_updates.json").read_text())
 SOURCES, ROWS, INPUTS, WIDTH, CLASSES, STEPS = 3, 6, 6, 12, 3, 6
 LR, WEIGHT_DECAY = 0.01, 0.001
-
-
-def build(name, task, **settings):
-    module = importlib.import_module(f"mdsdi.methods.{name}")
-    [cls] = [
-        c
-        for c in vars(module).values()
-        if isinstance(c, type) and issubclass(c, Method) and c.__module__ == module.__name__
-    ]
-    return cls(task, parse(module.Settings, settings, name)).double()
 
 
 def numbers(name, *shape):
@@ -54,20 +47,35 @@ def fix_draws(monkeypatch):
     monkeypatch.setattr(draws, "beta", lambda alpha: random.beta(alpha, alpha))
 
 
+def staged_backbone(_channels):
+    """It reads the inputs as a 2 × 3 image. MIRO matches the stem and the third stage."""
+    stages = [
+        nn.Sequential(nn.Conv2d(inputs, outputs, 1), nn.Tanh()) for inputs, outputs in pairwise([1, 4, WIDTH, WIDTH])
+    ]
+    return Backbone(nn.Sequential(*stages, GlobalAverage()), WIDTH)
+
+
+def shaped_for(case, inputs):
+    return inputs.view(-1, 1, 2, 3) if case["method"] == "miro" else inputs
+
+
 def start(case):
     task = linear_task(SOURCES, INPUTS, WIDTH, CLASSES, LR, case.get("weight_decay", WEIGHT_DECAY))
+    if case["method"] == "miro":
+        task = replace(task, channels=1, make_backbone=staged_backbone)
     method = build(case["method"], task, **case["settings"])
     for name, tensor in method.state_dict().items():
         if name.endswith(("weight", "bias", "weights", "biases")):
-            tensor.copy_(numbers(name, *tensor.shape) / 2)
+            tensor.copy_(numbers(name.removeprefix("frozen_").removeprefix("mean_"), *tensor.shape) / 2)
     return method
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_later_reference_updates(name, monkeypatch):
     fix_draws(monkeypatch)
-    method = start(CASES[name])
-    expected = torch.tensor(CASES[name]["probe_logits"], dtype=torch.float64).view(STEPS, -1, CLASSES)
+    method = start(case := CASES[name])
+    expected = torch.tensor(case["probe_logits"], dtype=torch.float64).view(STEPS, -1, CLASSES)
     for step in range(STEPS):
-        method.train().update(batch_at(step), step)
-        torch.testing.assert_close(method.eval()(probe()), expected[step], rtol=0, atol=1e-7)
+        batch = batch_at(step)
+        method.train().update(replace(batch, images=shaped_for(case, batch.images)), step)
+        torch.testing.assert_close(method.eval()(shaped_for(case, probe())), expected[step], rtol=0, atol=1e-7)

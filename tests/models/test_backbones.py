@@ -15,11 +15,14 @@ from mdsdi.planning.params import parse_config
 from mdsdi.planning.planner import Planner
 from mdsdi.spec.method_names import MODULES
 from mdsdi.util.errors import UserError
-from tests.toys import assert_same_weights, build, moved, random_batch, weights
+from tests.toys import BRIEF, assert_same_weights, build, moved, random_batch, trained, weights
+
+TAKE_TURNS = {"dann", "cdann", "adrmx", "erm_plus_plus"}
 
 
 def resnet_spec(method="erm", **values):
-    return Planner(parse_config({"resnet": {"arch": "resnet18", **values}}), method).spec("pacs", "photo", 0).backbone
+    config = parse_config({"resnet": {"arch": "resnet18", **values}, **BRIEF})
+    return Planner(config, method).spec("pacs", "photo", 0).backbone
 
 
 @pytest.fixture(scope="module")
@@ -64,20 +67,21 @@ def test_an_extra_channel_repeats_the_red_weights(torchvision_resnet):
 
 def real_steps(name, spec, side, steps):
     torch.manual_seed(0)
-    method = build(name, Task(3, 2, 3, 1e-4, 0.0, backbone_maker(spec, Execution()))).float().train()
+    task = Task(3, 2, 3, 1e-4, 0.0, backbone_maker(spec, Execution()))
+    method = build(name, task, **BRIEF.get(name, {})).float().train()
     before, statistics = weights(method), {k: v.clone() for k, v in method.named_buffers() if "norm.running" in k}
     for step in range(steps):
         batch = random_batch(step, 2, 2, (3, side, side))
         assert all(
             value.isfinite() for value in method.update(Batch(batch.images.float(), batch.labels, 2), step).values()
         )
-    assert moved(method, before) == set(before)
+    assert moved(method, before) == trained(before)
     assert statistics and all(torch.equal(method.get_buffer(name), value) for name, value in statistics.items())
 
 
 @pytest.mark.parametrize("name", MODULES)
 def test_every_method_makes_real_steps_on_a_resnet(name):
-    real_steps(name, resnet_spec(name, weights="none"), 32, steps=2 if name.endswith("dann") else 1)
+    real_steps(name, resnet_spec(name, weights="none"), 32, steps=2 if name in TAKE_TURNS else 1)
 
 
 @pytest.mark.hub

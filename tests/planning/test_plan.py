@@ -27,7 +27,8 @@ GRID = {
         "test_envs": ["rotated_mnist/rot0", "pacs/photo"],
         "methods": list(BUILT_IN),
         "seeds": [0],
-    }
+    },
+    "erm_plus_plus": {"resnet_weights": "IMAGENET1K_V2"},  # planning would look its own up on the Hub
 }
 WITH_LD = {"dsdi_no_meta", "dsdi_meta", "dsdi_meta_di", "mdsdi"}
 USERS_OF = {
@@ -37,7 +38,10 @@ USERS_OF = {
     "mdsdi.disentangle": WITH_LD,
     "mdsdi.meta_rule": set(ABLATIONS) - {"di", "ds", "dsdi_no_meta"},
     "mdsdi.resnet_dropout": set(ABLATIONS),
-    "resnet.batch_size": set(BUILT_IN) - {"arm"},
+    "resnet.batch_size": set(BUILT_IN) - {"arm", "rdm"},
+    "resnet.lr": set(BUILT_IN) - {"adrmx"},
+    "resnet.weight_decay": set(BUILT_IN) - {"adrmx"},
+    "resnet.weights": set(BUILT_IN) - {"erm_plus_plus"},
     "resnet.dropout": set(BUILT_IN) - set(ABLATIONS) - {"erm_dropout"},
 }
 OTHER_VALUES = {
@@ -45,6 +49,8 @@ OTHER_VALUES = {
     "meta_rule": "paper",
     "arch": "resnet18",
     "weights": "none",
+    "resnet_weights": "none",
+    "activation": "relu",
     "validate_every": 7,
 }
 TABLE_3 = {name: asdict(getattr(DEFAULTS, name)) for name in ("convnet", "resnet")} | DEFAULTS.method_values
@@ -86,7 +92,7 @@ def test_each_key_reaches_its_own_stages_and_no_others(name):
     new = OTHER_VALUES.get(key) or (
         not old if isinstance(old, bool) else old + 1 if isinstance(old, int) else (old or 0.5) / 2
     )
-    before, after = plans(GRID), plans(GRID | {section: {key: new}})
+    before, after = plans(GRID), plans(merged(GRID, {section: {key: new}}))
     datasets = {"convnet": DATASETS[:1], "resnet": DATASETS[1:]}.get(
         "resnet" if key.startswith("resnet_") else section, DATASETS
     )

@@ -22,6 +22,7 @@ from tests.toys import ALL_METHODS
 
 # Nine rows a step and three a source, which two processes cannot share evenly.
 FLOAT64 = {"training": {"precision": "float64"}, "convnet": {"batch_size": 3}, "irm": {"warmup": 2}}
+FIRST_ORDER = [name for name in ALL_METHODS if name != "iga"]
 
 
 def assert_matches_one_process(job, tmp_path):
@@ -39,7 +40,7 @@ def assert_matches_one_process(job, tmp_path):
 @pytest.fixture(scope="module")
 def on_two_processes(photos, tmp_path_factory):
     folder = tmp_path_factory.mktemp("two")
-    jobs = {name: make_job(folder, photos, name, **FLOAT64, compute={"processes": 2}) for name in ALL_METHODS}
+    jobs = {name: make_job(folder, photos, name, **FLOAT64, compute={"processes": 2}) for name in FIRST_ORDER}
     extras = {
         "training": {"precision": "float64", "head_steps": 1, "average_from": 1},
         "compute": {"processes": 2, "save_memory": True},
@@ -61,7 +62,7 @@ def on_two_processes(photos, tmp_path_factory):
     return jobs
 
 
-@pytest.mark.parametrize("name", [*ALL_METHODS, "options", "penalty"])
+@pytest.mark.parametrize("name", [*FIRST_ORDER, "options", "penalty"])
 def test_two_processes_match_one(name, on_two_processes, tmp_path):
     assert_matches_one_process(on_two_processes[name], tmp_path)
 
@@ -86,6 +87,7 @@ def test_too_few_processes_are_noticed(photos, tmp_path):
     assert "compute.processes is 2, but 1 started" in job.slot.failure()
 
 
-def test_second_order_gradients_are_refused_on_several_processes(photos, tmp_path):
+@pytest.mark.parametrize("method", ["mdsdi", "iga"])
+def test_second_order_gradients_are_refused_on_several_processes(method, photos, tmp_path):
     with pytest.raises(UserError, match="Second-order"):
-        make_job(tmp_path, photos, "mdsdi", mdsdi={"meta_rule": "paper"}, compute={"processes": 2})
+        make_job(tmp_path, photos, method, mdsdi={"meta_rule": "paper"}, compute={"processes": 2})

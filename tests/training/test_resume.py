@@ -50,6 +50,8 @@ def test_seven_steps_kill_9_then_thirteen(method, photos, tmp_path, steps_made):
         ("mdsdi", 7, {"mdsdi": {"meta_rule": "paper", "disentangle": "adversarial"}}),
         ("mtl", 7, {"mtl": {"as_released": True}, "report": {"selection": "oracle"}}),
         ("mldg", 7, {"convnet": {"width": 32}, "training": {"average_from": 0}}),  # channels-last
+        ("eqrm", 1, {}),  # before the rate changes
+        ("erm_plus_plus", 7, {"convnet": {"lr": 0.3, "validate_every": 1}}),  # between plateaus
     ],
 )
 def test_every_option_resumes_exactly(method, killed_at, values, photos, tmp_path, steps_made):

@@ -18,7 +18,7 @@ from mdsdi.training.outcome import Outcome
 from mdsdi.training.worker import attempt
 from tests.harness import make_job, same_bits, saved_weights, stored, train
 from tests.pictures import layout, picture, write_files
-from tests.toys import ALL_METHODS, linear_method
+from tests.toys import ALL_METHODS, linear_method, trained
 
 
 @pytest.mark.parametrize("method", ["erm", "mdsdi", "arm"])
@@ -104,7 +104,7 @@ def test_the_first_phase_trains_only_the_heads(method, photos, tmp_path, traject
     in_first_phase = {name for name, weight in trajectory[0].items() if not torch.equal(weight, trajectory[2][name])}
     assert in_first_phase == {name for name in trajectory[0] if "backbone" not in name}
     assert not any(
-        torch.equal(weight, trajectory[4][name]) for name, weight in trajectory[2].items() if "backbone" in name
+        torch.equal(trajectory[2][name], trajectory[4][name]) for name in trained(trajectory[2]) if "backbone" in name
     )
 
 
