@@ -19,7 +19,7 @@ BRIEF = {
     "eqrm": {"warmup": 2, "late_lr": 0.008},
     "rdm": {"warmup": 2, "late_lr": 0.008, "resnet_batch_size": 3},
     "trm": {"warmup": 2},
-    "adrmx": {"width": 8, "depth": 3},
+    "adrmx": {"steps": 1, "width": 8, "depth": 3},
     "erm_plus_plus": {"linear_steps": 1, "average_from": 2, "resnet_weights": None},
 }
 

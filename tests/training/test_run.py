@@ -100,7 +100,8 @@ def test_averaging_selects_the_mean_and_leaves_the_steps_as_they_were(photos, tm
 
 @pytest.mark.parametrize("method", ALL_METHODS)
 def test_the_first_phase_trains_only_the_heads(method, photos, tmp_path, trajectory):
-    train(make_job(tmp_path, photos, method, convnet={"steps": 5}, training={"head_steps": 3}))
+    unmasked = {"andmask": {"tau": 0.0}, "sandmask": {"tau": 0.0}}  # a mask can hold a small weight for some steps
+    train(make_job(tmp_path, photos, method, convnet={"steps": 5}, training={"head_steps": 3}, **unmasked))
     in_first_phase = {name for name, weight in trajectory[0].items() if not torch.equal(weight, trajectory[2][name])}
     assert in_first_phase == {name for name in trajectory[0] if "backbone" not in name}
     assert not any(
