@@ -17,6 +17,9 @@ RESNET_SIZES = {
 # Forward-backward passes through a backbone in one step, where that is not 1.
 PASSES = {"mldg": 2, "sagnet": 2, "dann": 2 / 3, "cdann": 2 / 3, "erm_two_backbones": 2}
 PASSES |= {"di": 1, "ds": 1, "di_meta": 3, "ds_meta": 3, "dsdi_no_meta": 2, "dsdi_meta": 6}
+PASSES |= {"iga": 3, "transfer": 7 / 3, "adrmx": 10 / 9, "miro": 4 / 3}
+# These store a second backbone, but predict with one.
+SPARE_BACKBONE = {"adrmx", "erm_plus_plus", "miro"}
 MDSDI_PASSES = 13 / 3
 FROZEN_FEATURES = 384
 ARM_CONTEXT_PER_PIXEL = 25 * 64 * 66
@@ -66,7 +69,7 @@ def _size(backbone: BackboneSpec) -> tuple[float, float]:
 
 
 def model_bytes(spec: RunSpec) -> float:
-    return 4 * _size(spec.backbone)[1] * _backbones(spec)
+    return 4 * _size(spec.backbone)[1] * (_backbones(spec) + (spec.method in SPARE_BACKBONE))
 
 
 def multiply_adds(spec: RunSpec, shape: Shape) -> float:

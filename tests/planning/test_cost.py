@@ -26,12 +26,14 @@ def test_one_shape_serves_runs_of_different_budgets():
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_the_model_counts_what_torch_counts_in_real_steps(name, monkeypatch):
     monkeypatch.setattr(cost, "ELEMENTWISE_COST", 0)  # torch counts only convolutions and matrix products
-    config = parse_config({"convnet": {"steps": 2, "batch_size": 4, "width": 32}, "dann": {"width": 8}})
+    steps = 3 if name == "adrmx" else 2  # a whole round of turns
+    budget = {"steps": steps, "batch_size": 4, "width": 32}
+    config = parse_config({"convnet": budget, "dann": {"width": 8}, "erm_plus_plus": {"linear_steps": 0}})
     spec = Planner(config, name).spec("rotated_mnist", None, 0)
     card = ModelCard(spec, ["a", "b"], ["x", "y", "z"], Preprocessing(28, (0,) * 3, (1,) * 3))
     method = build_method(card, None, Execution(), pretrained=False)
     with FlopCounterMode(display=False) as counter:
-        for step in range(2):
+        for step in range(steps):
             method.update(Batch(torch.rand(12, 3, 28, 28), torch.arange(12) % 2, 3), step)
     assert cost.multiply_adds(spec, Shape(3, 2, 0, 0)) == pytest.approx(counter.get_total_flops() / 2, rel=0.1)
     assert cost.model_bytes(spec) == pytest.approx(
