@@ -4,6 +4,8 @@ from math import gcd
 
 from torch import Tensor, nn
 
+from mdsdi.models.winograd import Convolution
+
 GROUPS = 8
 
 
@@ -19,8 +21,7 @@ def convnet(channels: int, width: int) -> tuple[nn.Sequential, int]:
     groups = gcd(GROUPS, width)
 
     def block(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
-        convolution = nn.Conv2d(inputs, outputs, 3, stride, padding=1)
-        return nn.Sequential(convolution, nn.ReLU(inplace=True), nn.GroupNorm(groups, outputs))
+        return nn.Sequential(Convolution(inputs, outputs, stride), nn.ReLU(inplace=True), nn.GroupNorm(groups, outputs))
 
     wide = 2 * width
     blocks = [block(channels, width), block(width, wide, stride=2), block(wide, wide), block(wide, wide)]
