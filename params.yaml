@@ -24,6 +24,7 @@ data:
   root: null  # a folder with datasets that you already hold, such as a DomainBed root
   validation_fraction: 0.2  # of each source domain
   skip_unreadable: false  # leave out, and count, images that cannot be decoded
+  reading: null  # which level holds the classes, where the folders allow two readings
   max_megapixels: 250  # for one image
   max_unpacked_gb: 500  # for one archive
 
@@ -234,22 +235,39 @@ miro:
   lambda: 0.1
   variance_lr_factor: 10.0
 
+# Wrappers for any method: put mdsdi_swad or coral_diwa_greedy in the grid. swad alone wraps ERM.
+mixstyle:
+  p: 0.5  # that a layer mixes its batch
+  alpha: 0.1
+swad:
+  optimum_patience: 3  # in validations, as the next key is
+  overfit_patience: 6
+  tolerance: 0.3  # a validation loss this much above the optimum's is overfitting
+diwa:
+  members: 20
+  probe_lr: 1.0e-3
+eoa:
+  members: 6
+
 # For every method. A change retrains.
 training:
   precision: float32  # float32, tf32, bf16 (backbones only) or float64
   average_from: null  # from this step on, validate and select a running mean of the weights
   head_steps: 0  # first steps in which the backbones stay fixed
+  probe_lr: null  # the rate of those steps, which then have no weight decay or dropout
   select_by: accuracy  # on source validation: accuracy, balanced_accuracy or macro_f1
   balance_classes: false  # draw each of a source's classes equally often
 
 report:
-  selection: validation  # validation, last, or oracle (reads the held-out domain, and retrains)
+  selection: validation  # validation, last, leave_one_out or oracle; the last two retrain
   spread: standard_error  # standard_error, sample_sd or domainbed
   trace_held_out: false  # score the held-out domain at every validation, for diagnosis only; it retrains
 
 # How runs are carried out. No change here retrains.
 compute:
-  device: auto  # auto, cpu or cuda
+  device: auto  # auto (cuda if there is one), cpu, cuda or mps
+  cudnn_tf32: true  # float32 convolutions on a GPU round to TF32, as in plain PyTorch
+  deterministic: false  # slower on a GPU, and then a resumed run ends with the same bits
   jobs: null  # runs at once; null fills the cores or GPUs
   runs_per_gpu: 1
   processes: 1  # for one run, through `accelerate launch`

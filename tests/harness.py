@@ -50,6 +50,8 @@ def make_job(store, source, method="erm", test_env="a", seed=0, dataset="own", *
 def train(job):
     from mdsdi.training.worker import attempt
 
+    for part in job.ingredients:
+        train(part)
     assert attempt(job) == Outcome.DONE, job.slot.failure_file.read_text()
     return read_result(job.slot.folder)
 

@@ -9,9 +9,11 @@ from mdsdi import __version__
 from mdsdi.cli import (
     compare,
     data_check,
+    doctor,
     evaluate,
     export,
     gc,
+    import_domainbed,
     init,
     paper_ref,
     plan,
@@ -47,7 +49,15 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 data_app = typer.Typer(no_args_is_help=True, help="Look at a dataset.")
 for command in (init.init, profile.profile, plan.plan, sweep.sweep, paper_ref.paper_ref, gc.gc):
     app.command(rich_help_panel="The pipeline")(command)
-for single in (compare.compare, train.train, evaluate.evaluate, predict.predict, export.export):
+for single in (
+    compare.compare,
+    train.train,
+    evaluate.evaluate,
+    predict.predict,
+    export.export,
+    import_domainbed.import_domainbed,
+    doctor.doctor,
+):
     app.command(rich_help_panel="Without DVC")(single)
 data_app.command()(data_check.check)
 app.add_typer(runs.app, name="runs", rich_help_panel="The pipeline", cls=_Group)

@@ -14,15 +14,22 @@ def sweep(
     from mdsdi.execution.jobs import prepared_jobs
     from mdsdi.planning.params import load_config
     from mdsdi.store import Store
+    from mdsdi.training.job import in_phases
 
     config = load_config()
     compute = replace(config.compute, jobs=jobs or config.compute.jobs)
     planned = prepared_jobs(config, Store.open())
-    print(f"{sum(not job.slot.finished for job in planned):,} of {len(planned):,} runs to train.", flush=True)
+    missing = sum(not job.slot.finished for job in planned)
+    others = sum(map(len, in_phases(planned))) - missing
+    print(
+        f"{missing:,} of {len(planned):,} runs to train{f', and {others:,} that they build on' * bool(others)}.",
+        flush=True,
+    )
     if executor == "slurm":
         from mdsdi.execution.slurm import train_on_slurm
 
-        train_on_slurm(planned, compute, config.slurm)
+        for phase in in_phases(planned):
+            train_on_slurm(phase, compute, config.slurm)
     else:
         from mdsdi.commands.estimate import forecast
         from mdsdi.execution.local import train_locally

@@ -7,13 +7,13 @@ from rich import filesize
 
 from mdsdi.data.mnist import held_files
 from mdsdi.data.recipe import recipe_for
-from mdsdi.data.stored import read_info
+from mdsdi.data.stored import DatasetInfo, read_info
 from mdsdi.planning.cost import Shape, model_bytes, multiply_adds
 from mdsdi.planning.status import RunStatus
 from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.config import Config
 from mdsdi.spec.runs import RunSpec
-from mdsdi.training.job import Job
+from mdsdi.training.job import Job, in_phases
 from mdsdi.util.machine import usable_cores, visible_gpus
 from mdsdi.util.progress import track
 
@@ -26,18 +26,16 @@ LONG_SECONDS = 600
 FEW_IMAGES = 200
 
 
-def _shape(status: RunStatus, config: Config) -> Shape | None:
-    spec = status.run.spec
-    if status.info:
-        sizes, classes = dict[str, float](status.info.sizes), len(status.info.classes)
-    elif spec.dataset in CATALOGUE:
-        benchmark, recipe = CATALOGUE[spec.dataset], recipe_for(config, spec.dataset)
-        sampled = recipe.digits == "sample" or (recipe.digits == "auto" and not held_files(recipe.root_path))
-        share = SAMPLE_SHARE if sampled and not benchmark.only_held_out else 1
-        sizes, classes = {domain: size * share for domain, size in benchmark.domains.items()}, benchmark.classes
-    else:
+def _sizes(dataset: str, info: DatasetInfo | None, config: Config) -> tuple[dict[str, float], int] | None:
+    """Each domain's images, and the classes."""
+    if info:
+        return dict[str, float](info.sizes), len(info.classes)
+    if dataset not in CATALOGUE:
         return None
-    return Shape.of(spec, sizes, classes)
+    benchmark, recipe = CATALOGUE[dataset], recipe_for(config, dataset)
+    sampled = recipe.digits == "sample" or (recipe.digits == "auto" and not held_files(recipe.root_path))
+    share = SAMPLE_SHARE if sampled and not benchmark.only_held_out else 1
+    return {domain: size * share for domain, size in benchmark.domains.items()}, benchmark.classes
 
 
 def duration(seconds: float) -> str:
@@ -49,6 +47,8 @@ def duration(seconds: float) -> str:
 
 def _workers(config: Config) -> tuple[int, str]:
     compute, gpus = config.compute, visible_gpus(config.compute.device)
+    if compute.device == "mps":
+        return 1, "GPU"
     count = len(gpus) or max(1, usable_cores() // compute.threads)
     return min(count, compute.jobs or count), "GPU" if gpus else "CPU worker"
 
@@ -70,10 +70,12 @@ def _seconds(runs: Sequence[tuple[RunSpec, Shape]], config: Config, workers: int
 
 def estimate(missing: list[RunStatus], config: Config, measure: bool) -> str:
     """What `mdsdi plan` says of the runs that are not stored. With `measure`, every method is timed."""
-    one_of_each = {(run.stage.dataset, run.stage.test_env): run for run in missing}
-    shapes = {place: _shape(run, config) for place, run in one_of_each.items()}
-    runs = [(run.run.spec, shape) for run in missing if (shape := shapes[run.stage.dataset, run.stage.test_env])]
-    lines = [f"Disk: about {filesize.decimal(int(sum(model_bytes(run.run.spec) for run in missing)))} of models."]
+    infos = {status.stage.dataset: status.info for status in missing}
+    sizes = {dataset: _sizes(dataset, info, config) for dataset, info in infos.items()}
+    parts = [spec for status in missing for spec, slot in status.ingredients if not (slot and slot.finished)]
+    specs = {spec.identity: spec for spec in [*parts, *(status.run.spec for status in missing)]}.values()
+    runs = [(spec, Shape.of(spec, *size)) for spec in specs if not spec.recipe and (size := sizes[spec.dataset])]
+    lines = [f"Disk: about {filesize.decimal(int(sum(map(model_bytes, specs))))} of models."]
     if runs:
         workers, kind = _workers(config)
         basis = "of each method" if measure else "of each network; --measure times each method"
@@ -81,7 +83,7 @@ def estimate(missing: list[RunStatus], config: Config, measure: bool) -> str:
             f"Time: about {duration(_seconds(runs, config, workers, measure))} with `mdsdi sweep` on {workers} "
             f"{kind}(s), from timed steps {basis}."
         )
-    if unknown := sorted({dataset for (dataset, _), shape in shapes.items() if shape is None}):
+    if unknown := sorted(dataset for dataset, size in sizes.items() if size is None):
         lines.append(f"The time leaves out {', '.join(unknown)}, whose size is known after `dvc repro download`.")
     return "\n".join(lines)
 
@@ -91,7 +93,7 @@ def forecast(jobs: Sequence[Job], config: Config, workers: int | None = None) ->
     from mdsdi.training.features import images_to_embed
     from mdsdi.training.stopwatch import Stopwatch
 
-    jobs = [job for job in jobs if not job.slot.finished]
+    jobs = [job for phase in in_phases(jobs) for job in phase if not job.spec.recipe]
     infos = {folder: read_info(Path(folder)) for folder in {job.dataset for job in jobs}}
     runs = [(job.spec, Shape.of(job.spec, infos[job.dataset].sizes, len(infos[job.dataset].classes))) for job in jobs]
     frozen = {(job.dataset, job.spec.backbone): job for job in jobs if job.spec.backbone.kind == "frozen"}

@@ -41,6 +41,7 @@ def find_garbage(config: Config, store: Store) -> list[Garbage]:
             "cannot be told from the others. Run `dvc repro download` first."
         )
     named = {status.slot.key for status in planned if status.slot}
+    named |= {slot.key for status in planned for _, slot in status.ingredients if slot}
     garbage = [
         Garbage(_describe(slot), size_on_disk(slot.folder), slot.discard)
         for slot in store.slots()

@@ -61,9 +61,18 @@ def make_project(directory: Path) -> None:
     with contextlib.chdir(directory):
         if not Path(".git").exists():
             git("init", "--quiet")
+        if not git("rev-list", "--max-count=1", "--ignore-missing", "HEAD"):
             git("add", STAMP_FILE, *contents)
             # `dvc exp run` needs a first commit, also where git has no identity yet.
             has_identity = git("config", "--default", "", "user.email") and git("config", "--default", "", "user.name")
             fallback = {key: value for key, value in IDENTITY.items() if not key.endswith("DATE")}
-            git("commit", "--quiet", "-m", "Start an mdsdi project", environment={} if has_identity else fallback)
+            only_ours = ["--only", "--", STAMP_FILE, *contents]
+            git(
+                "commit",
+                "--quiet",
+                "-m",
+                "Start an mdsdi project",
+                *only_ours,
+                environment={} if has_identity else fallback,
+            )
         write_paper_ref(load_config(PARAMS))

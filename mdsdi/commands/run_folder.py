@@ -40,7 +40,7 @@ def deliver(source: Path, out: Path) -> None:
     code, theirs = source / METHOD_FILE, out / METHOD_FILE
     if code.exists():
         if theirs.exists() and theirs.read_bytes() != code.read_bytes():
-            aside = next(name for n in count(1) if not (name := out / f"{METHOD_FILE}.{n}").exists())
+            aside = next(file for n in count(1) if not (file := out / f"{METHOD_FILE}.{n}").exists())
             warn(f"{theirs} was not this run's code, and is now {theirs.rename(aside)}.")
         if not theirs.exists():
             link(code, theirs)

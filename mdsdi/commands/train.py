@@ -23,7 +23,7 @@ from mdsdi.spec.config import Config, merged, parse_without_methods
 from mdsdi.spec.paths import LIVE
 from mdsdi.spec.runs import ENCODER_FILE, RESULT_FILE, RunResult, read_result, rekey
 from mdsdi.store import KEY, Store
-from mdsdi.training.job import Job
+from mdsdi.training.job import Job, in_phases
 from mdsdi.training.outcome import Outcome
 from mdsdi.util.errors import UserError, listed
 from mdsdi.util.files import remove_if_empty
@@ -89,7 +89,9 @@ def train_single(
             if notice := forecast([job], config, workers=1):
                 print(notice, file=sys.stderr)
             embed_beforehand([job])
-        _train_with_progress(job)
+        for phase in in_phases([job]):
+            for part in phase:
+                _train_with_progress(part)
         if os.environ.get("RANK", "0") != "0":
             return None
         _hand_over(job, out)

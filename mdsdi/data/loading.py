@@ -16,6 +16,7 @@ from mdsdi.data.stored import StoredDataset
 from mdsdi.data.transforms import PAPER, Preprocessing, Recolouring, cropped, recoloured
 from mdsdi.spec.backbone_config import IMAGENET_MEAN, IMAGENET_STD
 from mdsdi.spec.config import Augmentation
+from mdsdi.util.processes import ProcessGroup, own_share
 from mdsdi.util.seeds import stream
 
 T = TypeVar("T")
@@ -27,6 +28,7 @@ class Placement:
     dtype: torch.dtype = torch.float32
     loader_threads: int = 0
     cache_bytes: float = 0
+    team: ProcessGroup | None = None  # the processes that share the decoding
 
 
 def step_rows(sources: Sequence[np.ndarray], batch_size: int, seed: int, step: int) -> np.ndarray:
@@ -139,29 +141,37 @@ class PhotoImages(Images):
         batch = torch.stack(images)
         return batch.pin_memory() if self.placement.device.type == "cuda" else batch
 
-    def _plain_pixels(self, rows: np.ndarray, keep: bool) -> Tensor:
+    def _own_slots(self, rows: np.ndarray) -> list[int]:
+        return [min(slot, len(rows) - 1) for slot in own_share(len(rows), self.placement.team)]
+
+    def _whole_batch(self, own: Tensor, rows: int) -> Tensor:
+        team = self.placement.team
+        return team.gather(self.to_device(own))[:rows] if team else self.to_device(own)
+
+    def _plain_pixels(self, rows: np.ndarray, keep: bool) -> tuple[Tensor, int]:
         images = []
-        for row in rows.tolist():
+        for row in rows[self._own_slots(rows)].tolist():
             pixels = self._kept.get(row)
             if pixels is None:
                 pixels = self.preprocessing.pixels(decode(self.dataset.content(row), self.preprocessing.size))
                 if keep and len(self._kept) < self._room:
                     self._kept[row] = pixels
             images.append(pixels)
-        return self._stack(images)
+        return self._stack(images), len(rows)
 
     def plain(self, batches: Iterable[np.ndarray], keep: bool = False) -> Iterator[Tensor]:
         tasks = (partial(self._plain_pixels, rows, keep) for rows in batches)
-        for pixels in prefetched(tasks, self.placement.loader_threads):
-            yield self.preprocessing.inputs(self.to_device(pixels), self.placement.dtype)
+        for pixels, count in prefetched(tasks, self.placement.loader_threads):
+            yield self.preprocessing.inputs(self._whole_batch(pixels, count), self.placement.dtype)
 
     def _crops(self, rows: np.ndarray, seed: int, step: int) -> tuple[Tensor, list[Recolouring]]:
-        images, draws = [], []
-        for slot, row in enumerate(rows):
-            random = stream("augment", seed, step, slot)
-            draws.append(Recolouring.draw(random, self.augmentation))
-            images.append(cropped(self.dataset.content(row), self.preprocessing.size, random, self.augmentation))
-        return self._stack(images), draws
+        randoms = [stream("augment", seed, step, slot) for slot in range(len(rows))]
+        draws, slots = [Recolouring.draw(random, self.augmentation) for random in randoms], self._own_slots(rows)
+        crops = {
+            slot: cropped(self.dataset.content(rows[slot]), self.preprocessing.size, randoms[slot], self.augmentation)
+            for slot in set(slots)
+        }
+        return self._stack([crops[slot] for slot in slots]), draws
 
     def training(self, rows_at: Callable[[int], np.ndarray], steps: range, seed: int) -> Iterator[Tensor]:
         tasks = (partial(self._crops, rows_at(step), seed, step) for step in steps)
@@ -170,7 +180,7 @@ class PhotoImages(Images):
             together = 1 if self.placement.device.type == "cpu" else len(draws)
             parts = [
                 recoloured(part, draws[index * together :][:together], self.placement.dtype)
-                for index, part in enumerate(self.to_device(pixels).split(together))
+                for index, part in enumerate(self._whole_batch(pixels, len(draws)).split(together))
             ]
             yield torch.cat([self.preprocessing.normalise(part) for part in parts])
 

@@ -76,7 +76,6 @@ def best_draw(draws: list[ScoredRun], rule: str) -> ScoredRun:
     def merit(run: ScoredRun) -> tuple[float, float]:
         if rule == "oracle":
             return run.scores[rule].accuracy, 0
-        checkpoint = next(entry for entry in run.result.history if entry.step == run.scores[rule].step)
-        return checkpoint.merit
+        return run.result.validation_at(run.scores[rule].step).merit
 
     return max((run for run in draws if rule in run.scores), key=merit, default=draws[0])

@@ -11,6 +11,7 @@ from torch import Tensor
 from mdsdi.data.transforms import Preprocessing
 from mdsdi.methods import lookup
 from mdsdi.methods.base import Method, Task
+from mdsdi.methods.shared.ensemble import Ensemble
 from mdsdi.models.backbone import Execution
 from mdsdi.models.factory import backbone_maker
 from mdsdi.settings import parse
@@ -43,9 +44,12 @@ def build_method(card: ModelCard, method_file: Path | None, execution: Execution
         channels=card.features or card.preprocessing.channels,
         lr=spec.backbone.lr,
         weight_decay=spec.backbone.weight_decay,
-        make_backbone=backbone_maker(spec.backbone, execution, pretrained),
+        make_backbone=backbone_maker(spec.backbone, execution, pretrained and not spec.recipe, spec.mixstyle),
     )
-    return cls(task, parse(settings_class, spec.settings, spec.method)).to(dtype_of(spec))
+    settings = parse(settings_class, spec.settings, spec.method)
+    if spec.recipe == "eoa":
+        return Ensemble([cls(task, settings) for _ in spec.members]).to(dtype_of(spec))
+    return cls(task, settings).to(dtype_of(spec))
 
 
 def write_model(file: Path, card: ModelCard, weights: Mapping[str, Tensor]) -> None:

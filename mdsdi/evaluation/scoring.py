@@ -24,6 +24,8 @@ def seed_torch(device: torch.device, *names: object) -> None:
     torch.default_generator.manual_seed(derive(*names))
     if device.type == "cuda":
         torch.cuda.manual_seed(derive(*names))
+    elif device.type == "mps":
+        torch.mps.manual_seed(derive(*names))
 
 
 @contextmanager

@@ -89,7 +89,7 @@ class Comparison:
     def _train(self, jobs: Sequence[Job]) -> None:
         embed_beforehand(jobs)
         with _main_hidden():
-            train_locally(jobs, self.config.compute)
+            train_locally(jobs, self.config.compute, quiet=all(job.spec.backbone.kind == "frozen" for job in jobs))
 
     def trials(self, announce: Callable[[list[Job]], None] = lambda jobs: None) -> Trials:
         """`announce` is shown the jobs before any starts."""

@@ -6,6 +6,7 @@ import signal
 import time
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 from multiprocessing.connection import wait
 from multiprocessing.context import BaseContext
 from multiprocessing.process import BaseProcess
@@ -13,10 +14,10 @@ from multiprocessing.process import BaseProcess
 from mdsdi.execution.launch import Nodes, child_main, required_gpus
 from mdsdi.execution.monitor import Monitor
 from mdsdi.spec.config import Compute
-from mdsdi.training.job import Job
+from mdsdi.training.job import Job, in_phases
 from mdsdi.training.outcome import Outcome
 from mdsdi.util.errors import OUT_OF_MEMORY, UserError
-from mdsdi.util.machine import usable_cores
+from mdsdi.util.machine import spare_threads, usable_cores
 from mdsdi.util.progress import Bars
 from mdsdi.util.signals import STOP_SIGNALS, Interrupted, stop_requests
 
@@ -34,6 +35,8 @@ def seats(compute: Compute, jobs: Sequence[Job]) -> list[list[str]]:
             for start in range(0, len(gpus) - compute.processes + 1, compute.processes)
         ]
         return [teams[index % len(teams)] for index in range(compute.jobs or len(teams) * compute.runs_per_gpu)]
+    if compute.device == "mps":
+        return [[] for _ in range(compute.jobs or compute.runs_per_gpu)]
     count = max(1, usable_cores() // (compute.threads * compute.processes))
     # Three small runs sharing two cores end sooner than two and then one.
     if len(jobs) == count + 1 and all(job.spec.backbone.kind == "convnet" for job in jobs):
@@ -41,9 +44,9 @@ def seats(compute: Compute, jobs: Sequence[Job]) -> list[list[str]]:
     return [[] for _ in range(compute.jobs or count)]
 
 
-def _warm_context() -> BaseContext:
+def _warm_context(compute: Compute) -> BaseContext:
     """The fork server imports the training stack once, and holds no thread or CUDA context that a fork would break."""
-    if not hasattr(os, "fork"):
+    if not hasattr(os, "fork") or compute.device == "mps":  # Metal refuses a forked process
         return multiprocessing.get_context("spawn")
     from multiprocessing import forkserver
 
@@ -53,7 +56,7 @@ def _warm_context() -> BaseContext:
 
 
 def start_child(job: Job, gpus: list[str], nodes: Nodes | None = None) -> BaseProcess:
-    context = _warm_context()
+    context = _warm_context(job.compute)
     child: BaseProcess = context.Process(target=child_main, args=(job, gpus, os.getpid(), nodes))  # type: ignore[attr-defined]
     child.start()
     return child
@@ -65,16 +68,22 @@ def death_notice(exit_code: int | None) -> str:
     return f"Its process ended with code {exit_code}; see any message above."
 
 
-def train_locally(jobs: Sequence[Job], compute: Compute) -> None:
+def train_locally(jobs: Sequence[Job], compute: Compute, quiet: bool = False) -> None:
     """Return when every job is stored, by us or by another worker. A failure is raised after the rest are done."""
-    waiting = deque(job for job in jobs if not job.slot.finished)
-    if not waiting:
-        return
-    _warm_context()  # it imports torch while this process does, to ask for the GPUs
-    free = seats(compute, waiting)
+    for phase in in_phases(jobs):
+        _train_side_by_side(phase, compute, quiet)
+
+
+def _train_side_by_side(jobs: list[Job], compute: Compute, quiet: bool) -> None:
+    _warm_context(compute)  # it imports torch while this process does, to ask for the GPUs
+    free = seats(compute, jobs)
+    if free[0] and compute.loader_threads is None:
+        threads = spare_threads(min(len(free), len(jobs)) * compute.processes)
+        jobs = [replace(job, compute=replace(job.compute, loader_threads=threads)) for job in jobs]
+    waiting = deque(jobs)
     running: dict[BaseProcess, tuple[Job, list[str]]] = {}
     with Bars() as bars, stop_requests() as stop:
-        monitor = Monitor(waiting, bars)
+        monitor = Monitor(waiting, bars, quiet)
         try:
             while (waiting or running) and not stop.is_set():
                 for _ in range(len(waiting)):

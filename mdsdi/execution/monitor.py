@@ -26,8 +26,10 @@ def _shares(jobs: Sequence[Job]) -> dict[str, float]:
 
 
 class Monitor:
-    def __init__(self, jobs: Sequence[Job], bars: Bars) -> None:
-        self.bars = bars
+    """A `quiet` one shows progress, but no line for each job."""
+
+    def __init__(self, jobs: Sequence[Job], bars: Bars, quiet: bool = False) -> None:
+        self.bars, self.quiet = bars, quiet
         self.count, self.ended = len(jobs), 0
         self.shares, self.ended_share = _shares(jobs), 0.0
         self.failures: list[str] = []
@@ -52,7 +54,8 @@ class Monitor:
                 job.slot.report_failure(reason := unexplained)
             self.failures.append(f"{job.label}: {reason}")
             outcome = "FAILED"
-        self.bars.say(f"[{self.ended}/{self.count}] {job.label}: {outcome}")
+        if not self.quiet:
+            self.bars.say(f"[{self.ended}/{self.count}] {job.label}: {outcome}")
 
     def raise_failures(self) -> None:
         if self.failures:

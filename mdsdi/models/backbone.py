@@ -1,14 +1,17 @@
 """A feature extractor, and everything about how it is run: precision, memory, processes, compilation."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
-from torch.utils.checkpoint import checkpoint
 
-from mdsdi.models.sharing import ProcessGroup, run_shared
+from mdsdi.models.mixstyle import StyleMixer
+from mdsdi.models.recomputing import recomputed
+from mdsdi.models.sharing import run_shared
+from mdsdi.util.processes import ProcessGroup
 
 
 @dataclass(frozen=True)
@@ -27,13 +30,17 @@ def _run_stages(stages: nn.Sequential, images: Tensor, save_memory: bool) -> Ten
     if not (save_memory and torch.is_grad_enabled()):
         return stages(images)
     for stage in stages:
-        # The weights are passed along because the recomputation may come after they were swapped back.
-        images = checkpoint(functional_call, stage, dict(stage.named_parameters()), (images,), use_reentrant=False)
+        images = recomputed(stage, images)
     return images
 
 
 class Backbone(nn.Module):
-    """Images to `width` features. The stages must treat each row alone and draw nothing at random."""
+    """Images to `width` features. The stages must treat each row alone and draw nothing at random.
+
+    A `mixer` acts between the stages, in training passes that keep a gradient.
+    """
+
+    mixer: StyleMixer | None = None
 
     def __init__(
         self, stages: nn.Sequential, width: int, dropout: float = 0.0, execution: Execution | None = None
@@ -48,14 +55,14 @@ class Backbone(nn.Module):
         """The features before dropout."""
         team = self.execution.team
         if team is None or team.num_processes == 1:
-            return self.network(images)
+            return self.network(images, mixer=self._active_mixer())
         return run_shared(self._call_with, dict(self.network.named_parameters()), images, team)
 
     def feature_maps(self, images: Tensor) -> list[Tensor]:
         """What each stage puts out, in order. The last is `features(images)`."""
         team = self.execution.team
         if team is None or team.num_processes == 1:
-            return list(self.network(images, every_stage=True))
+            return list(self.network(images, every_stage=True, mixer=self._active_mixer()))
         shapes: list[torch.Size] = []
 
         def side_by_side(weights: dict[str, Tensor], rows: Tensor) -> Tensor:
@@ -69,6 +76,9 @@ class Backbone(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.dropout(self.features(images))
+
+    def _active_mixer(self) -> StyleMixer | None:
+        return self.mixer if self.training and torch.is_grad_enabled() else None
 
     def _call_with(self, weights: dict[str, Tensor], images: Tensor) -> Tensor:
         return functional_call(self.network, weights, (images,))
@@ -91,16 +101,25 @@ class _Network(nn.Module):
         # BatchNorm statistics stay frozen, and no layer inside is random.
         return super().train(False)
 
-    def forward(self, images: Tensor, every_stage: bool = False) -> Tensor | list[Tensor]:
+    def forward(
+        self, images: Tensor, every_stage: bool = False, mixer: StyleMixer | None = None
+    ) -> Tensor | list[Tensor]:
         if images.dim() == 4:
             images = images.to(memory_format=self.layout)
         parts = images.split(self.execution.cpu_rows or 1) if self._in_parts(images) else (images,)
         # Autocast's cache would hand back weights from before the last optimizer step.
-        with torch.autocast(images.device.type, torch.bfloat16, enabled=self.execution.bf16, cache_enabled=False):
-            if every_stage:
-                maps = [images]
-                for stage in self.stages:
-                    maps.append(_run_stages(nn.Sequential(stage), maps[-1], self.execution.save_memory))
-                return [part.to(images.dtype) for part in maps[1:]]
+        with (
+            torch.autocast(images.device.type, torch.bfloat16, cache_enabled=False)
+            if self.execution.bf16
+            else nullcontext()
+        ):
+            if every_stage or mixer:
+                maps, outputs = images, []
+                for index, stage in enumerate(self.stages):
+                    maps = _run_stages(
+                        nn.Sequential(stage), mixer(maps, index) if mixer else maps, self.execution.save_memory
+                    )
+                    outputs += [maps.to(images.dtype)] if every_stage else []
+                return outputs or maps.to(images.dtype)
             features = [self.run(self.stages, part, self.execution.save_memory) for part in parts]
         return torch.cat(features).to(images.dtype)

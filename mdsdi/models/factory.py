@@ -9,9 +9,12 @@ from torch import nn
 from mdsdi.models.adapter import Adapter
 from mdsdi.models.backbone import Backbone, Execution
 from mdsdi.models.convnet import convnet
+from mdsdi.models.mixstyle import StyleMixer
+from mdsdi.models.recomputing import recompute_blocks
 from mdsdi.models.weights import pretrained_state
 from mdsdi.spec.backbone_config import TIMM_PREFIX
 from mdsdi.spec.runs import BackboneSpec
+from mdsdi.spec.wrappers import MixStyle
 
 # Below this, a group has too few channels for channels-last GroupNorm to vectorise, and it is slower.
 CHANNELS_LAST_FROM_WIDTH = 32
@@ -19,20 +22,34 @@ CHANNELS_LAST_FROM_WIDTH = 32
 CPU_ACTIVATIONS = 32 * 64 * 28 * 28
 
 
-def backbone_maker(spec: BackboneSpec, execution: Execution, pretrained: bool = True) -> Callable[[int], Backbone]:
+def backbone_maker(
+    spec: BackboneSpec, execution: Execution, pretrained: bool = True, mixstyle: MixStyle | None = None
+) -> Callable[[int], Backbone]:
     """`pretrained=False` skips the download, for a model whose own weights are about to be loaded.
 
     On frozen features, the channels that the function is given are the features.
     """
 
-    def make(channels: int) -> Backbone:
+    def plain(channels: int) -> Backbone:
         if spec.adapter_width:
             return Backbone(nn.Sequential(Adapter(channels, spec.adapter_width)), channels, spec.dropout, execution)
         if spec.width:
             rows = max(1, CPU_ACTIVATIONS // (spec.width * spec.image_size**2))
             tuned = replace(execution, channels_last=spec.width >= CHANNELS_LAST_FROM_WIDTH, cpu_rows=rows)
             return Backbone(*convnet(channels, spec.width), spec.dropout, tuned)
-        return Backbone(*_photo_network(spec, channels, pretrained), spec.dropout, execution)
+        stages, width = _photo_network(spec, channels, pretrained)
+        if execution.save_memory and len(stages) == 1:
+            recompute_blocks(stages[0])
+            return Backbone(stages, width, spec.dropout, replace(execution, save_memory=False))
+        return Backbone(stages, width, spec.dropout, execution)
+
+    def make(channels: int) -> Backbone:
+        backbone = plain(channels)
+        if mixstyle:
+            # The paper's res123: after each of the first three layers. A ResNet's next layer opens with a stride.
+            strided = [index for index, stage in enumerate(backbone.network.stages) if getattr(stage, "stride", 1) == 2]
+            backbone.mixer = StyleMixer(mixstyle.p, mixstyle.alpha, frozenset((1, 2, 3) if spec.width else strided))
+        return backbone
 
     return make
 

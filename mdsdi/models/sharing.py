@@ -6,36 +6,32 @@ DDP reduces after `backward` only, which is wrong for penalties and for meta-lea
 """
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-
-class ProcessGroup(Protocol):
-    """The processes of one run. An `accelerate.Accelerator` is one."""
-
-    @property
-    def num_processes(self) -> int: ...
-    @property
-    def process_index(self) -> int: ...
-    def reduce(self, tensor: Tensor, reduction: str) -> Tensor: ...
-    def gather(self, tensor: Tensor) -> Tensor: ...
+from mdsdi.util.processes import ProcessGroup, own_share
 
 
 class _SumGradients(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, processes: ProcessGroup, *tensors: Tensor) -> tuple[Tensor, ...]:
-        ctx.processes = processes
+        ctx.processes, ctx.layouts = processes, [torch.empty_like(tensor, device="meta") for tensor in tensors]
         return tuple(tensor.view_as(tensor) for tensor in tensors)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        summed = ctx.processes.reduce(torch.cat([gradient.flatten() for gradient in gradients]), "sum")
-        parts = summed.split([gradient.numel() for gradient in gradients])
-        return None, *(part.view(gradient.shape) for part, gradient in zip(parts, gradients, strict=True))
+        # Each sum is laid out like its channels-last weight, or the optimizers would leave their fast path.
+        def views(flat: Tensor) -> list[Tensor]:
+            parts = flat.split([layout.numel() for layout in ctx.layouts])
+            return [part.as_strided(t.shape, t.stride()) for part, t in zip(parts, ctx.layouts, strict=True)]
+
+        flat = gradients[0].new_empty(sum(layout.numel() for layout in ctx.layouts))
+        torch._foreach_copy_(views(flat), gradients)
+        return None, *views(ctx.processes.reduce(flat, "sum"))
 
 
 class _GatherRows(torch.autograd.Function):
@@ -61,7 +57,6 @@ def run_shared(
     if names := [name for name, tensor in inputs.items() if tensor.requires_grad and torch.is_grad_enabled()]:
         inputs |= zip(names, _SumGradients.apply(processes, *(inputs[name] for name in names)), strict=True)
     images = inputs.pop("")
-    # Shares must be equal, so the last row fills any gap, and its copies are cut off again.
-    share = -(-rows // processes.num_processes)
-    own = (torch.arange(share, device=images.device) + processes.process_index * share).clamp_max(rows - 1)
+    share = own_share(rows, processes)
+    own = torch.arange(share.start, share.stop, device=images.device).clamp_max(rows - 1)
     return _GatherRows.apply(processes, network(inputs, images[own]))[:rows]

@@ -21,7 +21,7 @@ from mdsdi.store import Store
 from mdsdi.util.errors import warn
 from mdsdi.util.files import atomic, digest, file_digest, write_file
 
-ASSETS = ("published.csv", "report.html.jinja", "parts.html.jinja", "page.html.jinja")
+ASSETS = ("published.csv", "later_papers.csv", "report.html.jinja", "parts.html.jinja", "page.html.jinja")
 OPTIONAL_STAGES = INPUTS / "stages.yaml"
 
 

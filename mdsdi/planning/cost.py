@@ -43,9 +43,9 @@ class Shape:
         return Shape(len(sources), classes, spec.validation_fraction * sum(sources), sum(sizes.values()) - sum(sources))
 
     def total(self, spec: RunSpec, per_trained_image: float, per_evaluated_image: float) -> float:
-        """The held-out domain is tested twice: as selected, and at the last step."""
+        """The held-out domain is tested twice, as selected and at the last step, and in an oracle run every time."""
         validations = -(-spec.backbone.steps // spec.backbone.validate_every)
-        evaluated_images = validations * self.validation_images + 2 * self.test_images
+        evaluated_images = validations * self.validation_images + (2 + validations * spec.oracle) * self.test_images
         trained_images = spec.backbone.steps * self.sources * spec.backbone.batch_size
         return trained_images * per_trained_image + evaluated_images * per_evaluated_image
 
@@ -69,7 +69,8 @@ def _size(backbone: BackboneSpec) -> tuple[float, float]:
 
 
 def model_bytes(spec: RunSpec) -> float:
-    return 4 * _size(spec.backbone)[1] * (_backbones(spec) + (spec.method in SPARE_BACKBONE))
+    copies = len(spec.members) if spec.recipe == "eoa" else 1
+    return 4 * copies * _size(spec.backbone)[1] * (_backbones(spec) + (spec.method in SPARE_BACKBONE))
 
 
 def multiply_adds(spec: RunSpec, shape: Shape) -> float:

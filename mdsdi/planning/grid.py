@@ -90,14 +90,12 @@ def _check_grid(config: Config) -> None:
                 raise UserError(f"grid.{key} names {item} twice. Remove one.")
     if not grid.seeds:
         raise UserError("grid.seeds is empty. Give at least one, such as [0].")
-    for key, known in (
-        ("datasets", config.dataset_names),
-        ("methods", config.method_names),
-        ("ablations", config.method_names),
-    ):
+    for name in grid.datasets:
+        if name not in config.dataset_names:
+            raise UserError(f"grid.datasets names the unknown '{name}'. {nearest(name, config.dataset_names)}")
+    for key in ("methods", "ablations"):
         for name in getattr(grid, key):
-            if name not in known:
-                raise UserError(f"grid.{key} names the unknown '{name}'. {nearest(name, known)}")
+            config.unwrap(name, f"grid.{key} names the unknown '{name}'.")
     for key in ("test_envs", "ablation_envs"):
         for env in getattr(grid, key):
             _check_env(env, f"grid.{key}", grid.datasets)

@@ -11,6 +11,7 @@ from mdsdi.spec.config import VARIANT_SECTIONS, Config, Variant, merged, named_e
 from mdsdi.spec.method_names import BUILT_IN, MODULES, module_name
 from mdsdi.spec.params_file import read_values
 from mdsdi.spec.paths import PARAMS
+from mdsdi.spec.wrappers import WRAPPERS, unwrap
 from mdsdi.util.errors import UserError, nearest
 
 
@@ -42,11 +43,11 @@ def _method_values(name: str, file: Path | None, section: object) -> dict[str, A
 def _variant(name: str, entry: object, values: Mapping[str, Any], methods: list[str]) -> Variant:
     changes = as_mapping(entry, f"variants.{name}")
     method, display_name = changes.pop("method", None), changes.pop("display_name", None)
-    if method not in methods:
-        raise UserError(f"variants.{name}.method is {method!r}. {nearest(method, methods)}")
+    if (unwrapped := unwrap(str(method), methods)[0]) not in methods:
+        raise UserError(f"variants.{name}.method is {method!r}. {nearest(method, [*methods, *WRAPPERS])}")
     if not isinstance(display_name, str | None):
         raise UserError(f"variants.{name}.display_name is {display_name!r}. Give text, in quotes.")
-    allowed = [module_name(method), *VARIANT_SECTIONS]
+    allowed = [module_name(unwrapped), *VARIANT_SECTIONS]
     for key in changes:
         if key not in allowed:
             raise UserError(f"Unknown key variants.{name}.{key}. {nearest(key, [*allowed, 'display_name'])}")

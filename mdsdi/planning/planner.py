@@ -8,6 +8,7 @@ from mdsdi.deprecated import implied_declarations
 from mdsdi.methods import lookup
 from mdsdi.planning.pretrained import completed
 from mdsdi.planning.weights import weights_digest
+from mdsdi.planning.wrapping import swad_interval, wrapped
 from mdsdi.search import Space, backbone_space, sample
 from mdsdi.settings import MethodSettings, added_at_default, declared, fields_by_key, parse
 from mdsdi.spec import method_names
@@ -16,6 +17,7 @@ from mdsdi.spec.config import Augmentation, Compute, Config
 from mdsdi.spec.identity import training_code
 from mdsdi.spec.own_code import helpers_digest
 from mdsdi.spec.runs import BackboneSpec, RunSpec
+from mdsdi.spec.wrappers import WRAPPERS
 from mdsdi.util.errors import UserError, nearest, require_library
 
 VALIDATE_EVERY = {"convnet": 100, "resnet": 300, "frozen": 20, "domain_net": 1000}
@@ -36,16 +38,18 @@ class Planner:
     """Makes the specs of one method or variant, from only the values that its runs use."""
 
     def __init__(self, config: Config, name: str) -> None:
-        if name not in config.method_names:
-            raise UserError(f"Unknown method '{name}'. {nearest(name, config.method_names)}")
-        variant = config.variants.get(name)
-        self.method, self.config = (variant.method, variant.config) if variant else (name, config)
+        inner, outer = config.unwrap(name, f"Unknown method '{name}'.")
+        variant = config.variants.get(inner)
+        self.config = variant.config if variant else config
+        self.method, its_wrappers = self.config.unwrap(variant.method, "") if variant else (inner, [])
+        self.wrappers = its_wrappers + outer
         self.fixed = variant.fixed if variant else {}
         self.file = config.method_file(self.method)
         self.settings_class = lookup.settings_class(self.method, self.file)
-        self.display_name = variant.display_name if variant else self.settings_class.display_name
-        if (variant or self.file) and name in method_names.BUILT_IN:  # it must not pass for ours of that name
-            self.display_name = self.display_name or name
+        shown = variant.display_name if variant else self.settings_class.display_name
+        if (variant or self.file) and method_names.label(name) != name:  # it must not pass for ours of that name
+            shown = shown or inner
+        self.display_name = shown and " + ".join([shown, *(WRAPPERS[wrapper] for wrapper in outer)])
         self.module = method_names.module_name(self.method)
         self.values = self.config.method_values[self.module] | method_names.preset(self.method)
         self.helpers = helpers_digest(self.file)
@@ -76,10 +80,12 @@ class Planner:
                 if replaced not in network:
                     raise UserError(f"{self.method}.{key} replaces no key of `resnet`. {nearest(replaced, network)}")
                 network[replaced] = values[key]
+        if "swad" in self.wrappers:
+            network["validate_every"] = network["validate_every"] or swad_interval(network["steps"], dataset)
         backbone = _backbone(network, kind, dataset)
         self._check(settings, backbone, section)
         left_out = settings.unused() | set(replacements) | added_at_default(settings)
-        return RunSpec(
+        spec = RunSpec(
             dataset=dataset,
             test_env=test_env,
             method=self.method,
@@ -92,7 +98,12 @@ class Planner:
             code=self._code(backbone.family),
             helpers=self.helpers,
             augmentation=Augmentation() if kind == "frozen" or _is_digits(dataset) else config.augmentation,
+            leave_one_out=config.report.selection == "leave_one_out",
         )
+        replaced_keys = [key for own, key in replacements.items() if kind == "resnet" and values[own] is not None]
+        spec = wrapped(spec, self.wrappers, config, replaced_keys)
+        check_compute(config.compute, settings, spec)
+        return spec
 
     def _left_free(self, section: str, space: Space) -> Space:
         return {key: distribution for key, distribution in space.items() if key not in self.fixed.get(section, ())}
@@ -109,20 +120,22 @@ class Planner:
             start = getattr(self.config.training, key)
             if start is not None and start >= backbone.steps:
                 raise UserError(f"training.{key} is {start}. It must be below {section}.steps, {backbone.steps}.")
-        check_compute(self.config.compute, settings, backbone)
 
 
-def check_compute(compute: Compute, settings: MethodSettings, backbone: BackboneSpec) -> None:
-    """Refuse a way of running that this method or backbone cannot take."""
+def check_compute(compute: Compute, settings: MethodSettings, spec: RunSpec) -> None:
+    """Refuse a way of running that this run cannot take."""
     if settings.second_order() and (compute.processes > 1 or compute.compile):
+        other_way = ", or mdsdi.meta_rule: released" if spec.method in method_names.ABLATIONS else ""
         raise UserError(
-            "Second-order gradients (mdsdi.meta_rule: paper) work neither on several processes nor compiled. "
-            "Set compute.processes: 1 and compute.compile: false, or use the released rule."
+            f"Second-order gradients, which {spec.method} takes, work neither on several processes nor compiled. "
+            f"Set compute.processes: 1 and compute.compile: false{other_way}."
         )
+    if spec.mixstyle and compute.processes > 1:
+        raise UserError("MixStyle mixes rows inside the backbone, which processes divide. Set compute.processes: 1.")
+    if compute.device == "mps" and (compute.processes > 1 or spec.training.precision == "float64"):
+        raise UserError("Apple's mps is one device, with no float64. Use compute.processes: 1 and float32 or bf16.")
     if compute.live == "tensorboard":
         require_library("tensorboard", "compute.live: tensorboard")
-    if backbone.family in ("timm", "transformers") and compute.save_memory:
-        raise UserError("compute.save_memory works on the ConvNet and torchvision's ResNets only. Turn it off.")
 
 
 def _backbone(network: dict[str, Any], kind: str, dataset: str) -> BackboneSpec:

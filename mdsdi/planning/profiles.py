@@ -15,12 +15,14 @@ from mdsdi.planning.planner import backbone_section
 from mdsdi.spec.backbone_config import ConvNet, ResNet, SmallConvNet
 from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.config import Config, Grid
-from mdsdi.spec.method_names import ABLATIONS, PAPER_METHODS
+from mdsdi.spec.method_names import ABLATIONS, LATER_METHODS, PAPER_METHODS
 from mdsdi.spec.params_file import editing
+from mdsdi.spec.wrappers import WRAPPERS
 from mdsdi.store import Store
 from mdsdi.util.errors import UserError, nearest
 
 DIGIT_DATASETS = [name for name, benchmark in CATALOGUE.items() if benchmark.digits]
+PHOTO_DATASETS = [name for name in CATALOGUE if name not in DIGIT_DATASETS]
 
 
 @dataclass(frozen=True)
@@ -39,11 +41,13 @@ class Profile:
 
 
 COMPARED_METHODS = ["erm", "coral", "groupdro", "mixup", "mdsdi"]
+MODERN_METHODS = ["erm", "coral", "mdsdi", *LATER_METHODS, *WRAPPERS, "miro_swad", "mdsdi_swad"]
 _SMALL = {"digits": "auto", "digit_backbone": "small_convnet", "steps": {"small_convnet": SmallConvNet.steps}}
 PROFILES = {
     "quick": Profile(DIGIT_DATASETS, ["erm", "mdsdi"], ["background_colored_mnist"], **_SMALL),  # type: ignore[arg-type]
     "digits": Profile(DIGIT_DATASETS, list(PAPER_METHODS), ["background_colored_mnist"], **_SMALL),  # type: ignore[arg-type]
     "compare": Profile([], COMPARED_METHODS, [], "auto", "small_convnet", {}, photo_backbone="frozen", recommend=True),
+    "modern": Profile(PHOTO_DATASETS, MODERN_METHODS, [], "full", "convnet", {"resnet": ResNet.steps}),
     "paper": Profile(
         datasets=list(CATALOGUE),
         methods=list(PAPER_METHODS),

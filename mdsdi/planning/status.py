@@ -6,8 +6,10 @@ from mdsdi.data.prepare import dataset_folder, ensure_dataset
 from mdsdi.data.recipe import recipe_for
 from mdsdi.data.stored import INFO_FILE, DatasetInfo, read_info
 from mdsdi.planning.grid import PlannedRun, TrainStage, distinct_runs, plan_stages
+from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.config import Config
 from mdsdi.spec.paths import DATASETS
+from mdsdi.spec.runs import RunSpec
 from mdsdi.store import RunState, Slot, Store
 
 
@@ -23,6 +25,17 @@ class RunStatus:
     @property
     def state(self) -> RunState:
         return self.slot.state if self.slot else "to train"
+
+    @property
+    def ingredients(self) -> list[tuple[RunSpec, Slot | None]]:
+        """The runs that this one builds on."""
+        spec, info, slot = self.run.spec, self.info, self.slot
+        if info and slot:
+            return [
+                (part, Slot(slot.root, part.key(info.fingerprint))) for part in spec.ingredients(list(info.domains))
+            ]
+        domains = list(CATALOGUE[spec.dataset].domains) if spec.dataset in CATALOGUE else []
+        return [(part, None) for part in spec.ingredients(domains)]
 
     @property
     def remark(self) -> str:

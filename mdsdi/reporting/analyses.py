@@ -9,13 +9,14 @@ from mdsdi.evaluation.results import ScoredRun
 from mdsdi.evaluation.selection import by_tie_rules
 from mdsdi.reporting.captions import provenance
 from mdsdi.reporting.cells import Table, TableCell, method_heading, number_cell
+from mdsdi.reporting.later_papers import beside_later_papers
 from mdsdi.reporting.statistics import tests_against
 from mdsdi.reporting.study import Estimate, MethodRow, Study, averaged
 
 
 def tables(study: Study) -> list[Table]:
-    made = [_significance(study)]
-    for dataset in study.results:
+    made = [_significance(study), beside_later_papers(study)]
+    for dataset in () if study.plan.foreign else study.results:
         made += [
             make(study, dataset) for make in (_beyond_the_mean, _per_class, _probe, _swapped_background, _tie_rules)
         ]
@@ -64,7 +65,7 @@ def _significance(study: Study) -> Table:
 
 def _beyond_the_mean(study: Study, dataset: str) -> Table:
     def validation(run: ScoredRun) -> float:
-        return next(entry.accuracy for entry in run.result.history if entry.step == run.scores[study.rule].step)
+        return run.result.validation_at(run.scores[study.rule].step).accuracy
 
     lines = []
     for row in study.rows_with_runs(dataset):

@@ -13,6 +13,7 @@ from mdsdi.util.errors import listed
 RULES = {
     "validation": "Selected by source validation.",
     "last": "The last step's model.",
+    "leave_one_out": "Selected by leave-one-domain-out cross-validation.",
     "oracle": "ORACLE: selected on the held-out domain, so the numbers are optimistic.",
 }
 
@@ -36,6 +37,7 @@ def budget_text(spec: RunSpec, searched: bool = False) -> str:
     parts += [] if training.precision == "float32" else [training.precision]
     parts += [] if training.average_from is None else [f"weights averaged from step {training.average_from}"]
     parts += [f"{training.head_steps} steps of heads alone"] if training.head_steps else []
+    parts += [f"{len(spec.members)} members"] * bool(spec.members)
     parts += ["classes balanced"] * training.balance_classes
     parts += [] if training.select_by == "accuracy" else [f"validated by {training.select_by.replace('_', ' ')}"]
     parts += [] if spec.augmentation == Augmentation() else ["not the paper's augmentation"]
@@ -76,10 +78,15 @@ def provenance(study: Study, runs: list[ScoredRun], rule: str | None = None) -> 
     spread = f"; ± is {SPREAD_NAMES[plan.report.spread]} over seeds" if len(plan.seeds) > 1 else ", so no ±"
     distinct = {id(run.result): run for run in runs}.values()
     imported = sum(run.imported for run in distinct)
+    rule = rule or study.rule
+    if rule == "validation" and all(run.result.spec.leave_one_out for run in runs):
+        rule = "leave_one_out"
+    source = f"IMPORTED: measured by {plan.foreign}, with" if plan.foreign else "Measured with"
+    data = "" if plan.foreign else f" Data: {_grouped(origins)}."
     return (
-        f"{lead}Measured with: {_grouped(budgets)}. Data: {_grouped(origins)}. {RULES[rule or study.rule]}{search} "
+        f"{lead}{source}: {_grouped(budgets)}.{data} {RULES[rule]}{search} "
         f"Seeds: {listed(plan.seeds, None)} (n = {len(plan.seeds)}{' unless said' * uneven}){spread}."
-        + (f" Imported: {imported:,} of {len(distinct):,} runs." if imported else "")
+        + (f" Imported: {imported:,} of {len(distinct):,} runs." if imported and not plan.foreign else "")
     )
 
 
@@ -116,5 +123,5 @@ def _seed_outcome(run: ScoredRun, rule: str) -> tuple[str, bool]:
     if rule not in run.scores:
         return f"diverged at step {run.result.diverged_at}", True
     accuracy = run.scores[rule].accuracy
-    guessing = at_chance(accuracy, len(run.result.classes), run.result.test_images)
+    guessing = bool(run.result.classes) and at_chance(accuracy, len(run.result.classes), run.result.test_images)
     return f"gave {accuracy:.1f}" + " (at chance)" * guessing, guessing

@@ -20,7 +20,7 @@ def departures(study: Study, runs: list[ScoredRun]) -> list[str]:
     found = [reason for run in runs for reason in _run_departures(study, run)]
     if len({run.seed for run in runs}) < PAPER_SEEDS:
         found.append("seeds")
-    if study.rule != "validation":
+    if study.rule != "validation" or any(run.result.spec.leave_one_out for run in runs):
         found.append("selection")
     return list(dict.fromkeys(found))
 
@@ -39,7 +39,7 @@ def _run_departures(study: Study, run: ScoredRun) -> list[str]:
         and backbone.image_size == paper.image_size,
         "data": info.as_published and spec.validation_fraction == Data.validation_fraction,
         "weights": digits or backbone.weights in (PAPER_WEIGHTS, "timm/resnet50.tv_in1k"),
-        "training": spec.training == Training(precision=spec.training.precision),
+        "training": spec.training == Training(precision=spec.training.precision) and spec.wrapped_name == spec.method,
     }
     return [name for name, is_same in same.items() if not is_same]
 

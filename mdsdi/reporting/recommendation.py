@@ -125,6 +125,8 @@ def advice(found: Recommendation) -> list[str]:
         lines[0] += f" Its lead over {listed(found.beaten)} is more than noise."
     if close:
         lines[0] += f" It has no lead beyond noise over {listed(close)} (paired t-test over domains, Holm, {ALPHA})."
+    if "erm" in close:
+        lines[0] += " Plain erm would serve as well."
     values = [accuracy for _, accuracy in found.new_site.values()]
     lines.append(
         f"On a new site expect about {found.estimate:.1f}%; your {len(values)} sites gave {min(values):.1f}% to "

@@ -21,7 +21,7 @@ class ReportPlan:
     """`sections` names each dataset's backbone section, and `settings` holds those that Table 3 shows.
 
     `replacements` gives each method's keys that replace one of `resnet`. With `uneven_seeds` a cell pools the
-    seeds that it has; otherwise it needs them all.
+    seeds that it has; otherwise it needs them all. `foreign` names another tool whose accuracies these are.
     """
 
     profile: str
@@ -37,6 +37,7 @@ class ReportPlan:
     display_names: dict[str, str] = field(default_factory=dict)
     replacements: dict[str, dict[str, str]] = field(default_factory=dict)
     uneven_seeds: bool = False
+    foreign: str = ""
 
 
 class MethodRow(NamedTuple):
@@ -47,9 +48,7 @@ class MethodRow(NamedTuple):
 
     @property
     def label(self) -> str:
-        return (method_names.BUILT_IN | method_names.ABLATIONS if self.ablation else method_names.BUILT_IN).get(
-            self.name, self.name
-        )
+        return (method_names.ABLATIONS if self.ablation else {}).get(self.name) or method_names.label(self.name)
 
 
 @dataclass(frozen=True)
@@ -91,7 +90,8 @@ def averaged(parts: Sequence[Estimate]) -> Estimate:
 class Study:
     def __init__(self, plan: ReportPlan, results: Iterable[DatasetResults]) -> None:
         self.plan = plan
-        self.rule = plan.report.selection
+        # A leave-one-out run has made that choice itself, where others select by validation.
+        self.rule = "validation" if plan.report.selection == "leave_one_out" else plan.report.selection
         self.results = {entry.info.name: entry for entry in results}
         self._draws: dict[tuple[str, MethodRow, str, int], list[ScoredRun]] = defaultdict(list)
         for dataset, entry in self.results.items():

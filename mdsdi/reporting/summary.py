@@ -35,7 +35,7 @@ def winning_commands(study: Study) -> str:
     if study.plan.draws == 1:
         return ""
     lines = [_command(study, run) for place in study.places() for run in study.cell(*place).runs if run.scores]
-    rule = "the ORACLE, on the held-out domain" if study.rule == "oracle" else "source validation"
+    rule = "the ORACLE, on the held-out domain" if study.rule == "oracle" else "the sources"
     return "\n".join([f"# Each search's winner, chosen by {rule}. Run a line in the project's folder.", *lines, ""])
 
 
@@ -47,11 +47,15 @@ def _command(study: Study, run: ScoredRun) -> str:
     if section == "resnet":
         settings |= {key: backbone[replaced] for key, replaced in study.plan.replacements.get(module, {}).items()}
     words = ["mdsdi", "train", "--params", "params.yaml", "--data", spec.dataset, "--test-env", run.test_env]
-    words += ["--method", spec.method, "--seed", str(spec.seed)]
+    words += ["--method", spec.wrapped_name, "--seed", str(spec.seed)]
     words += ["--out", f"winners/{spec.dataset}/{run.test_env}/{run.name}/seed{spec.seed}"]
     changed = {section: backbone, module: settings, "training": asdict(spec.training)}
     if spec.augmentation != Augmentation():
         changed["augmentation"] = asdict(spec.augmentation)
+    changed |= {name: asdict(values) for name, values in (("swad", spec.swad), ("mixstyle", spec.mixstyle)) if values}
+    if spec.recipe:
+        probe = {} if spec.recipe == "eoa" else {"probe_lr": spec.training.probe_lr}
+        changed[spec.recipe.removesuffix("_greedy")] = {"members": len(spec.members), **probe}
     for name, values in changed.items():
         words += [word for key, value in values.items() for word in ("-S", f"{name}.{key}={json.dumps(value)}")]
     return f"{shlex.join(words)}  # draw {run.draw}"

@@ -8,16 +8,17 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from mdsdi.settings import Count, Natural, NonNegative, Probability, added, as_mapping, parse
+from mdsdi.settings import Count, Natural, NonNegative, Positive, Probability, added, as_mapping, parse
 from mdsdi.spec import method_names
 from mdsdi.spec.backbone_config import ConvNet, Frozen, ResNet, SmallConvNet
 from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.data_config import Data, OwnDataset
 from mdsdi.spec.paths import user_path
+from mdsdi.spec.wrappers import WRAPPERS, Diwa, Eoa, MixStyle, Swad, unwrap
 from mdsdi.util.errors import UserError, nearest
 
 PARAMS_VERSION = 1
-Selection = Literal["validation", "last", "oracle"]
+Selection = Literal["validation", "last", "oracle", "leave_one_out"]
 Spread = Literal["standard_error", "sample_sd", "domainbed"]
 
 
@@ -44,6 +45,7 @@ class Training:
     head_steps: Natural = 0
     select_by: Literal["accuracy", "balanced_accuracy", "macro_f1"] = added("accuracy")
     balance_classes: bool = added(False)
+    probe_lr: Positive | None = added(None)
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class Report:
 class Compute:
     """How runs are carried out. None of it is part of a run's identity."""
 
-    device: Literal["auto", "cpu", "cuda"] = "auto"
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     jobs: Count | None = None
     runs_per_gpu: Count = 1
     processes: Count = 1
@@ -81,6 +83,8 @@ class Compute:
     validation_cache_gb: NonNegative = 4.0
     checkpoint_seconds: NonNegative = 300.0
     live: Literal["auto", "dvclive", "tensorboard", "none"] = "auto"
+    cudnn_tf32: bool = False  # as in a params.yaml from before this key; a new one turns it on
+    deterministic: bool = False
 
 
 @dataclass(frozen=True)
@@ -104,6 +108,10 @@ SECTIONS: dict[str, type] = {
     "resnet": ResNet,
     "frozen": Frozen,
     "augmentation": Augmentation,
+    "mixstyle": MixStyle,
+    "swad": Swad,
+    "diwa": Diwa,
+    "eoa": Eoa,
     "training": Training,
     "report": Report,
     "compute": Compute,
@@ -112,7 +120,7 @@ SECTIONS: dict[str, type] = {
 OTHER_KEYS = ("version", "own_datasets", "own_methods", "variants")
 # No user's method can bear these names. A section that came later gives way to one that does.
 RESERVED = [*"grid data convnet small_convnet resnet training report compute slurm".split(), *OTHER_KEYS]
-VARIANT_SECTIONS = ("convnet", "small_convnet", "resnet", "frozen", "augmentation", "training")
+VARIANT_SECTIONS = "convnet small_convnet resnet frozen augmentation mixstyle swad diwa eoa training".split()
 
 
 @dataclass(frozen=True)
@@ -142,10 +150,21 @@ class Config:
     variants: dict[str, Variant]
     frozen: Frozen = Frozen()
     augmentation: Augmentation = Augmentation()
+    mixstyle: MixStyle = MixStyle()
+    swad: Swad = Swad()
+    diwa: Diwa = Diwa()
+    eoa: Eoa = Eoa()
 
     @property
     def method_names(self) -> list[str]:
         return [*method_names.BUILT_IN, *self.own_methods, *self.variants]
+
+    def unwrap(self, name: str, complaint: str) -> tuple[str, list[str]]:
+        """A method or variant, and the wrappers that end its name. An unknown one is refused with `complaint`."""
+        method, wrappers = unwrap(name, self.method_names)
+        if method not in self.method_names:
+            raise UserError(f"{complaint} {nearest(name, [*self.method_names, *WRAPPERS])}")
+        return method, wrappers
 
     @property
     def dataset_names(self) -> list[str]:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from mdsdi.spec.wrappers import WRAPPERS, unwrap
+
 # Each in the paper's order, with the name that tables print.
 PAPER_METHODS = {
     name.lower(): name
@@ -56,3 +58,10 @@ def module_name(method: str) -> str:
 def preset(method: str) -> dict[str, Any]:
     """The settings that a method's name fixes."""
     return {"ablation": method} if method in ABLATIONS else {}
+
+
+def label(name: str) -> str:
+    """What tables print for a built-in method, wrapped or not. Any other name stays as it is."""
+    method, wrappers = unwrap(name, BUILT_IN)
+    parts = [BUILT_IN.get(method, name), *(WRAPPERS[wrapper] for wrapper in wrappers)]
+    return " + ".join(parts[1:] if name in WRAPPERS else parts)

@@ -1,5 +1,6 @@
 """What defines a run, and what a finished one reports."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +11,7 @@ from mdsdi.spec.backbone_config import TIMM_PREFIX
 from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.config import Augmentation, Training
 from mdsdi.spec.records import read_record, write_record
+from mdsdi.spec.wrappers import MixStyle, Swad
 from mdsdi.util.files import digest
 
 RESULT_FILE = "result.json"
@@ -69,6 +71,7 @@ class RunSpec:
     """Everything but the images that decides a run's result. No `test_env` trains on all domains.
 
     With `oracle`, the held-out domain is scored at every validation. `helpers` digests an own method's other files.
+    A run with a `recipe` trains nothing: it combines its `members`, each a run with that backbone and its own number.
     """
 
     dataset: str
@@ -84,10 +87,32 @@ class RunSpec:
     helpers: str = added("")
     also_held_out: tuple[str, ...] = added(())
     augmentation: Augmentation = added(Augmentation())
+    mixstyle: MixStyle | None = added(None)
+    swad: Swad | None = added(None)
+    recipe: str = added("")
+    members: tuple[BackboneSpec, ...] = added(())
+    member: int = added(0)
+    leave_one_out: bool = added(False)
 
     @property
     def held_out(self) -> list[str]:
         return [self.test_env, *self.also_held_out] if self.test_env else []
+
+    @property
+    def wrapped_name(self) -> str:
+        suffixes = ["mixstyle"] * bool(self.mixstyle) + ["swad"] * bool(self.swad) + [self.recipe] * bool(self.recipe)
+        return "_".join([self.method, *suffixes])
+
+    def ingredients(self, domains: Sequence[str]) -> list["RunSpec"]:
+        """The runs that must finish first: its members, or one for each source with that source held out as well."""
+        if self.recipe:
+            plain = replace(self, recipe="", members=())
+            return [replace(plain, backbone=backbone, member=number) for number, backbone in enumerate(self.members)]
+        sources = [domain for domain in domains if domain not in self.held_out] if self.leave_one_out else []
+        # In the dataset's order, so that two held-out domains share the run without both.
+        groups = [[domain for domain in domains if domain in (source, *self.held_out)] for source in sources]
+        plain = replace(self, leave_one_out=False, oracle=True)
+        return [replace(plain, test_env=first, also_held_out=tuple(rest)) for first, *rest in groups]
 
     @cached_property
     def identity(self) -> str:
@@ -95,9 +120,8 @@ class RunSpec:
 
     def key(self, data_fingerprint: str) -> str:
         """The run's name in the store. Images and weights count by their content, whatever the user calls them."""
-        nameless = replace(
-            self, dataset=self.dataset if self.dataset in CATALOGUE else "", backbone=self.backbone.nameless
-        )
+        dataset, members = self.dataset if self.dataset in CATALOGUE else "", tuple(m.nameless for m in self.members)
+        nameless = replace(self, dataset=dataset, backbone=self.backbone.nameless, members=members)
         return digest([nameless.identity, data_fingerprint])
 
     def first_key(self, data_fingerprint: str) -> str:
@@ -111,7 +135,8 @@ class RunSpec:
 class Validation:
     """One checkpoint on the sources' validation images. Accuracies are in percent everywhere.
 
-    `score` is what `training.select_by` names, where that is not accuracy.
+    `score` is what selection reads in the place of accuracy: `training.select_by`, or the left-out domains.
+    One with a `window` is no checkpoint, but SWAD's mean over those steps.
     """
 
     step: int
@@ -119,6 +144,8 @@ class Validation:
     loss: float
     held_out_accuracy: float | None = None
     score: float | None = None
+    held_out_by_domain: dict[str, float] | None = None
+    window: tuple[int, int] | None = None
 
     @property
     def merit(self) -> tuple[float, float]:
@@ -130,7 +157,7 @@ class Validation:
 class RunResult:
     """result.json. It holds no time or host name, so the same run always gives the same file.
 
-    With several domains held out, `test_accuracy` is their unweighted mean.
+    With several domains held out, `test_accuracy` is their unweighted mean. `members` are those that a recipe kept.
     """
 
     key: str
@@ -148,13 +175,22 @@ class RunResult:
     test_accuracy: float | None = None
     test_images: int = 0
     test_by_domain: dict[str, float] = field(default_factory=dict)
+    members: list[int] = field(default_factory=list)
+
+    def validation_at(self, step: int) -> Validation:
+        return next(entry for entry in reversed(self.history) if entry.step == step)
 
     @property
     def summary(self) -> str:
         if self.status == "diverged":
             return f"diverged at step {self.diverged_at}: the loss was not finite. Try a lower learning rate."
         held_out = "" if self.test_accuracy is None else f", held-out {self.test_accuracy:.1f}%"
-        return f"step {self.selected_step} selected, validation {self.validation_accuracy:.1f}%{held_out}"
+        chosen = f"step {self.selected_step} selected"
+        if self.members:
+            chosen = f"step {self.selected_step}, {len(self.members)} of {len(self.spec.members)} members combined"
+        elif window := self.history[-1].window:
+            chosen = f"steps {window[0]} to {window[1]} averaged"
+        return f"{chosen}, validation {self.validation_accuracy:.1f}%{held_out}"
 
 
 def rekey(folder: Path, spec: RunSpec, key: str) -> None:

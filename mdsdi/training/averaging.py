@@ -20,12 +20,23 @@ def add_to_mean(mean: Weights | None, module: nn.Module, count: int) -> Weights:
     for name, tensor in module.state_dict().items():
         # Laid out like the weight, so that the sum rounds alike before and after a resume.
         if mean[name].device != tensor.device or mean[name].stride() != tensor.stride():
-            mean[name] = torch.empty_like(tensor).copy_(mean[name])
+            mean[name] = torch.empty_like(tensor).copy_(mean[name], non_blocking=True)
         if tensor.is_floating_point():
             mean[name].lerp_(tensor, 1 / count)
         else:
             mean[name].copy_(tensor)
     return mean
+
+
+def merged_mean(mean: Weights | None, other: Weights, share: float) -> Weights:
+    """A new mean, in which `other` has this share. Whole numbers, such as counters, are taken from it."""
+    if mean is None:
+        return other
+    # In one layout, so that it rounds alike before and after a resume.
+    return {
+        name: mean[name].contiguous().lerp(tensor.contiguous(), share) if tensor.is_floating_point() else tensor
+        for name, tensor in other.items()
+    }
 
 
 @contextmanager

@@ -22,7 +22,7 @@ Weights = dict[str, Tensor]
 
 @dataclass
 class TrainingState:
-    """What a run has besides its method. `kept` holds the selected, oracle and average weights, by those names."""
+    """What a run has besides its method. `kept` holds sets of weights: the selected, the average and so on."""
 
     step: int = 0
     history: list[Validation] = field(default_factory=list)

@@ -15,6 +15,7 @@ from mdsdi.methods.base import Method
 from mdsdi.models.backbone import Backbone
 from mdsdi.spec.config import Compute
 from mdsdi.util.errors import UserError
+from mdsdi.util.machine import spare_threads
 
 
 def device_for(compute: Compute) -> torch.device:
@@ -39,15 +40,30 @@ def start(compute: Compute) -> Accelerator:
     return accelerator
 
 
-def set_precision(precision: str) -> None:
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision == "tf32"
-    torch.backends.cudnn.benchmark = True
+def set_precision(precision: str, compute: Compute | None = None) -> None:
+    """Choose the kernels. TF32 convolutions, with float32 matrix products, are what plain PyTorch does."""
+    compute = compute or Compute()
+    torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+    torch.backends.cudnn.allow_tf32 = precision == "tf32" or compute.cudnn_tf32
+    torch.backends.cudnn.benchmark = not compute.deterministic
+    torch.backends.cudnn.deterministic = compute.deterministic
+    if compute.deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    if compute.deterministic != torch.are_deterministic_algorithms_enabled():  # the call imports torch's compiler
+        torch.use_deterministic_algorithms(compute.deterministic)
 
 
 def loader_threads(compute: Compute, device: torch.device) -> int:
     if compute.loader_threads is not None:
         return compute.loader_threads
-    return 0 if device.type == "cpu" else min(8, os.cpu_count() or 1)
+    return 0 if device.type == "cpu" else spare_threads(int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+
+
+def has_bf16(device: torch.device) -> bool:
+    """Whether it has instructions for bf16. Without them bf16 is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "mps" or torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
 
 
 def any_process(accelerator: Accelerator, flag: bool) -> bool:
@@ -79,11 +95,18 @@ def processor_name() -> str:
     return platform.processor() or platform.machine()
 
 
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"{processor_name()} {'GPU (mps)' if device.type == 'mps' else 'CPU'}"
+
+
 def environment(device: torch.device) -> dict[str, str]:
     from mdsdi import __version__
 
     return {
-        "hardware": torch.cuda.get_device_name(device) if device.type == "cuda" else f"{processor_name()} CPU",
+        "hardware": device_name(device),
+        **({"convolutions": "tf32" if torch.backends.cudnn.allow_tf32 else "float32"} if device.type == "cuda" else {}),
         "python": platform.python_version(),
         "mdsdi": __version__,
         **{package: version(package) for package in ("torch", "torchvision", "accelerate", "pillow")},

@@ -1,12 +1,15 @@
 """A run as it is handed to a worker."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from mdsdi.data.stored import read_info
 from mdsdi.spec.config import Compute
 from mdsdi.spec.runs import RunSpec
 from mdsdi.store import Slot, Store
+from mdsdi.util.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,18 @@ class Job:
     def slot(self) -> Slot:
         return Store(Path(self.store)).slot_for(self.spec, self.fingerprint)
 
+    @cached_property
+    def ingredients(self) -> list["Job"]:
+        """The jobs that must finish before this one starts."""
+        spec, jobs = self.spec, []
+        domains = list(read_info(Path(self.dataset)).domains) if spec.leave_one_out else []
+        if spec.leave_one_out and len(domains) - len(spec.held_out) < 2:
+            raise UserError("leave_one_out holds out each source in turn, so it needs two. Use another rule.")
+        for part in spec.ingredients(domains):
+            what = f"member {part.member}" if spec.recipe else f"without {' and '.join(part.held_out)}"
+            jobs.append(replace(self, label=f"{self.label}, {what}", spec=part, split_file=None, live_folder=None))
+        return jobs
+
     @property
     def method_path(self) -> Path | None:
         return Path(self.method_file) if self.method_file else None
@@ -38,3 +53,11 @@ class Job:
     @property
     def features(self) -> Store:
         return Store(Path(self.feature_store or self.store))
+
+
+def in_phases(jobs: Sequence[Job]) -> list[list[Job]]:
+    """The unfinished jobs and their ingredients, each once. A phase needs only those before it."""
+    missing = [job for job in jobs if not job.slot.finished]
+    first = {part.slot: part for job in missing for part in job.ingredients if not part.slot.finished}
+    first |= {job.slot: job for job in missing if not job.ingredients}
+    return [phase for phase in (list(first.values()), [job for job in missing if job.ingredients]) if phase]

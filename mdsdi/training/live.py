@@ -21,7 +21,7 @@ Writer = Callable[[int, dict[str, float]], None]
 def _dvclive(folder: Path) -> Writer:
     from dvclive import Live
 
-    class Curves(Live):  # type: ignore[misc]
+    class Curves(Live):
         """Files alone. DVCLive would otherwise run `dvc init` in any git repository around it, and post to Studio."""
 
         def _init_dvc(self) -> None:

@@ -2,10 +2,12 @@
 
 import math
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -19,7 +21,10 @@ from mdsdi.models.backbone import Backbone
 from mdsdi.spec.runs import RunSpec, Validation
 from mdsdi.training import checkpoint
 from mdsdi.training.averaging import add_to_mean, snapshot, with_weights
-from mdsdi.training.checkpoint import TrainingState
+from mdsdi.training.checkpoint import TrainingState, Weights
+from mdsdi.training.probing import probing
+from mdsdi.training.swad import DenseAverage
+from mdsdi.util.seeds import derive
 
 # Reading a logged value waits for the device, so they are read in bulk.
 STEPS_BETWEEN_READS = 20
@@ -49,33 +54,56 @@ class Loop:
     state: TrainingState = field(default_factory=TrainingState)
     on_validation: Callable[[TrainingState], None] = lambda state: None
     anyone: Callable[[bool], bool] | None = None
+    left_out_scores: dict[int, float] | None = None
 
     def __post_init__(self) -> None:
         self.method = self.scorer.method
         self._unread: list[tuple[int, str, Tensor]] = []
         self._saved_at = time.monotonic()
+        self._swad: DenseAverage | None = None
 
     def run(self) -> None:
         """Train from the last checkpoint to the last step. `on_step` may raise Interrupted."""
-        spec, images = self.spec, self.scorer.images
+        spec = self.spec
         self.state = checkpoint.restore(self.checkpoints, self.method)
+        self._swad = DenseAverage(spec.swad, self.state) if spec.swad else None
         backbones = [module for module in self.method.modules() if isinstance(module, Backbone)]
         backbone_weights = [w for backbone in backbones for w in backbone.parameters() if w.requires_grad]
-        steps = range(self.state.step, spec.backbone.steps)
-        rows_at = self._sampler()
         # Made now, while every weight trains: they may pick their weights by that.
         assert self.method.optimizers is not None
         self.method.train()
         self._validate_if_due()
-        for step, inputs in zip(steps, images.training(rows_at, steps, spec.seed), strict=True):
-            if step in (steps.start, spec.training.head_steps):
+        first_step = self.state.step
+        for step, batch in self._batches():
+            if self._swad and self._swad.over:
+                break
+            if step in (first_step, spec.training.head_steps):
                 for weight in backbone_weights:
                     weight.requires_grad_(step >= spec.training.head_steps)
-            self._step(Batch(inputs, images.labels(rows_at(step)), len(self.train_rows)), step)
+            self._step(batch, step)
             self.on_step(self.state.step)
             self._validate_if_due()
             if self._save_is_due():
                 self.save()
+        if self._swad and not self.state.history[-1].window:
+            self.settle_on(*self._swad.finish())
+
+    def settle_on(self, weights: Weights, window: tuple[int, int] | None = None) -> None:
+        """End with a model that is no checkpoint, such as a mean of several."""
+        with with_weights(self.method, weights):
+            self._record(replace(self.validation(), window=window))
+        self.state.kept["average"] = weights
+
+    def validation(self) -> Validation:
+        """Of the weights that the method has now."""
+        step, metric = self.state.step, self.spec.training.select_by
+        accuracy, loss = self.scorer.accuracy_and_loss(self.validation_rows)
+        if not math.isfinite(loss):
+            raise DivergedError(step)
+        if self.left_out_scores is not None:
+            return Validation(step, accuracy, loss, score=self.left_out_scores.get(step, 0.0))
+        score = None if metric == "accuracy" else self.scorer.metric(metric, self.validation_rows)
+        return Validation(step, accuracy, loss, score=score)
 
     def save(self) -> None:
         self._read_logs()
@@ -90,21 +118,40 @@ class Loop:
         # Saving reads the logs, which may end the run, so the processes' clocks must not decide apart.
         return self.state.step % STEPS_BETWEEN_READS == 0 and self.anyone(due)
 
-    def _sampler(self) -> Callable[[int], np.ndarray]:
-        size, seed, labels = self.spec.backbone.batch_size, self.spec.seed, self.scorer.images.dataset.labels
+    def _seed_at(self, step: int) -> int:
+        """The members of a soup or an ensemble part ways after the head phase."""
+        spec = self.spec
+        return (
+            derive("member", spec.seed, spec.member) if spec.member and step >= spec.training.head_steps else spec.seed
+        )
+
+    def _batches(self) -> Iterator[tuple[int, Batch]]:
+        start, end, images = self.state.step, self.spec.backbone.steps, self.scorer.images
+        parting = min(max(start, self.spec.training.head_steps), end)
+        for steps in (range(start, parting), range(parting, end)):
+            rows_at = self._sampler(seed := self._seed_at(steps.start))
+            for step, inputs in zip(steps, images.training(rows_at, steps, seed), strict=True):
+                yield step, Batch(inputs, images.labels(rows_at(step)), len(self.train_rows))
+
+    def _sampler(self, seed: int) -> Callable[[int], np.ndarray]:
+        size, labels = self.spec.backbone.batch_size, self.scorer.images.dataset.labels
         if not self.spec.training.balance_classes:
             return partial(step_rows, self.train_rows, size, seed)
         by_class = [[rows[labels[rows] == label] for label in np.unique(labels[rows])] for rows in self.train_rows]
         return partial(balanced_rows, by_class, size, seed)
 
     def _step(self, batch: Batch, step: int) -> None:
-        seed_torch(batch.images.device, "step", self.spec.seed, step)
-        logs = self.method.update(batch, step) or {}
+        seed_torch(batch.images.device, "step", self._seed_at(step), step)
+        probe_lr = self.spec.training.probe_lr if step < self.spec.training.head_steps else None
+        with probing(self.method, probe_lr) if probe_lr else nullcontext():
+            logs = self.method.update(batch, step) or {}
         state, start = self.state, self.spec.training.average_from
         state.step = step + 1
         self._unread += [(state.step, name, torch.as_tensor(value).detach()) for name, value in logs.items()]
         if start is not None and step >= start:
             state.kept["average"] = add_to_mean(state.kept.get("average"), self.method, step - start + 1)
+        if self._swad:
+            self._swad.after_step(self.method)
         if state.step % STEPS_BETWEEN_READS == 0:
             self._read_logs()
 
@@ -123,16 +170,20 @@ class Loop:
             return
         self._read_logs()
         with with_weights(self.method, state.kept.get("average")):
-            accuracy, loss = self.scorer.accuracy_and_loss(self.validation_rows)
-            if not math.isfinite(loss):
-                raise DivergedError(state.step)
-            oracle = self.scorer.accuracy_and_loss(self.held_out)[0] if self.held_out else None
-            metric = self.spec.training.select_by
-            score = None if metric == "accuracy" else self.scorer.metric(metric, self.validation_rows)
-            state.history.append(Validation(state.step, accuracy, loss, oracle, score))
-            if by_validation(state.history).step == state.step:
-                state.kept["selected"] = snapshot(self.method)
-            if oracle is not None and by_oracle(state.history).step == state.step:
-                state.kept["oracle"] = snapshot(self.method)
-        self.method.after_validation(state.step, accuracy, loss)
+            self._record(self.validation())
+        if self._swad:
+            self._swad.after_validation()
+        self.method.after_validation(state.step, state.history[-1].accuracy, state.history[-1].loss)
         self.on_validation(state)
+
+    def _record(self, entry: Validation) -> None:
+        state = self.state
+        if self.held_out:
+            accuracies = [self.scorer.accuracy_and_loss([rows])[0] for rows in self.held_out]
+            by_domain = dict(zip(self.spec.held_out, accuracies, strict=True))
+            entry = replace(entry, held_out_accuracy=round(fmean(accuracies), 9), held_out_by_domain=by_domain)
+        state.history.append(entry)
+        if by_validation(state.history) is entry:
+            state.kept["selected"] = snapshot(self.method)
+        if self.held_out and by_oracle(state.history) is entry:
+            state.kept["oracle"] = snapshot(self.method)

@@ -16,19 +16,28 @@ from mdsdi.data.stored import StoredDataset
 from mdsdi.data.transforms import photo_preprocessing
 from mdsdi.evaluation.saved_model import ModelCard, build_method, dtype_of, write_model
 from mdsdi.evaluation.scoring import Scorer, seed_torch
-from mdsdi.evaluation.selection import by_validation
+from mdsdi.evaluation.selection import by_validation, left_out_scores
 from mdsdi.methods.base import Method
 from mdsdi.models.backbone import Execution
 from mdsdi.planning.planner import check_compute
 from mdsdi.spec.records import write_arrays, write_record
-from mdsdi.spec.runs import FEATURES_FILE, METHOD_FILE, MODEL_FILE, PREDICTIONS_FILE, RESULT_FILE, RunResult
+from mdsdi.spec.runs import (
+    FEATURES_FILE,
+    METHOD_FILE,
+    MODEL_FILE,
+    PREDICTIONS_FILE,
+    RESULT_FILE,
+    RunResult,
+    read_result,
+)
 from mdsdi.training import hardware
 from mdsdi.training.averaging import with_weights
 from mdsdi.training.checkpoint import Weights
+from mdsdi.training.combining import combine
 from mdsdi.training.features import ensure_features
 from mdsdi.training.job import Job
 from mdsdi.training.live import LiveCurves
-from mdsdi.training.loop import DivergedError, Loop
+from mdsdi.training.loop import STEPS_BETWEEN_READS, DivergedError, Loop
 from mdsdi.util.errors import UserError
 from mdsdi.util.files import remove, write_file
 from mdsdi.util.seeds import stream
@@ -59,17 +68,18 @@ class Run:
         )
         train_rows, validation_rows = zip(*(source_rows(dataset, mask, domain) for domain in sources), strict=True)
 
-        hardware.set_precision(spec.training.precision)
-        threads = hardware.loader_threads(compute, device)
-        placement = Placement(device, dtype_of(spec), threads, compute.validation_cache_gb * 1e9)
+        hardware.set_precision(spec.training.precision, compute)
+        threads, team = hardware.loader_threads(compute, device), accelerator if accelerator.num_processes > 1 else None
+        placement = Placement(device, dtype_of(spec), threads, compute.validation_cache_gb * 1e9, team)
         images = self._open_images(placement)
         features = images.features.shape[1] if isinstance(images, FrozenFeatures) else None
         self.card = ModelCard(spec, dataset.info.classes, sources, images.preprocessing, features)
         execution = Execution(spec.training.precision == "bf16", compute.save_memory, compute.compile, accelerator)
-        seed_torch(device, "start", spec.seed)
+        # Members that share a head phase share their start.
+        seed_torch(device, "start", spec.seed, *[spec.member] * bool(spec.member and not spec.training.head_steps))
         self.method = build_method(self.card, job.method_path, execution, pretrained=True).to(device)
-        check_compute(replace(compute, processes=accelerator.num_processes), self.method.settings, spec.backbone)
-        if accelerator.num_processes > 1:
+        check_compute(replace(compute, processes=accelerator.num_processes), self.method.settings, spec)
+        if team:
             hardware.keep_replicas_equal(self.method)
         self.scorer = Scorer(self.method, images, spec.backbone.batch_size, spec.seed, self._stop_if_asked)
         self.loop = Loop(
@@ -82,8 +92,12 @@ class Run:
             checkpoint_seconds=compute.checkpoint_seconds,
             writes=accelerator.is_main_process,
             on_step=self._after_step,
-            anyone=partial(hardware.any_process, accelerator) if accelerator.num_processes > 1 else None,
+            anyone=partial(hardware.any_process, accelerator) if team else None,
         )
+        self._members: list[int] = []
+        if spec.leave_one_out:
+            histories = [read_result(part.slot.folder).history for part in job.ingredients]
+            self.loop.left_out_scores = left_out_scores(dict(zip(sources, histories, strict=True)))
         if job.live_folder and compute.live != "none" and accelerator.is_main_process:
             self.loop.on_validation = LiveCurves(compute.live, Path(job.live_folder))
 
@@ -104,10 +118,14 @@ class Run:
         """Leave result.json in the run's slot, or a checkpoint and raise Interrupted."""
         try:
             try:
-                self.loop.run()
+                if self.job.spec.recipe:
+                    self._combine_members()
+                else:
+                    self.loop.run()
                 result = self._test_and_save()
             except Interrupted:
-                self.loop.save()
+                if not self.job.spec.recipe:
+                    self.loop.save()
                 raise
         except DivergedError as divergence:
             result = replace(self._result(), status="diverged", diverged_at=divergence.step)
@@ -117,6 +135,16 @@ class Run:
             remove(slot.checkpoints)
         self.accelerator.wait_for_everyone()
 
+    def _combine_members(self) -> None:
+        def judge(weights: Weights) -> float:
+            with with_weights(self.method, weights):
+                return self.loop.validation().merit[0]
+
+        self.loop.state.step = self.job.spec.backbone.steps
+        folders = [member.slot.folder for member in self.job.ingredients]
+        weights, self._members = combine(self.job.spec.recipe, folders, judge)
+        self.loop.settle_on(weights)
+
     def _stop_if_asked(self) -> None:
         if hardware.any_process(self.accelerator, self.stop.is_set()):
             raise Interrupted
@@ -125,7 +153,13 @@ class Run:
         if self.accelerator.is_main_process and time.monotonic() - self._reported_at > SECONDS_BETWEEN_REPORTS:
             self.job.slot.report_step(step)
             self._reported_at = time.monotonic()
-        self._stop_if_asked()
+        # Asking the other processes waits for a GPU, so it is done when the logs are read anyway.
+        if (
+            self.accelerator.num_processes == 1
+            or self.accelerator.device.type == "cpu"
+            or step % STEPS_BETWEEN_READS == 0
+        ):
+            self._stop_if_asked()
 
     def _result(self) -> RunResult:
         spec, state = self.job.spec, self.loop.state
@@ -139,6 +173,7 @@ class Run:
             history=state.history,
             curves={name: _window_means(points, window) for name, points in state.log.items()},
             environment=hardware.environment(self.accelerator.device),
+            members=self._members,
         )
 
     def _test_and_save(self) -> RunResult:

@@ -38,13 +38,18 @@ class Stopwatch:
         """For a whole run, without starting it or loading its photos."""
         backbone = spec.backbone
         network = (backbone.kind, backbone.arch, backbone.width, backbone.image_size)
-        key = (spec.method, network, spec.training.precision)
+        key = (spec.method, bool(spec.mixstyle), network, spec.training.precision)
         if key not in self._per_row:
             threads = torch.get_num_threads()
             torch.set_num_threads(self.config.compute.threads)
             self._per_row[key] = self._measure(spec, shape.sources, shape.classes)
             torch.set_num_threads(threads)
         return shape.total(spec, *self._per_row[key])
+
+    def step_seconds(self, spec: RunSpec, sources: int) -> float:
+        """For one step on the whole batch."""
+        each = spec.backbone.batch_size
+        return self._step_seconds(self._method(spec, sources, classes=2), spec, each)
 
     def _embedding_seconds(self, backbone: BackboneSpec) -> float:
         """For one image."""
@@ -62,24 +67,30 @@ class Stopwatch:
             each = min(each, max(FEWEST_ROWS, CPU_PIXELS_PER_SOURCE // side**2))
             evaluated = max(SMALLEST_BATCH // 2, CPU_BATCH_PIXELS // side**2)
         method = self._method(spec, sources, classes)
-
-        def inputs(rows: int) -> torch.Tensor:
-            shape = (FROZEN_FEATURES,) if frozen else (3, side, side)
-            return torch.rand(rows, *shape, device=self.device, dtype=dtype_of(spec))
-
-        batch = Batch(inputs(sources * each), torch.arange(sources * each, device=self.device) % classes, sources)
-        method.update(batch, 0)
-        step = self._timed(lambda: [method.update(batch, step) for step in range(1, 1 + STEPS)]) / STEPS
+        step = self._step_seconds(method, spec, each)
         with evaluating(method):
-            method(images := inputs(evaluated))
-            return step / len(batch.labels), self._timed(lambda: method(images)) / evaluated
+            method(images := self._inputs(spec, evaluated))
+            return step / (sources * each), self._timed(lambda: method(images)) / evaluated
+
+    def _inputs(self, spec: RunSpec, rows: int) -> torch.Tensor:
+        side = spec.backbone.image_size
+        shape = (FROZEN_FEATURES,) if spec.backbone.kind == "frozen" else (3, side, side)
+        return torch.rand(rows, *shape, device=self.device, dtype=dtype_of(spec))
+
+    def _step_seconds(self, method: Method[Any], spec: RunSpec, each: int) -> float:
+        task = method.task
+        labels = torch.arange(task.sources * each, device=self.device) % task.classes
+        batch = Batch(self._inputs(spec, len(labels)), labels, task.sources)
+        method.update(batch, 0)
+        hardware.synchronize(self.device)
+        return self._timed(lambda: [method.update(batch, step) for step in range(1, 1 + STEPS)]) / STEPS
 
     def _method(self, spec: RunSpec, sources: int, classes: int) -> Method[Any]:
         compute, features = self.config.compute, FROZEN_FEATURES if spec.backbone.kind == "frozen" else None
         preprocessing = Preprocessing(spec.backbone.image_size, (0,) * 3, (1,) * 3)
         card = ModelCard(spec, [""] * classes, [""] * sources, preprocessing, features)
         execution = Execution(spec.training.precision == "bf16", compute.save_memory, compute.compile)
-        hardware.set_precision(spec.training.precision)
+        hardware.set_precision(spec.training.precision, compute)
         return build_method(card, self.config.method_file(spec.method), execution, pretrained=False).to(self.device)
 
     def _timed(self, work: Callable[[], object]) -> float:

@@ -2,10 +2,12 @@
 
 import os
 
+MOST_LOADER_THREADS = 8
+
 
 def visible_gpus(device: str) -> list[str]:
-    """The GPUs that torch can use, as CUDA_VISIBLE_DEVICES names them. Unless `device` is cpu, it imports torch."""
-    if device == "cpu":
+    """The CUDA GPUs that torch can use, as CUDA_VISIBLE_DEVICES names them. Looking for them imports torch."""
+    if device in ("cpu", "mps"):
         return []
     import torch
 
@@ -16,3 +18,8 @@ def visible_gpus(device: str) -> list[str]:
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def spare_threads(processes: int) -> int:
+    """The loader threads for each of these processes, which share the cores and keep one each to drive a GPU."""
+    return max(1, min(MOST_LOADER_THREADS, usable_cores() // processes - 1))

@@ -1,6 +1,6 @@
 """Golden runs: what our code computes, end to end and in float64, for each method and backbone family.
 
-They go through the command line and read stored files, so the same cases run on any release.
+They go through the command line and read stored files, so a case runs on any release that has its feature.
 """
 
 import contextlib
@@ -10,10 +10,12 @@ import os
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
 import safetensors.numpy
+import safetensors.torch
 
 from tests import stand_ins
 from tests.pictures import layout, picture, write_files
@@ -41,6 +43,21 @@ OPTIONS = {
     "dann/convnet/penalty": {"dann.grad_penalty": 1, "dann.steps": 2, "dann.dropout": 0.1, "dann.generator_lr": 0.02},
     "mtl/convnet/as released": {"mtl.as_released": True},
     "arm/convnet/as released": {"arm.as_released": True},
+    "erm/convnet/winograd": {
+        "convnet.width": 64,
+        "convnet.image_size": 28,
+        "data": "photos",
+        "own_datasets.data.backbone": "convnet",
+    },
+    "erm/convnet/balanced": {"training.balance_classes": True, "training.select_by": "macro_f1"},
+    "erm/resnet/plain photos": {"augmentation.flip": False, "augmentation.crop": 1, "augmentation.hue": 0},
+    "erm/resnet/leave one out": {"report.selection": "leave_one_out"},
+    "erm/resnet/swad": {"method": "swad", "resnet.validate_every": 1, "swad.optimum_patience": 2},
+    "erm/resnet/mixstyle": {"method": "mixstyle", "mixstyle.p": 0.9},
+    "erm/convnet/mixstyle": {"method": "mixstyle", "mixstyle.p": 0.9},
+    "erm/resnet/diwa": {"method": "diwa", "diwa.members": 3},
+    "erm/resnet/greedy": {"method": "diwa_greedy", "diwa.members": 3},
+    "erm/resnet/eoa": {"method": "eoa", "eoa.members": 2},
 }
 DATASETS = [
     *("colored_mnist", "rotated_mnist", "background_colored_mnist"),
@@ -78,6 +95,7 @@ def _write_weights(network, file):
 
 def make_inputs(folder):
     import timm
+    import transformers
 
     # Bitmaps, whose bytes no version of a compressor changes.
     photos = {name.replace(".png", ".bmp"): picture(name, format="BMP") for name in layout(count=5)}
@@ -89,17 +107,30 @@ def make_inputs(folder):
         write_files(folder / "root", stand_ins.original_files(name))
     _write_weights(thin_resnet(), folder / "resnet.safetensors")
     _write_weights(timm.create_model("test_efficientnet", num_classes=0), folder / "timm.safetensors")
+    sizes = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 8}
+    config = transformers.ViTConfig(**sizes, image_size=16, patch_size=8)
+    transformers.ViTModel(config, add_pooling_layer=False).save_pretrained(folder / "vit")
+    stored = safetensors.torch.load_file(folder / "vit/model.safetensors")
+    _write_weights(SimpleNamespace(state_dict=lambda: stored), folder / "vit/model.safetensors")
+    processor = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3, "size": 16}
+    (folder / "vit/preprocessor_config.json").write_text(json.dumps(processor))
 
 
 def _settings(case):
     method, family, *_ = case.split("/")
     if family == "convnet":
         values = {"data": "background_colored_mnist", "convnet.width": 8, "convnet.image_size": 8}
+    elif family == "frozen":
+        values = {"data": "photos", "grid.photo_backbone": "frozen", "frozen.arch": "vit", "frozen.adapter_width": 4}
+    elif family == "transformers":
+        values = {"data": "photos", "resnet.arch": "vit", "resnet.image_size": 16}
     else:
         arch = "resnet18" if family == "resnet" else "timm:test_efficientnet"
         values = {"data": "photos", "resnet.arch": arch, "resnet.weights": f"{family}.safetensors"}
         values["resnet.image_size"] = 16
-    values |= {f"{'convnet' if family == 'convnet' else 'resnet'}.{key}": value for key, value in BUDGET.items()}
+    values |= {
+        f"{family if family in ('convnet', 'frozen') else 'resnet'}.{key}": value for key, value in BUDGET.items()
+    }
     values |= {f"{method}.{key}": value for key, value in SHORTENED.get(method, {}).items()}
     return values | OPTIONS.get(case, {})
 
@@ -109,7 +140,7 @@ def _train(folder, method, values):
     from mdsdi.cli import main
 
     values = {"training.precision": "float64", "compute.threads": 1, "data.root": "root"} | values
-    data, out = values.pop("data"), Path(tempfile.mkdtemp(dir=folder))
+    data, method, out = values.pop("data"), values.pop("method", method), Path(tempfile.mkdtemp(dir=folder))
     arguments = ["mdsdi", "train", "--data", data, "--method", method, "--out", str(out)]
     arguments += {"photos": ["--test-env", "a"], "background_colored_mnist": ["--test-env", "orange"]}.get(data, [])
     arguments += [word for key, value in values.items() for word in ("-S", f"{key}={json.dumps(value)}")]

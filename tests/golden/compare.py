@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mdsdi.methods.lookup import settings_class
 from mdsdi.spec import identity
 from mdsdi.spec.method_names import BUILT_IN
 from tests.golden import cases
@@ -18,8 +19,14 @@ def read_golden():
     return json.loads(GOLDEN.read_text())
 
 
+def _can_train(method, family):
+    return not (family == "frozen" and settings_class(method).needs_pixels)
+
+
 def all_cases():
-    runs = [f"{method}/{family}" for family in identity.FAMILY_MODULES for method in BUILT_IN]
+    runs = [
+        f"{method}/{family}" for family in identity.FAMILY_MODULES for method in BUILT_IN if _can_train(method, family)
+    ]
     return [*runs, *cases.OPTIONS, *(f"dataset/{name}" for name in cases.DATASETS)]
 
 

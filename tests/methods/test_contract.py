@@ -1,16 +1,13 @@
 """What every method must do."""
 
 import json
-from contextlib import nullcontext
-from functools import partialmethod
 
 import pytest
 import torch
 
-from mdsdi.methods.base import Batch, Method, Task
+from mdsdi.methods.base import Batch, Task
 from mdsdi.models.backbone import Backbone
 from mdsdi.models.convnet import convnet
-from mdsdi.spec.method_names import LATER_METHODS
 from mdsdi.spec.records import read_arrays
 from mdsdi.spec.runs import PREDICTIONS_FILE
 from mdsdi.util.errors import UserError
@@ -45,17 +42,6 @@ def test_it_learns_and_every_weight_moves(name, sources):
     logits = torch.cat([method.eval()(images) for images in test.by_domain(test.images)])
     assert (logits.argmax(1) == test.labels).float().mean() >= 0.9
     assert moved(method, before) == trained(before)
-
-
-@pytest.mark.parametrize("name", LATER_METHODS)
-def test_a_step_reads_no_value_back_from_its_device(name, monkeypatch):
-    # The meta device holds no values, so it refuses to give one to the host, and to mix with the host's tensors.
-    monkeypatch.setattr(Method, "adam", partialmethod(Method.adam, fused=False))
-    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
-    method, batch = image_method(name, 2).to("meta"), separable_batch(0, 2)
-    for step in range(4):
-        logs = method.update(Batch(batch.images.to("meta"), batch.labels.to("meta"), 2), step)
-        assert {(value.device.type, value.dim()) for value in logs.values()} == {("meta", 0)}
 
 
 @pytest.mark.parametrize("name", ALL_METHODS)

@@ -6,23 +6,42 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 
+from mdsdi.data.loading import PhotoImages, Placement
 from mdsdi.execution.launch import Nodes, carry_out, free_port
 from mdsdi.execution.local import train_locally
+from mdsdi.models.backbone import Backbone, Execution
+from mdsdi.models.convnet import convnet
 from mdsdi.spec.records import write_record
 from mdsdi.spec.runs import read_result
+from mdsdi.training.job import in_phases
 from mdsdi.training.outcome import Outcome
 from mdsdi.training.worker import attempt
 from mdsdi.util.errors import UserError
-from tests.harness import make_job, saved_weights, train
+from tests.harness import make_job, saved_weights, stored, train
 from tests.toys import ALL_METHODS
 
 # Nine rows a step and three a source, which two processes cannot share evenly.
 FLOAT64 = {"training": {"precision": "float64"}, "convnet": {"batch_size": 3}, "irm": {"warmup": 2}}
 FIRST_ORDER = [name for name in ALL_METHODS if name != "iga"]
+WRAPPED = ["mdsdi_swad", "diwa_greedy", "eoa"]
+# Its first loss is NaN, and on the first process alone the time to save has then come.
+LOST = """
+import os, time
+from mdsdi.methods.base import Method
+
+class Lost(Method):
+    def loss(self, batch, step):
+        if os.environ.get("RANK") == "0":
+            time.monotonic = lambda now=time.monotonic: now() + 5000
+        return self(batch.images).sum() * float("nan")
+"""
+FEW = {"diwa": {"members": 2}, "eoa": {"members": 2}}
 
 
 def assert_matches_one_process(job, tmp_path):
@@ -47,8 +66,10 @@ def on_two_processes(photos, tmp_path_factory):
     }
     jobs["options"] = make_job(folder, photos, "mdsdi", **FLOAT64 | extras)
     jobs["penalty"] = make_job(folder, photos, "dann", **FLOAT64, dann={"grad_penalty": 1}, compute={"processes": 2})
-    for name, job in jobs.items():
-        write_record(folder / f"{name}.json", "job", job)
+    for name in WRAPPED:
+        jobs[name] = make_job(folder, photos, name, **FLOAT64, **FEW, compute={"processes": 2})
+    for number, job in enumerate(job for phase in in_phases(list(jobs.values())) for job in phase):
+        write_record(folder / f"{number:03}.json", "job", job)
     launch = "-m accelerate.commands.launch --multi_gpu --num_processes 2 --main_process_ip 127.0.0.1".split()
     command = [
         sys.executable,
@@ -62,7 +83,7 @@ def on_two_processes(photos, tmp_path_factory):
     return jobs
 
 
-@pytest.mark.parametrize("name", [*FIRST_ORDER, "options", "penalty"])
+@pytest.mark.parametrize("name", [*FIRST_ORDER, *WRAPPED, "options", "penalty"])
 def test_two_processes_match_one(name, on_two_processes, tmp_path):
     assert_matches_one_process(on_two_processes[name], tmp_path)
 
@@ -91,3 +112,35 @@ def test_too_few_processes_are_noticed(photos, tmp_path):
 def test_second_order_gradients_are_refused_on_several_processes(method, photos, tmp_path):
     with pytest.raises(UserError, match="Second-order"):
         make_job(tmp_path, photos, method, mdsdi={"meta_rule": "paper"}, compute={"processes": 2})
+
+
+def test_a_loss_that_is_not_finite_ends_every_process_though_their_clocks_differ(photos, tmp_path):
+    (file := tmp_path / "lost.py").write_text(LOST)
+    compute = {"processes": 2, "checkpoint_seconds": 1000}
+    job = make_job(tmp_path, photos, "lost", own_methods={"lost": str(file)}, compute=compute)
+    assert carry_out(job) == Outcome.DONE
+    assert read_result(job.slot.folder).diverged_at == 1
+
+
+def test_each_process_decodes_only_its_share(photos, tmp_path, monkeypatch):
+    dataset, rows = stored(tmp_path, photos), np.arange(9)
+    alone = next(PhotoImages(dataset, Placement(torch.device("cpu")), 6).training(lambda step: rows, range(1), 0))
+    read, content, shares = [], dataset.content, []
+    monkeypatch.setattr(dataset, "content", lambda row: (read.append(row), content(row))[1])
+    for index in (0, 1):
+        team = SimpleNamespace(num_processes=2, process_index=index, gather=lambda own: torch.cat([*shares, own] * 2))
+        images = PhotoImages(dataset, Placement(torch.device("cpu"), team=team), 6)
+        batch = next(images.training(lambda step: rows, range(1), 0))
+        assert sorted(read) == [[0, 1, 2, 3, 4], [5, 6, 7, 8]][index]
+        shares.append(images._crops(rows, 0, 0)[0])
+        read.clear()
+    assert torch.equal(batch, alone)
+
+
+def test_shared_gradients_are_laid_out_like_their_weights():
+    team = SimpleNamespace(num_processes=2, process_index=0, reduce=lambda t, _: t, gather=lambda t: torch.cat([t, t]))
+    backbone = Backbone(*convnet(3, 8), execution=Execution(team=team))
+    weights = list(backbone.parameters())
+    gradients = torch.autograd.grad(backbone(torch.rand(4, 3, 6, 6)).square().sum(), weights)
+    assert not weights[0].is_contiguous()
+    assert [gradient.stride() for gradient in gradients] == [weight.stride() for weight in weights]

@@ -50,6 +50,10 @@ def test_seven_steps_kill_9_then_thirteen(method, photos, tmp_path, steps_made):
         ("mdsdi", 7, {"mdsdi": {"meta_rule": "paper", "disentangle": "adversarial"}}),
         ("mtl", 7, {"mtl": {"as_released": True}, "report": {"selection": "oracle"}}),
         ("mldg", 7, {"convnet": {"width": 32}, "training": {"average_from": 0}}),  # channels-last
+        ("swad", 2, {"convnet": {"validate_every": 1}}),  # before the optimum is known
+        ("mdsdi_swad", 7, {"convnet": {"width": 32, "validate_every": 2}, "swad": {"optimum_patience": 1}}),
+        ("mixstyle", 7, {}),
+        ("coral", 2, {"training": {"head_steps": 4, "probe_lr": 0.1}}),
         ("eqrm", 1, {}),  # before the rate changes
         ("erm_plus_plus", 7, {"convnet": {"lr": 0.3, "validate_every": 1}}),  # between plateaus
     ],

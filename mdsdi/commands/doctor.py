@@ -1,0 +1,121 @@
+"""Proving an installation, with no project and no download."""
+
+import multiprocessing
+import resource
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from mdsdi.execution.checkup import TOLERANCE, Checkup
+from mdsdi.planning.params import parse_config
+from mdsdi.planning.planner import Planner
+from mdsdi.spec.method_names import BUILT_IN
+from mdsdi.spec.wrappers import WRAPPERS
+from mdsdi.training import hardware
+from mdsdi.training.stopwatch import Stopwatch
+from mdsdi.util.errors import UserError, listed
+from mdsdi.util.machine import usable_cores
+
+SOURCES = 3
+WORTH_IT = 1.15  # a coarser precision is advised only where it is this much quicker
+
+
+class Speed(NamedTuple):
+    steps_a_second: float
+    peak_gb: float
+
+
+def doctor(device_name: str, methods: Sequence[str] | None, say: Callable[[str], None] = print) -> None:
+    """`mdsdi doctor`. A failed check is raised once all have run."""
+    compute = parse_config({"compute": {"device": device_name}}).compute
+    if device_name == "auto" and torch.backends.mps.is_available():
+        compute = replace(compute, device="mps")
+    device, names = hardware.device_for(compute), list(methods or [*BUILT_IN, *WRAPPERS])
+    say(f"torch {torch.__version__}. Devices: {listed(_devices(), None)}. Checking {device.type}.")
+    with tempfile.TemporaryDirectory() as folder:
+        checkup = Checkup(Path(folder), compute)
+        found = checkup.differences(names)
+        faults = [
+            f"{name}: {gap}" if isinstance(gap, str) else f"{name}: a loss differs by {gap:.1%}"
+            for name, gap in found.items()
+            if isinstance(gap, str) or gap > TOLERANCE
+        ]
+        agreeing = len(names) - len(faults)
+        largest = max((gap for gap in found.values() if isinstance(gap, float)), default=0)
+        say(f"{agreeing} of {len(names)} methods agree with the CPU in float64 (largest gap {largest:.1e}).")
+        try:
+            if checkup.resumes_exactly("mdsdi"):
+                say("A stopped run resumed to the same bits, with compute.deterministic: true.")
+            else:
+                faults.append("resuming: a stopped run ended with other weights")
+        except UserError as error:
+            faults.append(f"resuming: {error}")
+    if faults:
+        fix = "Try another build of torch, or compute.device: cpu"
+        raise UserError("\n  ".join([f"{len(faults)} check(s) failed on {device.type}. {fix}.", *faults]))
+    say(f"\nSettings to use:\n{_advice(device, say)}")
+
+
+def _devices() -> list[str]:
+    gpus = [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
+    bf16 = "with" if hardware.has_bf16(torch.device("cpu")) else "no"
+    names = [f"{hardware.processor_name()} ({usable_cores()} cores, {bf16} bf16)"]
+    return (
+        names + [f"{gpu.name} ({gpu.total_memory / 1e9:.0f} GB)" for gpu in gpus] + ["mps"] * torch.mps.is_available()
+    )
+
+
+def _speed(device: str, method: str, dataset: str, precision: str, save_memory: bool) -> Speed | None:
+    """None if it does not fit. It runs in a process of its own, whose peak this is on a CPU."""
+    compute = {"device": device, "cudnn_tf32": True, "save_memory": save_memory}
+    config = parse_config({"resnet": {"weights": "none"}, "training": {"precision": precision}, "compute": compute})
+    torch.set_num_threads(1)
+    try:
+        seconds = Stopwatch(config).step_seconds(Planner(config, method).spec(dataset, None, 0), SOURCES)
+    except RuntimeError as error:
+        if "out of memory" not in str(error):
+            raise
+        return None
+    if device == "cpu":
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    else:
+        peak = torch.cuda.max_memory_allocated() if device == "cuda" else torch.mps.driver_allocated_memory()
+    return Speed(1 / seconds, peak / 1e9)
+
+
+def _advice(device: torch.device, say: Callable[[str], None]) -> str:
+    precisions = ["float32", *["tf32"] * (device.type == "cuda"), *["bf16"] * hardware.has_bf16(device)]
+    loads = {"ERM, the paper's ConvNet, 3 × 64 images": ("erm", "rotated_mnist")}
+    if device.type != "cpu":
+        loads["mDSDI, ResNet-50, 3 × 32 images"] = ("mdsdi", "pacs")
+    save_memory, speeds = False, dict[str, Speed]()
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        for title, load in loads.items():
+            say(f"\n{title}{', on one core' * (device.type == 'cpu')}:")
+            for precision in precisions:
+                speed = pool.submit(_speed, device.type, *load, precision, save_memory).result()
+                if not speed and not save_memory:
+                    say("  It needs compute.save_memory, which the rest are timed with.")
+                    speed = pool.submit(_speed, device.type, *load, precision, save_memory := True).result()
+                if speed:
+                    speeds[precision] = speed
+                    say(f"  {precision:8} {speed.steps_a_second:7.2f} steps a second, peak {speed.peak_gb:.1f} GB")
+                else:
+                    say(f"  {precision:8} does not fit; lower resnet.batch_size")
+    best = max(
+        speeds, key=lambda name: speeds[name].steps_a_second * (WORTH_IT if name == "float32" else 1), default="float32"
+    )
+    lines = [
+        f"training.precision: {best}",
+        f"compute.device: {device.type}",
+        *["compute.save_memory: true"] * save_memory,
+    ]
+    if device.type == "cpu":
+        lines.append("grid.photo_backbone: frozen  # ResNet-50 takes days a run on a CPU")
+    return "\n".join(f"  {line}" for line in lines)

@@ -1,0 +1,33 @@
+from dataclasses import replace
+
+from mdsdi.commands import doctor
+from mdsdi.execution.checkup import Checkup
+
+
+def test_it_names_the_machine_checks_times_and_advises(cli, monkeypatch):
+    monkeypatch.setattr("mdsdi.training.hardware.has_bf16", lambda device: False)
+    code, said, error = cli("doctor", "--device", "cpu", "--methods", "mdsdi,fishr,diwa")
+    assert code == 0, error
+    for part in (
+        "cores",
+        "3 of 3 methods agree",
+        "resumed to the same bits",
+        "steps a second, peak",
+        "precision: float32",
+    ):
+        assert part in said
+
+
+def test_a_device_that_computes_something_else_fails(cli, monkeypatch):
+    plain = Checkup.job
+
+    def with_no_penalty(checkup, name, compute, precision="float32"):
+        job = plain(checkup, name, compute, precision)
+        wrong = name == "vrex" and precision == "float32"
+        return replace(job, spec=replace(job.spec, settings=job.spec.settings | {"lambda": 0})) if wrong else job
+
+    monkeypatch.setattr(Checkup, "job", with_no_penalty)
+    monkeypatch.setattr(Checkup, "resumes_exactly", lambda *_: True)
+    monkeypatch.setattr(doctor, "_advice", None)
+    code, said, error = cli("doctor", "--device", "cpu", "--methods", "erm,vrex")
+    assert code == 1 and "1 of 2 methods agree" in said and "vrex: a loss differs" in error
