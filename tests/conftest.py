@@ -56,3 +56,12 @@ def cli(tmp_path, monkeypatch, capsys):
         return stopped.value.code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def vit(tmp_path_factory):
+    """The folder of a tiny pretrained model. Do not change it."""
+    from tests.vision_models import save_model
+
+    save_model(folder := tmp_path_factory.mktemp("vit"))
+    return folder

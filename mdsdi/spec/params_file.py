@@ -2,6 +2,7 @@
 
 import io
 import re
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +15,7 @@ from mdsdi.settings import as_mapping
 from mdsdi.spec.config import merged
 from mdsdi.spec.paths import PARAMS
 from mdsdi.util.errors import UserError
-from mdsdi.util.files import read_text, write_file
+from mdsdi.util.files import atomic, read_text
 
 
 def _load(text: str, where: object) -> Any:
@@ -86,4 +87,6 @@ def editing(path: Path = PARAMS) -> Iterator[Any]:
     yield document
     text = io.StringIO()
     yaml.dump(document, text)
-    write_file(path, text.getvalue())
+    with atomic(path.resolve()) as draft:  # a link to a shared file stays one
+        draft.write_bytes(text.getvalue().encode())
+        shutil.copymode(path, draft)

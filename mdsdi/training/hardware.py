@@ -2,7 +2,7 @@
 
 import os
 import platform
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from accelerate import Accelerator
 from accelerate.utils import broadcast
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from mdsdi.methods.base import Method
 from mdsdi.models.backbone import Backbone
@@ -51,6 +52,11 @@ def set_precision(precision: str, compute: Compute | None = None) -> None:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     if compute.deterministic != torch.are_deterministic_algorithms_enabled():  # the call imports torch's compiler
         torch.use_deterministic_algorithms(compute.deterministic)
+
+
+def kernels_for(method: Method[Any]) -> AbstractContextManager[object]:
+    """To enter around an update. Fused attention has no second derivative."""
+    return sdpa_kernel(SDPBackend.MATH) if method.settings.second_order() else nullcontext()
 
 
 def loader_threads(compute: Compute, device: torch.device) -> int:

@@ -22,6 +22,7 @@ from mdsdi.spec.runs import RunSpec, Validation
 from mdsdi.training import checkpoint
 from mdsdi.training.averaging import add_to_mean, snapshot, with_weights
 from mdsdi.training.checkpoint import TrainingState, Weights
+from mdsdi.training.hardware import kernels_for
 from mdsdi.training.probing import probing
 from mdsdi.training.swad import DenseAverage
 from mdsdi.util.seeds import derive
@@ -143,7 +144,7 @@ class Loop:
     def _step(self, batch: Batch, step: int) -> None:
         seed_torch(batch.images.device, "step", self._seed_at(step), step)
         probe_lr = self.spec.training.probe_lr if step < self.spec.training.head_steps else None
-        with probing(self.method, probe_lr) if probe_lr else nullcontext():
+        with kernels_for(self.method), probing(self.method, probe_lr) if probe_lr else nullcontext():
             logs = self.method.update(batch, step) or {}
         state, start = self.state, self.spec.training.average_from
         state.step = step + 1

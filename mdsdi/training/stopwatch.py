@@ -81,9 +81,10 @@ class Stopwatch:
         task = method.task
         labels = torch.arange(task.sources * each, device=self.device) % task.classes
         batch = Batch(self._inputs(spec, len(labels)), labels, task.sources)
-        method.update(batch, 0)
-        hardware.synchronize(self.device)
-        return self._timed(lambda: [method.update(batch, step) for step in range(1, 1 + STEPS)]) / STEPS
+        with hardware.kernels_for(method):
+            method.update(batch, 0)
+            hardware.synchronize(self.device)
+            return self._timed(lambda: [method.update(batch, step) for step in range(1, 1 + STEPS)]) / STEPS
 
     def _method(self, spec: RunSpec, sources: int, classes: int) -> Method[Any]:
         compute, features = self.config.compute, FROZEN_FEATURES if spec.backbone.kind == "frozen" else None

@@ -78,6 +78,8 @@ def test_the_defaults_are_table_3():
 
 def test_params_yaml_spells_out_every_default():
     values = read_values(ROOT / "params.yaml")
+    # An older file lacks this key, and keeps the float32 that it asked for.
+    assert values["compute"].pop("cudnn_tf32") and not DEFAULTS.compute.cudnn_tf32
     assert parse_config(values | {"grid": None}) == DEFAULTS
     for section, defaults in TABLE_3.items():
         assert set(values.get(section, {})) == set(defaults) - {"ablation"}
