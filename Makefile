@@ -6,6 +6,7 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 
 repro: install
 	$(VENV)/bin/mdsdi paper-ref
+	$(VENV)/bin/mdsdi sweep
 	$(VENV)/bin/dvc repro
 	@cat metrics/tables/README.md
 

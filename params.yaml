@@ -47,8 +47,8 @@ convnet:
 
 # Not in the paper: the narrow network and short budget of the profiles `quick` and `digits`.
 small_convnet:
-  lr: 1.0e-2
-  batch_size: 16
+  lr: 3.0e-3
+  batch_size: 32
   steps: 200
   width: 8
   image_size: 14  # halved: a quarter of the work, and so small a network learns it in fewer steps
@@ -111,6 +111,7 @@ coral:
   gamma: 1.0
 mmd:
   gamma: 1.0
+  small_convnet_batch_size: 64  # not in the paper: with fewer rows the penalty collapses the features
 dann:
   lambda: 1.0
   generator_lr: null  # null is the backbone's lr, as in Table 3

@@ -7,6 +7,7 @@ and no value is read back within a step. A test holds it to the same updates as 
 import copy
 from collections.abc import Callable, Iterable
 from itertools import combinations
+from math import gcd
 from typing import Any
 
 import torch
@@ -17,6 +18,15 @@ from mdsdi.methods.shared import draws
 from mdsdi.models.heads import mlp, reverse_gradient
 
 Domains = list[tuple[Tensor, Tensor]]
+
+
+def convnet(channels: int, width: int = 64) -> nn.Sequential:
+    """With torch's own convolutions."""
+    layers: list[nn.Module] = []
+    for index, outputs in enumerate([width, 2 * width, 2 * width, 2 * width]):
+        convolution = nn.Conv2d(channels, channels := outputs, 3, 2 if index == 1 else 1, padding=1)
+        layers += [convolution, nn.ReLU(), nn.GroupNorm(gcd(8, width), outputs)]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
 
 
 def pooled(domains: Domains) -> tuple[Tensor, Tensor]:

@@ -1,7 +1,7 @@
 """One training step of a method, ours against the baseline."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from itertools import count
 
 import torch
@@ -10,15 +10,15 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import baseline
-from benchmarks.timing import Result, Work, compare, process_peak_gb, seconds
+from benchmarks.timing import Result, Work, compare_apart, process_peak_gb, seconds
 from mdsdi.data.transforms import Preprocessing
 from mdsdi.evaluation.saved_model import ModelCard, build_method
 from mdsdi.methods.base import Batch
 from mdsdi.models.backbone import Execution
-from mdsdi.models.convnet import convnet
 from mdsdi.planning.params import parse_config
 from mdsdi.planning.planner import Planner
 from mdsdi.spec.runs import RunSpec
+from mdsdi.util.machine import keep_freed_memory
 
 CLASSES = 10
 
@@ -47,10 +47,11 @@ def _repeating(update: Callable[[int], object], method: str, device: str) -> Wor
     return work
 
 
-def ours(method: str, network: str, sources: int, each: int, device: str, save_memory: bool = False) -> Work:
+def ours(method: str, network: str, sources: int, each: int, device: str, execution: Execution | None = None) -> Work:
+    keep_freed_memory()
     spec = _spec(method, network)
     card = ModelCard(spec, [""] * CLASSES, [""] * sources, Preprocessing(spec.backbone.image_size, (0,) * 3, (1,) * 3))
-    model = build_method(card, None, Execution(save_memory=save_memory), pretrained=False).to(device)
+    model = build_method(card, None, execution or Execution(), pretrained=False).to(device)
     batch = _batch(spec, sources, each, device)
     return _repeating(lambda step: model.update(batch, step), method, device)
 
@@ -60,7 +61,7 @@ def plain(method: str, network: str, sources: int, each: int, device: str) -> Wo
 
     def make(channels: int) -> nn.Module:
         if network == "convnet":
-            return convnet(channels, 64)[0].to(device)
+            return baseline.convnet(channels).to(device)
         resnet = torchvision.models.resnet50().eval()
         resnet.fc = nn.Dropout(spec.backbone.dropout)
         return resnet.to(device)
@@ -74,32 +75,43 @@ def plain(method: str, network: str, sources: int, each: int, device: str) -> Wo
 
 
 @cache
-def matmul_rate(device: str) -> float:
-    """The best FLOPs a second of a float32 matrix product."""
-    matrix = torch.rand(*[1536 if device == "cpu" else 8192] * 2, device=device)
-    return 2 * len(matrix) ** 3 / min(seconds(lambda: (matrix @ matrix)[0, 0].item()) for _ in range(8))
+def best_rate(device: str, dtype: torch.dtype) -> float:
+    """The most FLOPs a second that any of a few well-shaped matrix products and convolutions reaches."""
+    matrix = torch.rand(*[1536 if device == "cpu" else 8192] * 2, device=device, dtype=dtype)
+    works: list[Callable[[], torch.Tensor]] = [lambda: matrix @ matrix]
+    for channels, side in ((128, 14), (256, 14), (64, 56)):
+        layer = nn.Conv2d(channels, channels, 3, padding=1, device=device, dtype=dtype).requires_grad_(False)
+        maps = torch.rand(16 if device == "cpu" else 256, channels, side, side, device=device, dtype=dtype)
+        works.append(partial(layer, maps.to(memory_format=torch.channels_last)))
+    return max(_flops(work) / min(seconds(lambda: work().sum().item()) for _ in range(10)) for work in works)  # noqa: B023
 
 
-def necessary_flops(method: str, network: str, sources: int, each: int) -> float:
-    """The convolutions and matrix products of our form of the step, counted on two rows a source and scaled."""
-    work = ours(method, network, sources, 2, "cpu")
+def _flops(work: Work) -> float:
     with FlopCounterMode(display=False) as counter:
         work()
-    return counter.get_total_flops() * each / 2
+    return counter.get_total_flops()
 
 
-def step(method: str, network: str, sources: int, each: int, rounds: int, device: str) -> Result:
+def executed_flops(method: str, network: str, sources: int, each: int, execution: Execution) -> float:
+    """The convolutions and matrix products of our step, counted on a few rows a source and scaled."""
+    rows = 32 if network == "convnet" else 2  # Winograd's method transforms the weights for every 32 rows
+    return _flops(ours(method, network, sources, rows, "cpu", execution)) * each / rows
+
+
+def step(method: str, network: str, sources: int, each: int, rounds: int, device: str, execution: Execution) -> Result:
     shape = (method, network, sources, each)
-    result = compare(lambda: plain(*shape, device), lambda: ours(*shape, device), rounds)
-    floor = necessary_flops(*shape) / matmul_rate(device)
+    result = compare_apart(partial(plain, *shape, device), partial(ours, *shape, device, execution), rounds)
+    if device != "cpu" or execution.compile:  # the count is of the CPU's eager kernels
+        return result
+    limit = executed_flops(*shape, execution) / best_rate(device, torch.bfloat16 if execution.bf16 else torch.float32)
     return result | {
-        "roofline_seconds": round(floor, 4),
-        "share_of_roofline": round(floor / result["ours"]["seconds"]["median"], 2),
+        "limit_seconds": round(limit, 4),
+        "share_of_limit": round(limit / result["ours"]["seconds"]["median"], 2),
     }
 
 
 def memory_setting(device: str) -> Result:
     """The whole process's peak, imports included."""
-    ours("mdsdi", "resnet50", 3, 32, device, save_memory=True)()
+    ours("mdsdi", "resnet50", 3, 32, device, Execution(save_memory=True))()
     on_gpu = {"gpu_peak_gb": round(torch.cuda.max_memory_allocated() / 1e9, 2)} if device == "cuda" else {}
     return {"process_peak_gb": round(process_peak_gb(), 2), **on_gpu}

@@ -2,18 +2,21 @@
 
 import ctypes
 import gc
+import multiprocessing
 import resource
 import statistics
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
 import psutil
 import torch
 
+from mdsdi.spec.config import Compute
 from mdsdi.training import hardware
 
 Result = dict[str, Any]
@@ -85,9 +88,44 @@ def compare(
     }
 
 
+_built: list[Work] = []
+
+
+def _build(make: Callable[[], Work], threads: int) -> float:
+    torch.set_num_threads(threads)
+    hardware.set_precision("float32", Compute(cudnn_tf32=True))
+    with peak_above_start() as peak:
+        _built.append(make())
+        _built[0]()
+    return round(peak[0], 3)
+
+
+def _run_built() -> None:
+    _built[0]()
+
+
+def compare_apart(make_baseline: Callable[[], Work], make_ours: Callable[[], Work], rounds: int) -> Result:
+    """As `compare`, with each in a process of its own, since the allocator's settings are a whole process's."""
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context) as first, ProcessPoolExecutor(1, context) as second:
+        builds = [
+            pool.submit(_build, make, torch.get_num_threads())
+            for pool, make in ((first, make_baseline), (second, make_ours))
+        ]
+        peaks = [build.result() for build in builds]
+        result = compare(
+            lambda: lambda: first.submit(_run_built).result(),
+            lambda: lambda: second.submit(_run_built).result(),
+            rounds,
+            warm_up=False,
+        )
+    result["baseline"]["peak_gb"], result["ours"]["peak_gb"] = peaks
+    return result
+
+
 def measured(case: Callable[[], Result], threads: int, device: str) -> Result:
     torch.set_num_threads(threads)
     torch.manual_seed(0)
-    hardware.set_precision("float32")
+    hardware.set_precision("float32", Compute(cudnn_tf32=True))  # as plain PyTorch
     result = case()
     return result | {"threads": torch.get_num_threads(), **hardware.environment(torch.device(device))}

@@ -47,6 +47,11 @@ def replaces_resnet(key: str, default: T) -> T:
     return dataclasses.field(default=default, metadata={"replaces_resnet": key})
 
 
+def replaces_small_convnet(key: str, default: T) -> T:
+    """The same for `small_convnet.KEY`."""
+    return dataclasses.field(default=default, metadata={"replaces_small_convnet": key})
+
+
 def learning_rate(default: T) -> T:
     """Declare a learning rate, which a random search draws as it does the backbone's."""
     return dataclasses.field(default=default, metadata={"learning_rate": True})

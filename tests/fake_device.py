@@ -51,6 +51,7 @@ class OnDevice(torch.Tensor):
 
 class FakeDevice(TorchDispatchMode):
     stepping = False
+    has_float64 = True
 
     def waits(self, what):
         if self.stepping:
@@ -82,6 +83,8 @@ class FakeDevice(TorchDispatchMode):
             options["device"] = torch.device("cpu")
         arguments, options = tree_map(lambda x: x.real_values if isinstance(x, OnDevice) else x, (arguments, options))
         result = function(*arguments, **options)
+        if there and not self.has_float64 and torch.float64 in [getattr(x, "dtype", None) for x in tree_leaves(result)]:
+            raise DeviceFault(f"{name} gives float64, which this device lacks")
         return tree_map(lambda x: self._wrapped(x, ours, function), result) if there else result
 
     def _check(self, function, name, arguments, tensors):

@@ -16,7 +16,7 @@ from tests.toys import build, random_batch
 def test_the_baseline_makes_the_same_updates(name):
     ours = build(name, Task(3, 3, 3, 0.01, 0.0, lambda channels: Backbone(*convnet(channels, 2))))
     settings = parse_config({}).method_values[name]
-    plain = baseline.METHODS[name](lambda channels: convnet(channels, 2)[0], 4, 3, 3, 0.01, settings).double()
+    plain = baseline.METHODS[name](lambda channels: baseline.convnet(channels, 2), 4, 3, 3, 0.01, settings).double()
     pairs = list(zip(plain.parameters(), ours.parameters(), strict=True))
     for theirs, own in pairs:
         theirs.data.copy_(own)

@@ -24,6 +24,7 @@ from mdsdi.cli import (
     train,
 )
 from mdsdi.util.errors import friendly_exit
+from mdsdi.util.machine import keep_freed_memory
 
 
 class _PlainHelp:
@@ -80,5 +81,6 @@ def _options(
 
 
 def main() -> None:
+    keep_freed_memory()  # here and in workers; a program that imports mdsdi keeps its own allocator
     with friendly_exit():
         app(prog_name="mdsdi")

@@ -18,7 +18,7 @@ from mdsdi.spec.records import write_record
 from mdsdi.training.job import Job
 from mdsdi.training.outcome import Outcome
 from mdsdi.util.errors import UserError
-from mdsdi.util.machine import visible_gpus
+from mdsdi.util.machine import keep_freed_memory, visible_gpus
 from mdsdi.util.signals import stop_requests
 
 
@@ -48,6 +48,7 @@ def child_main(job: Job, gpus: list[str], owner: int, nodes: Nodes | None = None
     if gpus:
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
     stop_with(owner)
+    keep_freed_memory()
     sys.exit(carry_out(job, nodes))
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.special import ndtr
 
 from mdsdi.methods.base import Batch, Logs, Method
+from mdsdi.methods.shared.precision import widened
 from mdsdi.methods.shared.restart import restart
 from mdsdi.search import power, uniform, whole_power
 from mdsdi.settings import MethodSettings, Natural, Positive
@@ -54,7 +55,7 @@ class EQRM(Method[Settings]):
         settings, risks = self.settings, batch.domain_losses(self(batch.images))
         if step < settings.warmup:
             return {"loss": risks.mean(), "risk": risks.mean()}
-        quantile = smoothed_quantile(risks.to(torch.float64), settings.quantile, settings.as_released)
+        quantile = smoothed_quantile(widened(risks), settings.quantile, settings.as_released)
         return {"loss": quantile.to(risks.dtype), "risk": risks.mean()}
 
     def update(self, batch: Batch, step: int) -> Logs:

@@ -74,17 +74,17 @@ class Planner:
             network |= sample(self._left_free(section, space), dataset, seed, draw)
             values |= sample(self._left_free(self.module, own_space), dataset, seed, draw)
         settings = parse(self.settings_class, values, self.method)
-        replacements = self.declared("replaces_resnet")
-        for key, replaced in replacements.items() if kind == "resnet" else ():
-            if values[key] is not None:
-                if replaced not in network:
-                    raise UserError(f"{self.method}.{key} replaces no key of `resnet`. {nearest(replaced, network)}")
-                network[replaced] = values[key]
+        replacements = {key: to for key, to in self.declared(f"replaces_{section}").items() if values[key] is not None}
+        for key, replaced in replacements.items():
+            if replaced not in network:
+                raise UserError(f"{self.method}.{key} replaces no key of `{section}`. {nearest(replaced, network)}")
+            network[replaced] = values[key]
         if "swad" in self.wrappers:
             network["validate_every"] = network["validate_every"] or swad_interval(network["steps"], dataset)
         backbone = _backbone(network, kind, dataset)
         self._check(settings, backbone, section)
-        left_out = settings.unused() | set(replacements) | added_at_default(settings)
+        left_out = settings.unused() | added_at_default(settings)
+        left_out |= {*self.declared("replaces_resnet"), *self.declared("replaces_small_convnet")}
         spec = RunSpec(
             dataset=dataset,
             test_env=test_env,
@@ -100,8 +100,7 @@ class Planner:
             augmentation=Augmentation() if kind == "frozen" or _is_digits(dataset) else config.augmentation,
             leave_one_out=config.report.selection == "leave_one_out",
         )
-        replaced_keys = [key for own, key in replacements.items() if kind == "resnet" and values[own] is not None]
-        spec = wrapped(spec, self.wrappers, config, replaced_keys)
+        spec = wrapped(spec, self.wrappers, config, replacements.values())
         check_compute(config.compute, settings, spec)
         return spec
 

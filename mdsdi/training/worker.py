@@ -19,6 +19,7 @@ from mdsdi.training.job import Job
 from mdsdi.training.outcome import Outcome
 from mdsdi.training.run import Run
 from mdsdi.util.errors import UserError, explain
+from mdsdi.util.machine import keep_freed_memory
 from mdsdi.util.signals import Interrupted, stop_requests
 
 
@@ -79,6 +80,7 @@ def stop_with(owner: int) -> None:
 def main() -> None:
     job_file, owner = sys.argv[1:]
     stop_with(int(owner))
+    keep_freed_memory()
     outcome = attempt(read_record(Path(job_file), "job", Job))
     if torch.distributed.is_initialized() and outcome != Outcome.FAILED:
         torch.distributed.destroy_process_group()

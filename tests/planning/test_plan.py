@@ -38,6 +38,7 @@ USERS_OF = {
     "mdsdi.disentangle": WITH_LD,
     "mdsdi.meta_rule": set(ABLATIONS) - {"di", "ds", "dsdi_no_meta"},
     "mdsdi.resnet_dropout": set(ABLATIONS),
+    "mmd.small_convnet_batch_size": set(),
     "resnet.batch_size": set(BUILT_IN) - {"arm", "rdm"},
     "resnet.lr": set(BUILT_IN) - {"adrmx"},
     "resnet.weight_decay": set(BUILT_IN) - {"adrmx"},
@@ -52,6 +53,7 @@ OTHER_VALUES = {
     "resnet_weights": "none",
     "activation": "relu",
     "validate_every": 7,
+    "small_convnet_batch_size": 7,
 }
 TABLE_3 = {name: asdict(getattr(DEFAULTS, name)) for name in ("convnet", "resnet")} | DEFAULTS.method_values
 
@@ -78,9 +80,10 @@ def test_the_defaults_are_table_3():
 
 def test_params_yaml_spells_out_every_default():
     values = read_values(ROOT / "params.yaml")
-    # An older file lacks this key, and keeps the float32 that it asked for.
-    assert values["compute"].pop("cudnn_tf32") and not DEFAULTS.compute.cudnn_tf32
-    assert parse_config(values | {"grid": None}) == DEFAULTS
+    # A file that leaves these out keeps what they first were, and so its stored runs.
+    first = {"compute": {"cudnn_tf32": False}, "mmd": {"small_convnet_batch_size": None}}
+    first["small_convnet"] = {"lr": 0.01, "batch_size": 16}
+    assert parse_config(merged(values, first) | {"grid": None}) == DEFAULTS
     for section, defaults in TABLE_3.items():
         assert set(values.get(section, {})) == set(defaults) - {"ablation"}
 
@@ -200,6 +203,12 @@ def test_a_file_that_cannot_be_trusted(text, message, tmp_path):
 def test_params_yaml_as_windows_saves_it(encoding, tmp_path):
     (tmp_path / "params.yaml").write_bytes("# réglages\r\n\r\nresnet:\r\n  lr: 5e-5\r\n".encode(encoding))
     assert load_config(tmp_path / "params.yaml") == DEFAULTS
+
+
+def test_mmd_takes_a_larger_batch_on_the_small_network_alone():
+    config = load_config(ROOT / "params.yaml")
+    specs = [Planner(config, name).spec("rotated_mnist", "rot0", 0) for name in ("mmd", "coral")]
+    assert [spec.backbone.batch_size for spec in specs] == [64, 32] and specs[0].settings == {"gamma": 1}
 
 
 def test_a_variant_changes_its_own_row_only():

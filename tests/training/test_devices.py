@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+from mdsdi.methods.base import Batch
 from mdsdi.methods.erm import ERM
 from mdsdi.spec.config import Compute
 from mdsdi.spec.runs import read_result
@@ -17,8 +18,9 @@ from mdsdi.training.loop import Loop
 from mdsdi.training.run import Run
 from mdsdi.util.errors import UserError
 from mdsdi.util.signals import Interrupted
-from tests.fake_device import DEVICE, DeviceFault, fake_device
+from tests.fake_device import DEVICE, DeviceFault, OnDevice, fake_device
 from tests.harness import make_job, saved_weights, train
+from tests.methods.test_contract import image_method, separable_batch
 from tests.toys import ALL_METHODS
 
 SMALL = {"training": {"precision": "float64"}, "irm": {"warmup": 2}, "diwa": {"members": 2}, "eoa": {"members": 2}}
@@ -118,3 +120,15 @@ def test_evaluation_on_a_device_takes_no_more_rows_than_a_step(photos, tmp_path,
     monkeypatch.setattr(ERM, "forward", lambda self, images: (rows.append(len(images)), forward(self, images))[1])
     run_on_device(job, monkeypatch)
     assert set(rows) == {12, 10, 4}  # a step; the rest of the 22 held-out images; a source's validation images
+
+
+@pytest.mark.parametrize("name", ALL_METHODS)
+def test_no_update_needs_float64_on_apples_gpu(name, monkeypatch):
+    monkeypatch.setattr(OnDevice, "is_mps", True)
+    method, batch = image_method(name, 2), separable_batch(0, 2)
+    with fake_device() as device:
+        device.has_float64 = False
+        method.to(DEVICE)
+        for step in range(4):
+            logs = method.update(Batch(batch.images.to(DEVICE), batch.labels.to(DEVICE), 2), step)
+            assert all(value.cpu().isfinite() for value in logs.values())

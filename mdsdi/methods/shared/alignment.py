@@ -1,9 +1,9 @@
 """Risk plus the mean distance between the sources' features: the frame of CORAL and MMD."""
 
-import torch
 from torch import Tensor
 
 from mdsdi.methods.base import Batch, Logs, Method
+from mdsdi.methods.shared.precision import widened
 from mdsdi.methods.shared.settings import AlignmentSettings
 
 
@@ -15,8 +15,8 @@ class Alignment(Method[AlignmentSettings]):
     def loss(self, batch: Batch, step: int) -> Logs:
         features = self.backbone(batch.images)
         risk = batch.domain_losses(self.classifier(features)).mean()
-        # ‖a‖² + ‖b‖² - 2<a, b> cancels badly when domains are close, so this small part is in float64.
-        products = self.inner_products(batch.by_domain(features).to(torch.float64))
+        # ‖a‖² + ‖b‖² - 2<a, b> cancels badly when domains are close.
+        products = self.inner_products(widened(batch.by_domain(features)))
         pairs = batch.sources * (batch.sources - 1) / 2
         penalty = ((batch.sources * products.trace() - products.sum()) / pairs).to(risk.dtype)
         return {"loss": risk + self.settings.gamma * penalty, "risk": risk, "penalty": penalty}

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from mdsdi.methods.shared.precision import widened
+
 
 def gaussian_mmd(first: Tensor, second: Tensor, rates: Sequence[float]) -> Tensor:
     """The squared MMD under the sum of the kernels exp(-rate·‖a - b‖²)."""
     # ‖a‖² + ‖b‖² - 2<a, b> cancels badly for close rows, and the large rates magnify the error.
-    rows = torch.cat([first, second]).to(torch.float64)
+    rows = widened(torch.cat([first, second]))
     products = rows @ rows.T
     norms = products.diagonal()
     distances = (norms[:, None] + norms - 2 * products).clamp_min(0)
