@@ -12,6 +12,7 @@ from mdsdi.planning.wrapping import swad_interval, wrapped
 from mdsdi.search import Space, backbone_space, sample
 from mdsdi.settings import MethodSettings, added_at_default, declared, fields_by_key, parse
 from mdsdi.spec import method_names
+from mdsdi.spec.backbone_config import TIMM_PREFIX
 from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.config import Augmentation, Compute, Config
 from mdsdi.spec.identity import training_code
@@ -101,7 +102,7 @@ class Planner:
             leave_one_out=config.report.selection == "leave_one_out",
         )
         spec = wrapped(spec, self.wrappers, config, replacements.values())
-        check_compute(config.compute, settings, spec)
+        check_run(config.compute, settings, spec)
         return spec
 
     def _left_free(self, section: str, space: Space) -> Space:
@@ -121,14 +122,20 @@ class Planner:
                 raise UserError(f"training.{key} is {start}. It must be below {section}.steps, {backbone.steps}.")
 
 
-def check_compute(compute: Compute, settings: MethodSettings, spec: RunSpec) -> None:
-    """Refuse a way of running that this run cannot take."""
+def check_compute(compute: Compute, settings: MethodSettings, backbone: BackboneSpec) -> None:
+    """Refuse a way of running that this method and backbone cannot take."""
     if settings.second_order() and (compute.processes > 1 or compute.compile):
-        other_way = ", or mdsdi.meta_rule: released" if spec.method in method_names.ABLATIONS else ""
         raise UserError(
-            f"Second-order gradients, which {spec.method} takes, work neither on several processes nor compiled. "
-            f"Set compute.processes: 1 and compute.compile: false{other_way}."
+            "Second-order gradients, as of IGA or mdsdi.meta_rule: paper, work neither on several processes nor "
+            "compiled. Set compute.processes: 1 and compute.compile: false."
         )
+    if backbone.arch.startswith(TIMM_PREFIX):
+        require_library("timm", f"The backbone {backbone.arch}")
+
+
+def check_run(compute: Compute, settings: MethodSettings, spec: RunSpec) -> None:
+    """Refuse a way of running that any part of this run cannot take."""
+    check_compute(compute, settings, spec.backbone)
     if spec.mixstyle and compute.processes > 1:
         raise UserError("MixStyle mixes rows inside the backbone, which processes divide. Set compute.processes: 1.")
     if compute.device == "mps" and (compute.processes > 1 or spec.training.precision == "float64"):

@@ -19,7 +19,7 @@ from mdsdi.evaluation.scoring import Scorer, seed_torch
 from mdsdi.evaluation.selection import by_validation, left_out_scores
 from mdsdi.methods.base import Method
 from mdsdi.models.backbone import Execution
-from mdsdi.planning.planner import check_compute
+from mdsdi.planning.planner import check_run
 from mdsdi.spec.records import write_arrays, write_record
 from mdsdi.spec.runs import (
     FEATURES_FILE,
@@ -78,7 +78,7 @@ class Run:
         # Members that share a head phase share their start.
         seed_torch(device, "start", spec.seed, *[spec.member] * bool(spec.member and not spec.training.head_steps))
         self.method = build_method(self.card, job.method_path, execution, pretrained=True).to(device)
-        check_compute(replace(compute, processes=accelerator.num_processes), self.method.settings, spec)
+        check_run(replace(compute, processes=accelerator.num_processes), self.method.settings, spec)
         if team:
             hardware.keep_replicas_equal(self.method)
         self.scorer = Scorer(self.method, images, spec.backbone.batch_size, spec.seed, self._stop_if_asked)

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import asdict
+from functools import cache
 
 import numpy as np
 import pytest
@@ -62,6 +63,11 @@ def plans(values):
     return {(cell.dataset, cell.name): cell for cell in plan_stages(parse_config(values))}
 
 
+@cache
+def usual_plans():
+    return plans(GRID)
+
+
 def test_the_defaults_are_table_3():
     expected = {
         "convnet": {"lr": 1e-3, "batch_size": 64, "steps": 5000, "width": 64},
@@ -97,7 +103,7 @@ def test_each_key_reaches_its_own_stages_and_no_others(name):
     new = OTHER_VALUES.get(key) or (
         not old if isinstance(old, bool) else old + 1 if isinstance(old, int) else (old or 0.5) / 2
     )
-    before, after = plans(GRID), plans(merged(GRID, {section: {key: new}}))
+    before, after = usual_plans(), plans(merged(GRID, {section: {key: new}}))
     datasets = {"convnet": DATASETS[:1], "resnet": DATASETS[1:]}.get(
         "resnet" if key.startswith("resnet_") else section, DATASETS
     )
