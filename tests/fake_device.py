@@ -113,8 +113,15 @@ class FakeDevice(TorchDispatchMode):
 class _FromPython(TorchFunctionMode):
     """These reach no dispatcher when their device is `meta`."""
 
+    def __init__(self, device):
+        super().__init__()
+        self.device = device
+
     def __torch_function__(self, function, types, arguments=(), options=None):
         options = dict(options or {})
+        if function is torch.Tensor.quantile:  # its ranks are float64 on every device but the real mps
+            with mock.patch.object(self.device, "has_float64", True):
+                return function(*arguments, **options)
         if function is torch.Tensor.new_tensor:
             options = {"dtype": arguments[0].dtype, "device": arguments[0].device} | options
             function, arguments = torch.tensor, arguments[1:]
@@ -129,7 +136,7 @@ def fake_device():
         mock.patch("torch.optim.adam._device_dtype_check_for_fused"),
         # Loading weights would warn, and do nothing, if it knew.
         mock.patch.object(OnDevice, "is_meta", False, create=True),
-        _FromPython(),
         FakeDevice() as device,
+        _FromPython(device),
     ):
         yield device

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from mdsdi.settings import MethodSettings
 from mdsdi.spec.code_digest import inspect, syntax_tree
 from mdsdi.spec.method_names import module_name
-from mdsdi.spec.own_code import helpers_digest, neighbours_importable, top_package
+from mdsdi.spec.own_code import forget_helpers, helpers_digest, neighbours_importable, top_package
 from mdsdi.util.errors import UserError, listed
 from mdsdi.util.files import digest
 
@@ -73,6 +73,7 @@ def _import_own(path: Path, version: str) -> ModuleType:
     code = compile(syntax_tree(path), str(path), "exec")
     try:
         with neighbours_importable(path):
+            forget_helpers(path)
             exec(code, vars(module))
     except Exception as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]

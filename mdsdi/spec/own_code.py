@@ -4,6 +4,7 @@ import importlib.util
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 from mdsdi.spec.code_digest import inspect, reachable
@@ -11,6 +12,7 @@ from mdsdi.spec.paths import checkout
 from mdsdi.util.files import digest
 
 INSTALLED = {"site-packages", "dist-packages"}
+NEVER_HELPERS = {"mdsdi", "__main__", *sys.stdlib_module_names}
 
 
 def top_package(file: Path) -> Path:
@@ -47,19 +49,36 @@ def helpers_digest(file: Path | None) -> str:
     return digest(sorted(inspect(helper).digest for helper in helpers)) if helpers else ""
 
 
+def forget_helpers(file: Path) -> None:
+    """Have the helpers imported afresh. A notebook may hold them as they were before an edit."""
+    imports = {name for source in [file, *helper_files(file)] for name in inspect(source).imports}
+    theirs = {name.partition(".")[0] for name in imports if name[0] != "." and any(_files_of(name, file))}
+    for name in [name for name in sys.modules if name.partition(".")[0] in theirs]:
+        del sys.modules[name]
+
+
 def _imported_files(file: Path) -> Iterator[Path]:
     for name in inspect(file).imports:
-        parts = name.lstrip(".").split(".")
-        if level := len(name) - len(name.lstrip(".")):
-            folders = list(file.parents)[level - 1 : level]
-            candidates = [*(folder / "__init__.py" for folder in folders), *_along(folders, parts)]
-        else:
-            candidates = _found_on_the_path(parts)
-        yield from (path.resolve() for path in candidates if path.is_file() and path.suffix == ".py")
+        yield from _files_of(name, file)
+
+
+def _files_of(name: str, importer: Path) -> list[Path]:
+    """The user's own files that one import runs."""
+    parts = name.lstrip(".").split(".")
+    if level := len(name) - len(name.lstrip(".")):
+        folders = list(importer.parents)[level - 1 : level]
+        candidates = [*(folder / "__init__.py" for folder in folders), *_along(folders, parts)]
+    else:
+        candidates = _found_on_the_path(parts)
+    return [path.resolve() for path in candidates if path.is_file() and path.suffix == ".py"]
 
 
 def _found_on_the_path(parts: list[str]) -> list[Path]:
-    if parts[0] in ("mdsdi", "__main__", *sys.stdlib_module_names) or not (top := importlib.util.find_spec(parts[0])):
+    if parts[0] in NEVER_HELPERS:
+        return []
+    # The path comes first: find_spec would answer with whatever this process once imported under that name.
+    found = PathFinder.find_spec(parts[0])
+    if not (top := found if found and found.origin else importlib.util.find_spec(parts[0])):
         return []
     paths = [Path(top.origin or ""), *_along(map(Path, top.submodule_search_locations or []), parts[1:])]
     return [path for path in paths if not INSTALLED & set(path.parts)]

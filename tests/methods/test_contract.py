@@ -63,7 +63,7 @@ def test_the_step_at_which_validation_peaks_is_what_a_new_process_loads(name, ph
     files = sorted((photos / "a").glob("*/*.png"))
 
     def peaks_first(scorer, domains):
-        card = ModelCard(job.spec, [], [], scorer.images.preprocessing)
+        card = ModelCard(job.spec, ["cat", "dog"], [], scorer.images.preprocessing)
         seen.append(Classifier(scorer.method, card).predict(files))
         return (90.0 if len(seen) == 1 else 80.0), 1.0
 

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import mdsdi
@@ -84,3 +86,11 @@ def test_optimizers_that_pick_the_weights_that_train_get_the_backbone_after_the_
         for file in (EXAMPLE, tmp_path / "mine.py")
     ]
     assert [train(job).status for job in jobs] == ["finished"] * 2 and same_bits(*map(saved_weights, jobs))
+
+
+def test_the_manuals_subclass_of_mdsdi_trains_with_its_own_penalty(photos, tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/methods.md").read_text(), re.DOTALL)
+    (file := tmp_path / "cosine.py").write_text(next(block for block in blocks if "class Cosine" in block))
+    values = {"own_methods": {"mine": str(file)}}
+    squared, plain = (train(make_job(tmp_path, photos, "mine", **values, mine={"exponent": e})) for e in (2, 1))
+    assert 0 < squared.curves["L_D"][0][1] < plain.curves["L_D"][0][1] <= 1

@@ -117,7 +117,7 @@ def test_weights_that_cannot_be_had_are_an_error(monkeypatch):
 
     monkeypatch.setattr(torchvision.models.WeightsEnum, "get_state_dict", offline)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
-    monkeypatch.setattr(pretrained, "_cached_hub_file", lambda _: None)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_, **__: None)
     with pytest.raises(UserError, match="could not fetch IMAGENET1K_V1.*`none`"):
         backbone_maker(resnet_spec(arch="resnet50"), Execution())(3)
     assert asked == ["ResNet50_Weights.IMAGENET1K_V1", "timm/resnet50.tv_in1k"]

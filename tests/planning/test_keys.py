@@ -46,12 +46,14 @@ def test_a_helper_is_importable_and_part_of_the_key(line, helper, photos, tmp_pa
     files |= {"lab/__init__.py": "", "lab/methods/__init__.py": "", "toolbox_e/__init__.py": "from .inner import *"}
     write_files(tmp_path, {name: text.encode() for name, text in files.items()})
     own = {"own_methods": {"mine": "lab/methods/mine.py"}}
-    assert train(make_job(tmp_path / "store", photos, "mine", **own)).status == "finished"
+    first = train(make_job(tmp_path / "store", photos, "mine", **own))
     before = key("mine", **own)
     Path(helper).write_text(f"# A comment.\n{files[helper]}")
     assert key("mine", **own) == before
     Path(helper).write_text(files[helper].replace("2", "30"))
     assert key("mine", **own) != before
+    edited = train(make_job(tmp_path / "store", photos, "mine", **own))  # in the process that holds the old helper
+    assert edited.curves["loss"][0][1] == pytest.approx(15 * first.curves["loss"][0][1], rel=0.3)
 
 
 def test_an_added_setting_counts_only_off_its_default():
