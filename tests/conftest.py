@@ -20,6 +20,11 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "hub: downloads a model from the Hugging Face Hub; skipped when offline")
 
 
+def pytest_collection_modifyitems(items):
+    """The files that drive real DVC go first, so that no worker is left with one after the others have ended."""
+    items.sort(key=lambda item: item.path.stem not in ("test_dvc", "test_own_work", "test_walkthrough", "test_upgrade"))
+
+
 @pytest.fixture(autouse=True)
 def loopback_only(request, monkeypatch):
     """No test looks up a host other than this one, unless it is marked `hub`."""
