@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
+from mdsdi.models import fused
 from mdsdi.models.mixstyle import StyleMixer
 from mdsdi.models.recomputing import recomputed
 from mdsdi.models.sharing import run_shared
@@ -97,6 +98,10 @@ class _Network(nn.Module):
         # An exported graph must take any number of rows.
         return bool(self.execution.cpu_rows) and images.is_cpu and not torch.compiler.is_exporting()
 
+    def _fuses(self, images: Tensor) -> bool:
+        execution = self.execution
+        return execution.compile and not (execution.bf16 or execution.save_memory) and fused.fits(self.stages, images)
+
     def train(self, mode: bool = True) -> "_Network":
         # BatchNorm statistics stay frozen, and no layer inside is random.
         return super().train(False)
@@ -104,6 +109,8 @@ class _Network(nn.Module):
     def forward(
         self, images: Tensor, every_stage: bool = False, mixer: StyleMixer | None = None
     ) -> Tensor | list[Tensor]:
+        if self._fuses(images) and not (every_stage or mixer):
+            return fused.features(self.stages, images)
         if images.dim() == 4:
             images = images.to(memory_format=self.layout)
         parts = images.split(self.execution.cpu_rows or 1) if self._in_parts(images) else (images,)

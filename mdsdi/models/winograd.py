@@ -23,30 +23,41 @@ class Transforms(NamedTuple):
     back: Tensor  # [TILE, POINTS]
 
 
+def evaluation(terms: int) -> np.ndarray:
+    # Points spread evenly around the projective line round least: 1.5e-5 in float32, where TF32 has 5e-4.
+    angles, powers = np.pi * np.arange(POINTS)[:, None] / POINTS, np.arange(terms)
+    return np.sin(angles) ** powers * np.cos(angles) ** powers[::-1]
+
+
+def to_points() -> np.ndarray:
+    return np.linalg.inv(evaluation(POINTS)).T
+
+
 @cache
 def _transforms(side: int, dtype: torch.dtype) -> Transforms:
-    def evaluation(terms: int) -> np.ndarray:
-        # Points spread evenly around the projective line round least: 1.5e-5 in float32, where TF32 has 5e-4.
-        angles, powers = np.pi * np.arange(POINTS)[:, None] / POINTS, np.arange(terms)
-        return np.sin(angles) ** powers * np.cos(angles) ** powers[::-1]
-
     tiles = side // TILE
     maps = np.zeros((POINTS, tiles, side + 2))
     for tile in range(tiles):
-        maps[:, tile, tile * TILE : tile * TILE + POINTS] = np.linalg.inv(evaluation(POINTS)).T
+        maps[:, tile, tile * TILE : tile * TILE + POINTS] = to_points()
     matrices = maps[..., 1:-1].reshape(-1, side), np.kron(evaluation(3), evaluation(3)), evaluation(TILE).T
     with torch.inference_mode(False):  # they are kept, and may later be saved for a backward pass
         return Transforms(*(torch.tensor(np.ascontiguousarray(matrix), dtype=dtype) for matrix in matrices))
+
+
+def kernels(weight: Tensor) -> Tensor:
+    """[POINTS², inputs, outputs]. A point's index runs along the height first, and the width second."""
+    outputs, inputs = weight.shape[:2]
+    transform = _transforms(TILE, weight.dtype).kernel
+    return (transform @ weight.permute(3, 2, 1, 0).reshape(9, -1)).view(POINTS**2, inputs, outputs)
 
 
 def winograd(maps: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """`conv2d(maps, weight, bias, padding=1)`, channels-last, for square maps whose side is a multiple of TILE."""
     rows, channels, side, _ = maps.shape
     outputs, tiles, to = len(weight), side // TILE, _transforms(side, maps.dtype)
-    kernels = (to.kernel @ weight.permute(3, 2, 1, 0).reshape(9, -1)).view(POINTS**2, channels, outputs)
     values = torch.bmm(to.maps.expand(side, -1, -1), maps.permute(2, 3, 0, 1).reshape(side, side, -1))
     values = torch.bmm(to.maps.expand(POINTS, -1, -1), values.view(side, POINTS, -1).transpose(0, 1))
-    values = torch.bmm(values.view(POINTS**2, -1, channels), kernels)
+    values = torch.bmm(values.view(POINTS**2, -1, channels), kernels(weight))
     values = torch.bmm(to.back.expand(POINTS, -1, -1), values.view(POINTS, POINTS, -1))
     values = (to.back @ values.view(POINTS, -1)).view(TILE, TILE, tiles, tiles, rows, outputs)
     return values.permute(4, 2, 1, 3, 0, 5).reshape(rows, side, side, outputs).permute(0, 3, 1, 2) + bias[:, None, None]

@@ -28,7 +28,7 @@ ENCODER = ("training.features", "models.resnet", "models.weights", "models.hub_v
 ENCODER_KEYS = ("arch", "architecture", "weights", "weights_sha256", "image_size", "mean", "std")
 # The modules that only some backbone families run.
 FAMILY_MODULES = {
-    "convnet": {"mdsdi.models.convnet", "mdsdi.models.winograd"},
+    "convnet": {"mdsdi.models.convnet", "mdsdi.models.winograd", "mdsdi.models.fused"},
     "resnet": {"mdsdi.models.resnet", "mdsdi.models.weights"},
     "timm": {"mdsdi.models.resnet", "mdsdi.models.weights"},
     "transformers": {"mdsdi.models.resnet", "mdsdi.models.weights", "mdsdi.models.hub_vision"},

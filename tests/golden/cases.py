@@ -49,6 +49,13 @@ OPTIONS = {
         "data": "photos",
         "own_datasets.data.backbone": "convnet",
     },
+    "mdsdi/convnet/compiled": {
+        "convnet.width": 32,
+        "convnet.image_size": 28,
+        "compute.compile": True,
+        "data": "photos",
+        "own_datasets.data.backbone": "convnet",
+    },
     "erm/convnet/balanced": {"training.balance_classes": True, "training.select_by": "macro_f1"},
     "erm/resnet/plain photos": {"augmentation.flip": False, "augmentation.crop": 1, "augmentation.hue": 0},
     "erm/resnet/leave one out": {"report.selection": "leave_one_out"},
@@ -131,6 +138,9 @@ def _settings(case):
     values |= {
         f"{family if family in ('convnet', 'frozen') else 'resnet'}.{key}": value for key, value in BUDGET.items()
     }
+    if method == "selfreg" and family != "convnet":
+        # For a dead feature, the projector's last bias has only rounding for a gradient, which Adam amplifies.
+        values["selfreg.as_released"] = True
     values |= {f"{method}.{key}": value for key, value in SHORTENED.get(method, {}).items()}
     return values | OPTIONS.get(case, {})
 
@@ -166,7 +176,8 @@ def observe_run(case, folder):
     flat = np.concatenate([weights[name].ravel() for name in sorted(weights)]).astype(np.float64)
     projection = flat @ np.random.RandomState(0).uniform(-1, 1, len(flat))
     exact = [*(entry["loss"] for entry in result["history"]), result["test_accuracy"], len(flat), projection]
-    logged = [sum(value for _, value in points) for _, points in sorted(result["curves"].items())]
+    # A mask's `kept` counts the signs of gradients that are 0 but for rounding, such as an attention key's bias.
+    logged = [sum(value for _, value in points) for name, points in sorted(result["curves"].items()) if name != "kept"]
     return {"exact": [float(f"{value:.12g}") for value in exact], "logged": [round(value, 6) for value in logged]}
 
 
