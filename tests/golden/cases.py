@@ -49,7 +49,7 @@ OPTIONS = {
         "data": "photos",
         "own_datasets.data.backbone": "convnet",
     },
-    "mdsdi/convnet/compiled": {
+    "erm/convnet/compiled": {
         "convnet.width": 32,
         "convnet.image_size": 28,
         "compute.compile": True,
