@@ -123,6 +123,7 @@ dann:
   dropout: 0.0
   grad_penalty: 0.0
   beta1: 0.5  # of both Adams
+  small_convnet_steps_factor: 2  # not in the paper: the backbone gets as many updates as ERM's
 cdann:
   lambda: 1.0
   generator_lr: null
@@ -134,6 +135,7 @@ cdann:
   dropout: 0.0
   grad_penalty: 0.0
   beta1: 0.5
+  small_convnet_steps_factor: 2
 mtl:
   ema: 0.99
   as_released: false  # true puts noise in the embedding's place, as the released code does

@@ -6,7 +6,6 @@ import multiprocessing
 import re
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -20,21 +19,17 @@ from mdsdi.util.files import write_file
 RESULTS = Path(__file__).with_name("results.json")
 
 
-def cases(device: str, data_root: str | None, precision: str) -> dict[str, Callable[[], Result]]:
-    execution = Execution(bf16=precision == "bf16")
+def cases(device: str, data_root: str | None, execution: Execution) -> dict[str, Callable[[], Result]]:
     step = partial(steps.step, device=device, execution=execution)
     return {
         **{f"step {name} convnet 3x64": partial(step, name, "convnet", 3, 64, 3) for name in PAPER_METHODS},
-        "compiled step erm convnet 3x64": partial(
-            step, "erm", "convnet", 3, 64, 3, execution=replace(execution, compile=True)
-        ),
         "step mdsdi convnet 5x64": partial(step, "mdsdi", "convnet", 5, 64, 3),
         "step mdsdi resnet50 3x8": partial(step, "mdsdi", "resnet50", 3, 8, 3),
         "memory mdsdi resnet50 3x32": partial(steps.memory_setting, device),
         "loading 227x227": partial(photos.loading, (227, 227), 9),
         "loading 1024x747": partial(photos.loading, (1024, 747), 5),
         "import 10,000 and 100,000": partial(photos.importing, (10_000, 100_000)),
-        "run erm rotated_mnist": partial(whole_run.whole_run, data_root, device, precision),
+        "run erm rotated_mnist": partial(whole_run.whole_run, data_root, device, execution),
     }
 
 
@@ -46,14 +41,18 @@ def main() -> None:
     parser.add_argument(
         "--precision", choices=["float32", "bf16"], default="float32", help="ours; the baseline's is float32"
     )
+    parser.add_argument("--compile", action="store_true", help="ours, as with compute.compile")
     parser.add_argument("--data-root", help="a folder with MNIST's files; without it they are downloaded")
     options = parser.parse_args()
     results = json.loads(RESULTS.read_text())["cases"] if RESULTS.exists() else {}
-    for name, case in cases(options.device, options.data_root, options.precision).items():
+    execution = Execution(bf16=options.precision == "bf16", compile=options.compile)
+    for name, case in cases(options.device, options.data_root, execution).items():
         if re.search(options.only, name):
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
                 result = pool.submit(measured, case, options.threads, options.device).result()
-            results[f"{name} on {options.device}" + " in bf16" * (options.precision == "bf16")] = result
+            results[f"{name} on {options.device}" + " in bf16" * execution.bf16 + ", compiled" * execution.compile] = (
+                result
+            )
             write_file(RESULTS, json.dumps({"version": 1, "cases": results}, indent=1) + "\n")
             print(
                 name,

@@ -13,6 +13,7 @@ from mdsdi.data.prepare import ensure_dataset
 from mdsdi.data.recipe import recipe_for
 from mdsdi.data.splits import source_rows, validation_mask
 from mdsdi.data.stored import StoredDataset
+from mdsdi.models.backbone import Execution
 from mdsdi.planning.params import parse_config
 from mdsdi.planning.planner import Planner
 from mdsdi.spec.runs import RunSpec
@@ -43,8 +44,9 @@ def plain_run(dataset: StoredDataset, spec: RunSpec, device: str) -> None:
             model.update([(images[rows], labels[rows]) for rows in drawn], step)
 
 
-def whole_run(data_root: str | None, device: str, precision: str) -> Result:
-    compute = {"threads": torch.get_num_threads(), "device": device}
+def whole_run(data_root: str | None, device: str, execution: Execution) -> Result:
+    compute = {"threads": torch.get_num_threads(), "device": device, "compile": execution.compile}
+    precision = "bf16" if execution.bf16 else "float32"
     values = {"grid": {"digits": "full"}, "data": {"root": data_root}, "convnet": {"steps": STEPS}}
     config = parse_config(values | {"compute": compute | {"cudnn_tf32": True}, "training": {"precision": precision}})
     spec = Planner(config, "erm").spec("rotated_mnist", "rot30", 0)

@@ -52,6 +52,11 @@ def replaces_small_convnet(key: str, default: T) -> T:
     return dataclasses.field(default=default, metadata={"replaces_small_convnet": key})
 
 
+def scales_small_convnet(key: str) -> int:
+    """Declare a whole number that multiplies `small_convnet.KEY` for this method."""
+    return dataclasses.field(default=1, metadata={"scales_small_convnet": key})
+
+
 def learning_rate(default: T) -> T:
     """Declare a learning rate, which a random search draws as it does the backbone's."""
     return dataclasses.field(default=default, metadata={"learning_rate": True})

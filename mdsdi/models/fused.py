@@ -44,8 +44,13 @@ def _library(shape: Shape) -> ctypes.CDLL:
     matrices |= {f"{name}_T": matrix.T for name, matrix in matrices.items()}
     macros = {
         **{f"{name}_VALUES": "{" + ",".join(map(str, matrix.flat)) + "}" for name, matrix in matrices.items()},
-        "CHANNELS": shape.channels, "WIDTH": shape.width, "EPSILON": EPSILON, "GROUPS": GROUPS,
-        "real": C_TYPES[shape.dtype], "TILE": TILE, "POINTS": POINTS,
+        "CHANNELS": shape.channels,
+        "WIDTH": shape.width,
+        "EPSILON": EPSILON,
+        "GROUPS": GROUPS,
+        "real": C_TYPES[shape.dtype],
+        "TILE": TILE,
+        "POINTS": POINTS,
     }
     compiler = shlex.split(os.environ.get("CC") or "cc")
     options = [*FLAGS.split(), *(f"-D{name}={value}" for name, value in macros.items())]

@@ -80,12 +80,15 @@ class Planner:
             if replaced not in network:
                 raise UserError(f"{self.method}.{key} replaces no key of `{section}`. {nearest(replaced, network)}")
             network[replaced] = values[key]
+        for key, scaled in self.declared(f"scales_{section}").items():
+            network[scaled] *= values[key]
         if "swad" in self.wrappers:
             network["validate_every"] = network["validate_every"] or swad_interval(network["steps"], dataset)
         backbone = _backbone(network, kind, dataset)
         self._check(settings, backbone, section)
         left_out = settings.unused() | added_at_default(settings)
-        left_out |= {*self.declared("replaces_resnet"), *self.declared("replaces_small_convnet")}
+        for mark in ("replaces_resnet", "replaces_small_convnet", "scales_small_convnet"):
+            left_out |= set(self.declared(mark))
         spec = RunSpec(
             dataset=dataset,
             test_env=test_env,

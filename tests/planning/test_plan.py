@@ -40,6 +40,8 @@ USERS_OF = {
     "mdsdi.meta_rule": set(ABLATIONS) - {"di", "ds", "dsdi_no_meta"},
     "mdsdi.resnet_dropout": set(ABLATIONS),
     "mmd.small_convnet_batch_size": set(),
+    "dann.small_convnet_steps_factor": set(),
+    "cdann.small_convnet_steps_factor": set(),
     "resnet.batch_size": set(BUILT_IN) - {"arm", "rdm"},
     "resnet.lr": set(BUILT_IN) - {"adrmx"},
     "resnet.weight_decay": set(BUILT_IN) - {"adrmx"},
@@ -84,10 +86,20 @@ def test_the_defaults_are_table_3():
     assert merged(TABLE_3, expected) == TABLE_3
 
 
+def test_a_steps_factor_lengthens_only_its_methods_small_runs():
+    values = {"grid": GRID["grid"] | {"digit_backbone": "small_convnet"}, "small_convnet": {"steps": 30}}
+    values["grid"]["methods"] = ["erm", "dann", "cdann"]
+    planned = plans(values | {"dann": {"small_convnet_steps_factor": 2}})
+    steps = {place: stage.runs[0].spec.backbone.steps for place, stage in planned.items()}
+    assert [steps["rotated_mnist", name] for name in ("erm", "dann", "cdann")] == [30, 60, 30]
+    assert steps["pacs", "dann"] == 5000
+
+
 def test_params_yaml_spells_out_every_default():
     values = read_values(ROOT / "params.yaml")
     # A file that leaves these out keeps what they first were, and so its stored runs.
     first = {"compute": {"cudnn_tf32": False}, "mmd": {"small_convnet_batch_size": None}}
+    first |= {name: {"small_convnet_steps_factor": 1} for name in ("dann", "cdann")}
     first["small_convnet"] = {"lr": 0.01, "batch_size": 16}
     assert parse_config(merged(values, first) | {"grid": None}) == DEFAULTS
     for section, defaults in TABLE_3.items():

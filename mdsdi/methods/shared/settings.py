@@ -6,7 +6,16 @@ from typing import Annotated
 from pydantic import Field
 
 from mdsdi.search import choice, power, whole_power
-from mdsdi.settings import Count, Fraction, MethodSettings, Natural, NonNegative, Positive, learning_rate
+from mdsdi.settings import (
+    Count,
+    Fraction,
+    MethodSettings,
+    Natural,
+    NonNegative,
+    Positive,
+    learning_rate,
+    scales_small_convnet,
+)
 
 
 @dataclass(frozen=True)
@@ -50,3 +59,5 @@ class AdversarySettings(MethodSettings):
     dropout: Fraction = 0.0
     grad_penalty: NonNegative = 0.0
     beta1: Fraction = 0.5
+    # The backbone moves on every other step, which a short budget cannot spare.
+    small_convnet_steps_factor: Count = scales_small_convnet("steps")
