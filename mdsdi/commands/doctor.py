@@ -20,15 +20,19 @@ from mdsdi.spec.wrappers import WRAPPERS
 from mdsdi.training import hardware
 from mdsdi.training.stopwatch import Stopwatch
 from mdsdi.util.errors import UserError, listed
-from mdsdi.util.machine import usable_cores
+from mdsdi.util.machine import keep_freed_memory, usable_cores
 
 SOURCES = 3
-WORTH_IT = 1.15  # a coarser precision is advised only where it is this much quicker
+WORTH_IT = 1.15  # anything but plain float32 is advised only where it is this much quicker
+COMPILED = "compiled"
 
 
 class Speed(NamedTuple):
     steps_a_second: float
     peak_gb: float
+
+    def __str__(self) -> str:
+        return f"{self.steps_a_second:7.2f} steps a second, peak {self.peak_gb:.1f} GB"
 
 
 def doctor(device_name: str, methods: Sequence[str] | None, say: Callable[[str], None] = print) -> None:
@@ -71,11 +75,14 @@ def _devices() -> list[str]:
     )
 
 
-def _speed(device: str, method: str, dataset: str, precision: str, save_memory: bool) -> Speed | None:
+def _speed(
+    device: str, method: str, dataset: str, precision: str, save_memory: bool, compiled: bool = False
+) -> Speed | None:
     """None if it does not fit. It runs in a process of its own, whose peak this is on a CPU."""
-    compute = {"device": device, "cudnn_tf32": True, "save_memory": save_memory}
+    compute = {"device": device, "cudnn_tf32": True, "save_memory": save_memory, "compile": compiled}
     config = parse_config({"resnet": {"weights": "none"}, "training": {"precision": precision}, "compute": compute})
     torch.set_num_threads(1)
+    keep_freed_memory()
     try:
         seconds = Stopwatch(config).step_seconds(Planner(config, method).spec(dataset, None, 0), SOURCES)
     except RuntimeError as error:
@@ -105,14 +112,22 @@ def _advice(device: torch.device, say: Callable[[str], None]) -> str:
                     speed = pool.submit(_speed, device.type, *load, precision, save_memory := True).result()
                 if speed:
                     speeds[precision] = speed
-                    say(f"  {precision:8} {speed.steps_a_second:7.2f} steps a second, peak {speed.peak_gb:.1f} GB")
+                    say(f"  {precision:8} {speed}")
                 else:
                     say(f"  {precision:8} does not fit; lower resnet.batch_size")
+        if device.type == "cpu":
+            try:
+                if speed := pool.submit(_speed, "cpu", "erm", "rotated_mnist", "float32", False, True).result():
+                    speeds[COMPILED] = speed
+                    say(f"  {COMPILED} {speed}")
+            except UserError as error:
+                say(f"  {COMPILED} is not available: {error}")
     best = max(
         speeds, key=lambda name: speeds[name].steps_a_second * (WORTH_IT if name == "float32" else 1), default="float32"
     )
     lines = [
-        f"training.precision: {best}",
+        f"training.precision: {'float32' if best == COMPILED else best}",
+        *["compute.compile: true  # for the paper's ConvNet"] * (best == COMPILED),
         f"compute.device: {device.type}",
         *["compute.save_memory: true"] * save_memory,
     ]

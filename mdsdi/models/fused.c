@@ -55,10 +55,12 @@ INLINE void multiply(int together, long rows, long columns, long segments, long 
             EACH(segment, segments) {
                 const real *left = a.at + i * a.row + segment * a.segment, *right = b.at + j + segment * b.segment;
                 EACH(k, depth) {
-                    if (ahead.any && k % 8 == 0) UNROLLED EACH(n, 3) __builtin_prefetch(ahead.at[n] += CACHE_LINE, 0, 2);
+                    if (ahead.any && k % 8 == 0) /* at this pace, a product fetches all that the next one needs */
+                        UNROLLED EACH(n, 3) __builtin_prefetch(ahead.at[n] += CACHE_LINE, 0, 2);
                     vector row[PANEL];
                     UNROLLED EACH(v, PANEL) row[v] = ((const vector *)(right + k * b.row))[v];
-                    UNROLLED EACH(r, together) UNROLLED EACH(v, PANEL) sums[r][v] += left[r * a.row + k * a.column] * row[v];
+                    UNROLLED EACH(r, together) UNROLLED EACH(v, PANEL)
+                        sums[r][v] += left[r * a.row + k * a.column] * row[v];
                 }
             }
             UNROLLED EACH(r, together) UNROLLED EACH(v, PANEL) {
@@ -74,7 +76,8 @@ INLINE void convolve(int side, int channels, int outputs, const real *image, con
     long stride = FULL / side, line = (FULL + 2) * channels;
     EACH(y, side)
         multiply(HALF, side, outputs, 3, 3 * channels, (Left){image + y * stride * line, stride * channels, 1, line},
-                 (Right){kernel, outputs, 3 * channels * outputs}, (Result){maps + y * side * outputs, outputs}, NOTHING);
+                 (Right){kernel, outputs, 3 * channels * outputs}, (Result){maps + y * side * outputs, outputs},
+                 NOTHING);
 }
 
 INLINE void add_kernel_gradient(int side, int channels, int outputs, const real *image, Right slopes, real *kernel) {
@@ -204,12 +207,17 @@ INLINE void normalise_back(int side, int channels, const real *maps, const real 
     }
     EACH_VALUE {
         real value = GIVEN, gradient = INSIDE * direct[c] + value * slope[c] + constant[c];
-        of_bias[c] += INSIDE = value <= 0 ? 0 : gradient;
+        INSIDE = value <= 0 ? 0 : gradient;
+        of_bias[c] += INSIDE;
     }
-    EACH_CHANNEL of_norm[c] += of_bias[c], of_norm[channels + c] += of_gain[c], of_norm[2 * channels + c] += of_offset[c];
+    EACH_CHANNEL {
+        of_norm[c] += of_bias[c];
+        of_norm[channels + c] += of_gain[c];
+        of_norm[2 * channels + c] += of_offset[c];
+    }
 }
 
-/* ---- The passes. `rows` is even, `images` are padded, `kept` is [3, rows], and `points` holds blocks 2 and 3's. ---- */
+/* ---- The passes. `rows` is even, `images` are padded, `kept` is [3, rows]; `points` holds two blocks'. ---- */
 
 #define FLAT(image) (&(image).values[0][0][0])
 

@@ -1,4 +1,7 @@
+import re
 from dataclasses import replace
+
+import torch
 
 from mdsdi.commands import doctor
 from mdsdi.execution.checkup import Checkup
@@ -16,6 +19,15 @@ def test_it_names_the_machine_checks_times_and_advises(cli, monkeypatch):
         "precision: float32",
     ):
         assert part in said
+    assert re.search(r"compiled +[\d.]+ steps a second", said)
+
+
+def test_a_missing_compiler_is_named_and_fails_nothing(monkeypatch):
+    monkeypatch.setattr("mdsdi.training.hardware.has_bf16", lambda device: False)
+    monkeypatch.setenv("CC", "no-such-cc")
+    said = []
+    assert "compile" not in doctor._advice(torch.device("cpu"), said.append)
+    assert "compiled is not available" in said[-1] and "`no-such-cc` failed" in said[-1]
 
 
 def test_a_device_that_computes_something_else_fails(cli, monkeypatch):
