@@ -46,13 +46,12 @@ def main() -> None:
     options = parser.parse_args()
     results = json.loads(RESULTS.read_text())["cases"] if RESULTS.exists() else {}
     execution = Execution(bf16=options.precision == "bf16", compile=options.compile)
+    setting = " in bf16" * execution.bf16 + ", compiled" * execution.compile
     for name, case in cases(options.device, options.data_root, execution).items():
         if re.search(options.only, name):
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
                 result = pool.submit(measured, case, options.threads, options.device).result()
-            results[f"{name} on {options.device}" + " in bf16" * execution.bf16 + ", compiled" * execution.compile] = (
-                result
-            )
+            results[f"{name} on {result['hardware']}{setting}"] = result
             write_file(RESULTS, json.dumps({"version": 1, "cases": results}, indent=1) + "\n")
             print(
                 name,
