@@ -71,24 +71,101 @@ INLINE void multiply(int together, long rows, long columns, long segments, long 
         }
 }
 
-/* A padded image of `channels`, for an output `side` pixels wide. The kernel is [3, 3, channels, outputs]. */
-INLINE void convolve(int side, int channels, int outputs, const real *image, const real *kernel, real *maps) {
-    long stride = FULL / side, line = (FULL + 2) * channels;
-    EACH(y, side)
-        multiply(HALF, side, outputs, 3, 3 * channels, (Left){image + y * stride * line, stride * channels, 1, line},
-                 (Right){kernel, outputs, 3 * channels * outputs}, (Result){maps + y * side * outputs, outputs},
-                 NOTHING);
+/* ---- Block 0. The image is padded, and the kernel is [3, 3, CHANNELS, WIDTH]. ---- */
+
+enum { IMAGE_LINE = (FULL + 2) * CHANNELS };
+
+static void convolve(const real *image, const real *kernel, Full *maps) {
+    EACH(y, FULL)
+        multiply(HALF, FULL, WIDTH, 3, 3 * CHANNELS, (Left){image + y * IMAGE_LINE, CHANNELS, 1, IMAGE_LINE},
+                 (Right){kernel, WIDTH, 3 * CHANNELS * WIDTH}, (Result){maps->values[y][0], WIDTH}, NOTHING);
 }
 
-INLINE void add_kernel_gradient(int side, int channels, int outputs, const real *image, Right slopes, real *kernel) {
-    long stride = FULL / side, line = (FULL + 2) * channels;
+static void add_kernel_gradient(const real *image, const PaddedFull *slopes, real *kernel) {
     EACH(y, 3)
-        multiply(channels % 4 ? 3 : 12, 3 * channels, outputs, side, side,
-                 (Left){image + y * line, 1, stride * channels, stride * line}, slopes,
-                 (Result){kernel + y * 3 * channels * outputs, outputs, 1}, NOTHING);
+        multiply(CHANNELS <= 4 ? 3 * CHANNELS : 3, 3 * CHANNELS, WIDTH, FULL, FULL,
+                 (Left){image + y * IMAGE_LINE, 1, CHANNELS, IMAGE_LINE},
+                 (Right){slopes->values[1][1], WIDTH, (FULL + 2) * WIDTH},
+                 (Result){kernel + y * 3 * CHANNELS * WIDTH, WIDTH, 1}, NOTHING);
 }
 
-/* ---- Winograd's method. Points are [POINTS², rows, TILES, WIDE], with `apart` values from one to the next. ---- */
+/* ---- Block 1, of stride 2. Two lines of output take five products with the five lines a to e of its input:
+ *
+ *     (a - c) TOP + b MIDDLE + c ENDS    and    (e - c) BOTTOM + d MIDDLE + c ENDS,    where ENDS = TOP + BOTTOM.
+ */
+
+enum { TOP, MIDDLE, BOTTOM, ENDS }; /* the kernel's lines, each [3, WIDTH, WIDE] */
+enum { PAIRS = HALF / 2, TAPS = 3 * WIDTH * WIDE, LINE = (FULL + 2) * WIDTH, SLOPES_LINE = (HALF + 2) * WIDE };
+
+#define ALONG(count) _Pragma("omp simd simdlen(16)") for (int x = 0; x < (count); x++)
+#define EACH_END for (int end = TOP; end <= BOTTOM; end += BOTTOM)
+
+/* a - c or e - c, for every pair. */
+static void end_minus_centre(const PaddedFull *input, int end, real (*differences)[LINE]) {
+    EACH(pair, PAIRS) {
+        const real *outer = input->values[4 * pair + 2 * end][0], *centre = input->values[4 * pair + 2][0];
+        ALONG(LINE) differences[pair][x] = outer[x] - centre[x];
+    }
+}
+
+static void halve_line(const real *line, const real *taps, real *output, int add) {
+    multiply(HALF, HALF, WIDE, 1, 3 * WIDTH, (Left){line, 2 * WIDTH, 1}, (Right){taps, WIDE},
+             (Result){output, WIDE, add}, NOTHING);
+}
+
+static void halve(const PaddedFull *input, const real *kernel, Half *maps) {
+    real differences[PAIRS][LINE] ALIGNED;
+    EACH(pair, PAIRS) {
+        halve_line(input->values[4 * pair + 2][0], kernel + ENDS * TAPS, maps->values[2 * pair][0], 0);
+        memcpy(maps->values[2 * pair + 1], maps->values[2 * pair], sizeof maps->values[0]);
+    }
+    EACH(y, HALF) halve_line(input->values[2 * y + 1][0], kernel + MIDDLE * TAPS, maps->values[y][0], 1);
+    EACH_END {
+        end_minus_centre(input, end, differences);
+        EACH(pair, PAIRS) halve_line(differences[pair], kernel + end * TAPS, maps->values[2 * pair + end / 2][0], 1);
+    }
+}
+
+static void add_line_gradient(const real *slopes, const real *transposed_taps, real *of_line) {
+    multiply(HALF, HALF, 3 * WIDTH, 1, WIDE, (Left){slopes, WIDE, 1}, (Right){transposed_taps, 3 * WIDTH},
+             (Result){of_line, 2 * WIDTH, 1}, NOTHING);
+}
+
+static void add_taps_gradient(long count, const real *lines, long step, const real *slopes, long slopes_step,
+                              real *of_taps) {
+    multiply(12, 3 * WIDTH, WIDE, count, HALF, (Left){lines, 1, 2 * WIDTH, step}, (Right){slopes, WIDE, slopes_step},
+             (Result){of_taps, WIDE, 1}, NOTHING);
+}
+
+/* Adds to `of_input` and `of_kernel`. */
+static void halve_back(const PaddedFull *input, const real *kernel, const PaddedHalf *slopes, PaddedFull *of_input,
+                       real *of_kernel) {
+    real differences[PAIRS][LINE] ALIGNED, both[PAIRS][HALF * WIDE] ALIGNED;
+    EACH(pair, PAIRS) {
+        const real *upper = slopes->values[2 * pair + 1][1], *lower = upper + SLOPES_LINE;
+        ALONG(HALF * WIDE) both[pair][x] = upper[x] + lower[x];
+        add_line_gradient(both[pair], kernel + ENDS * TAPS, of_input->values[4 * pair + 2][0]);
+    }
+    add_taps_gradient(PAIRS, input->values[2][0], 4 * LINE, both[0], HALF * WIDE, of_kernel + ENDS * TAPS);
+    EACH(y, HALF) add_line_gradient(slopes->values[y + 1][1], kernel + MIDDLE * TAPS, of_input->values[2 * y + 1][0]);
+    add_taps_gradient(HALF, input->values[1][0], 2 * LINE, slopes->values[1][1], SLOPES_LINE, of_kernel + MIDDLE * TAPS);
+    EACH_END {
+        const real *own = slopes->values[1 + end / 2][1];
+        end_minus_centre(input, end, differences);
+        add_taps_gradient(PAIRS, differences[0], LINE, own, 2 * SLOPES_LINE, of_kernel + end * TAPS);
+        EACH(pair, PAIRS) {
+            real of_difference[LINE] ALIGNED = {0};
+            real *outer = of_input->values[4 * pair + 2 * end][0], *centre = of_input->values[4 * pair + 2][0];
+            add_line_gradient(own + 2 * pair * SLOPES_LINE, kernel + end * TAPS, of_difference);
+            ALONG(LINE) outer[x] += of_difference[x], centre[x] -= of_difference[x];
+        }
+    }
+}
+
+/* ---- Blocks 2 and 3, by Winograd's method. Points are [POINTS², rows, TILES, WIDE], with gaps. ---- */
+
+/* The values from one point to the next. Without the gap, all points would share a few sets of the cache. */
+INLINE long points_apart(long rows) { return (rows * TILES + 1) * WIDE; }
 
 INLINE void transform(const real *matrix, int outs, int ins, const real *from, long from_step, real *to, long to_step,
                       int add) {
@@ -137,20 +214,22 @@ INLINE void collect(const real *matrix, int size, const real *points, long apart
     }
 }
 
-static void multiply_points(const real *points, const real *kernels, long apart, real *products) {
+static void multiply_points(const real *points, const real *kernels, long rows, real *products) {
+    long apart = points_apart(rows);
     EACH(p, POINTS * POINTS) {
         const real *own = points + p * apart, *kernel = kernels + p * WIDE * WIDE;
         real *product = products + p * apart;
-        multiply(8, apart / WIDE, WIDE, 1, WIDE, (Left){own, WIDE, 1}, (Right){kernel, WIDE}, (Result){product, WIDE},
+        multiply(8, rows * TILES, WIDE, 1, WIDE, (Left){own, WIDE, 1}, (Right){kernel, WIDE}, (Result){product, WIDE},
                  (Ahead){1, {own + apart, kernel + WIDE * WIDE, product + apart}});
     }
 }
 
-static void add_kernel_gradients(const real *points, const real *slopes, long apart, real *kernels) {
+static void add_kernel_gradients(const real *points, const real *slopes, long rows, real *kernels) {
+    long apart = points_apart(rows);
     EACH(p, POINTS * POINTS) {
         const real *own = points + p * apart, *slope = slopes + p * apart;
         real *kernel = kernels + p * WIDE * WIDE;
-        multiply(8, WIDE, WIDE, 1, apart / WIDE, (Left){own, 1, WIDE}, (Right){slope, WIDE}, (Result){kernel, WIDE, 1},
+        multiply(8, WIDE, WIDE, 1, rows * TILES, (Left){own, 1, WIDE}, (Right){slope, WIDE}, (Result){kernel, WIDE, 1},
                  (Ahead){1, {own + apart, slope + apart, kernel + WIDE * WIDE}});
     }
 }
@@ -223,7 +302,7 @@ INLINE void normalise_back(int side, int channels, const real *maps, const real 
 
 /* Its maps are large and cheap, so the backward pass computes them again. */
 static void first_block(const real *image, Block block, Full *maps, Moments *moments, PaddedFull *output) {
-    convolve(FULL, CHANNELS, WIDTH, image, block.kernel, FLAT(*maps));
+    convolve(image, block.kernel, maps);
     normalise(FULL, WIDTH, FLAT(*maps), block.norm, moments, FLAT(*output));
 }
 
@@ -233,13 +312,13 @@ void forward(long rows, const real *images, const Block *blocks, Kept *kept, rea
     PaddedFull second ALIGNED = {0};
     PaddedHalf output ALIGNED = {0};
     Moments moments;
-    long apart = rows * TILES * WIDE;
+    long apart = points_apart(rows);
     for (int block = 1; block <= 3; block++, points += POINTS * POINTS * apart) {
         EACH(row, rows) {
             Kept *own = kept++;
             if (block == 1) {
                 first_block(images + row * IMAGE, blocks[0], &first, &moments, &second);
-                convolve(HALF, WIDTH, WIDE, FLAT(second), blocks[1].kernel, FLAT(own->maps));
+                halve(&second, blocks[1].kernel, &own->maps);
             } else {
                 collect(BACK, TILE, products + row * TILES * WIDE, apart, FLAT(own->maps), HALF);
             }
@@ -252,7 +331,7 @@ void forward(long rows, const real *images, const Block *blocks, Kept *kept, rea
                 EACH(c, WIDE) features[row][c] = sums[c] / (HALF * HALF);
             }
         }
-        if (block < 3) multiply_points(points, blocks[block + 1].kernel, apart, products);
+        if (block < 3) multiply_points(points, blocks[block + 1].kernel, rows, products);
     }
 }
 
@@ -263,15 +342,9 @@ static void first_blocks_back(const real *image, const Block *blocks, const Padd
     PaddedFull earlier ALIGNED = {0};
     Moments moments;
     first_block(image, blocks[0], &maps, &moments, output);
-    add_kernel_gradient(HALF, WIDTH, WIDE, FLAT(*output), (Right){slopes->values[1][1], WIDE, (HALF + 2) * WIDE},
-                        gradients[1].kernel);
-    EACH(above, 3) EACH(y, HALF)
-        multiply(HALF, HALF, 3 * WIDTH, 1, WIDE, (Left){slopes->values[y + 1][1], WIDE, 1},
-                 (Right){blocks[1].kernel + above * WIDE * 3 * WIDTH, 3 * WIDTH},
-                 (Result){earlier.values[2 * y + above][0], 2 * WIDTH, 1}, NOTHING);
+    halve_back(output, blocks[1].kernel, slopes, &earlier, gradients[1].kernel);
     normalise_back(FULL, WIDTH, FLAT(maps), blocks[0].norm, &moments, FLAT(earlier), gradients[0].norm);
-    add_kernel_gradient(FULL, CHANNELS, WIDTH, image, (Right){earlier.values[1][1], WIDTH, (FULL + 2) * WIDTH},
-                        gradients[0].kernel);
+    add_kernel_gradient(image, &earlier, gradients[0].kernel);
 }
 
 /* Adds to `gradients`. The kernels of blocks 1 to 3 come transposed, and `scratch` is as large as `points`. */
@@ -279,7 +352,7 @@ void backward(long rows, const real *images, const Block *blocks, const Kept *ke
               const real (*of_features)[WIDE], const Block *gradients) {
     PaddedFull second ALIGNED = {0};
     PaddedHalf slopes ALIGNED;
-    long apart = rows * TILES * WIDE, all = POINTS * POINTS * apart;
+    long apart = points_apart(rows), all = POINTS * POINTS * apart;
     real *of_products = scratch, *of_points = scratch + all;
     for (int block = 3; block >= 1; block--) {
         EACH(row, rows) {
@@ -297,8 +370,8 @@ void backward(long rows, const real *images, const Block *blocks, const Kept *ke
             else first_blocks_back(images + row * IMAGE, blocks, &slopes, &second, gradients);
         }
         if (block > 1) {
-            add_kernel_gradients(points + (block - 2) * all, of_products, apart, gradients[block].kernel);
-            multiply_points(of_products, blocks[block].kernel, apart, of_points);
+            add_kernel_gradients(points + (block - 2) * all, of_products, rows, gradients[block].kernel);
+            multiply_points(of_products, blocks[block].kernel, rows, of_points);
         }
     }
 }

@@ -16,14 +16,14 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from mdsdi.models import winograd
-from mdsdi.models.convnet import GlobalAverage
+from mdsdi.models.convnet import GROUPS, GlobalAverage
 from mdsdi.models.winograd import POINTS, TILE, Convolution
 from mdsdi.util.errors import UserError
 
 SOURCE = Path(__file__).with_suffix(".c")
 FLAGS = "-O2 -march=native -fopenmp-simd -fno-math-errno -fno-trapping-math -shared -fPIC"
 C_TYPES = {torch.float32: "float", torch.float64: "double"}
-SIDE, GROUPS, EPSILON = 28, 8, 1e-5
+SIDE, EPSILON = 28, 1e-5
 WIDTHS = (32, 64, 96, 128)  # whole vectors, and a few images' maps fit on the stack
 ROWS = 32  # in a part
 # For each row and channel: the values that three norms keep, and the points of one block's four tiles.
@@ -95,14 +95,14 @@ def _in_threads(work: Callable[[int, int], None], parts: int, threads: int) -> N
 
 def _room(like: Tensor, count: int, values_a_row: int) -> list[Tensor]:
     """Buffers for a part each. Made in the main thread, whose freed memory the allocator keeps."""
-    return [like.new_empty(ROWS * values_a_row) for _ in range(count)]
+    return [like.new_empty((ROWS + 1) * values_a_row) for _ in range(count)]  # a spare row holds the points' gaps
 
 
 class _Passes(torch.autograd.Function):
-    """`weights` holds a kernel and a norm for each block, as fused.c lays them out."""
+    """`weights` holds a kernel and a norm for each block, as fused.c lays them out. `turned` is for `backward`."""
 
     @staticmethod
-    def forward(ctx: Any, shape: Shape, images: Tensor, *weights: Tensor) -> Tensor:
+    def forward(ctx: Any, shape: Shape, images: Tensor, turned: list[Tensor], *weights: Tensor) -> Tensor:
         library, wide, parts = _library(shape), 2 * shape.width, images.split(ROWS)
         features, trains = images.new_empty(len(images), wide), any(ctx.needs_input_grad)
         outputs, threads = features.split(ROWS), min(torch.get_num_threads(), len(parts))
@@ -114,7 +114,7 @@ class _Passes(torch.autograd.Function):
             _call(library.forward, parts[part], weights, kept[own], points[own], products[thread], outputs[part])
 
         _in_threads(work, len(parts), threads)
-        ctx.shape = shape
+        ctx.shape, ctx.turned = shape, turned
         ctx.save_for_backward(images, *weights, *kept, *points)
         return features
 
@@ -125,7 +125,7 @@ class _Passes(torch.autograd.Function):
         library, parts, slopes = _library(ctx.shape), images.split(ROWS), of_features.contiguous().split(ROWS)
         weights, kept, points = saved[:8], saved[8 : -len(parts)], saved[-len(parts) :]
         turned, threads = list(weights), min(torch.get_num_threads(), len(parts))
-        turned[2::2] = [kernel.mT.contiguous() for kernel in weights[2::2]]
+        turned[2::2] = ctx.turned
         scratch = [torch.empty_like(points[0]) for _ in range(threads)]
         sums = [[torch.zeros_like(weight) for weight in weights] for _ in range(threads)]
 
@@ -136,7 +136,7 @@ class _Passes(torch.autograd.Function):
         _in_threads(work, len(parts), threads)
         for others in sums[1:]:
             torch._foreach_add_(sums[0], others)
-        return None, None, *sums[0]
+        return None, None, None, *sums[0]
 
 
 def _layers(stages: nn.Sequential) -> list[Any]:
@@ -162,13 +162,23 @@ def fits(stages: nn.Sequential, images: Tensor) -> bool:
     )
 
 
+def _kernel(block: int, weight: Tensor, transposed: bool = False) -> Tensor:
+    """A convolution's weight as fused.c takes it."""
+    if block >= 2:  # transposed first, while it is a ninth of the size
+        return winograd.kernels((weight.transpose(0, 1) if transposed else weight).mT)
+    lines = weight.permute(2, 3, 1, 0).flatten(1, 2)
+    if block == 1:
+        lines = torch.cat([lines, lines[:1] + lines[2:]])
+    return (lines.mT if transposed else lines).contiguous()
+
+
 def features(stages: nn.Sequential, images: Tensor) -> Tensor:
     """`stages(images)`, for stages and images that `fits` accepts."""
-    weights, layers = [], _layers(stages)
-    for index, (convolution, norm) in enumerate(zip(layers[:-1:3], layers[2::3], strict=True)):
-        weight = convolution.weight
-        kernel = winograd.kernels(weight.mT) if index >= 2 else weight.permute(2, 3, 1, 0).flatten(1, 2)
-        weights += [kernel.contiguous(), torch.stack([convolution.bias, norm.weight, norm.bias])]
-    rows = len(images)
+    weights, turned, layers = [], [], _layers(stages)
+    for block, (convolution, norm) in enumerate(zip(layers[:-1:3], layers[2::3], strict=True)):
+        weights += [_kernel(block, convolution.weight), torch.stack([convolution.bias, norm.weight, norm.bias])]
+        if block and torch.is_grad_enabled():
+            turned.append(_kernel(block, convolution.weight.detach(), transposed=True))
+    rows, shape = len(images), Shape(images.shape[1], weights[1].shape[1], images.dtype)
     padded = nn.functional.pad(images.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1, 0, rows % 2)).contiguous()
-    return _Passes.apply(Shape(images.shape[1], weights[1].shape[1], images.dtype), padded, *weights)[:rows]
+    return _Passes.apply(shape, padded, turned, *weights)[:rows]
