@@ -148,7 +148,8 @@ static void halve_back(const PaddedFull *input, const real *kernel, const Padded
     }
     add_taps_gradient(PAIRS, input->values[2][0], 4 * LINE, both[0], HALF * WIDE, of_kernel + ENDS * TAPS);
     EACH(y, HALF) add_line_gradient(slopes->values[y + 1][1], kernel + MIDDLE * TAPS, of_input->values[2 * y + 1][0]);
-    add_taps_gradient(HALF, input->values[1][0], 2 * LINE, slopes->values[1][1], SLOPES_LINE, of_kernel + MIDDLE * TAPS);
+    add_taps_gradient(HALF, input->values[1][0], 2 * LINE, slopes->values[1][1], SLOPES_LINE,
+                      of_kernel + MIDDLE * TAPS);
     EACH_END {
         const real *own = slopes->values[1 + end / 2][1];
         end_minus_centre(input, end, differences);

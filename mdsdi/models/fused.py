@@ -99,10 +99,10 @@ def _room(like: Tensor, count: int, values_a_row: int) -> list[Tensor]:
 
 
 class _Passes(torch.autograd.Function):
-    """`weights` holds a kernel and a norm for each block, as fused.c lays them out. `turned` is for `backward`."""
+    """`weights` holds a kernel and a norm for each block, as fused.c lays them out."""
 
     @staticmethod
-    def forward(ctx: Any, shape: Shape, images: Tensor, turned: list[Tensor], *weights: Tensor) -> Tensor:
+    def forward(ctx: Any, shape: Shape, images: Tensor, *weights: Tensor) -> Tensor:
         library, wide, parts = _library(shape), 2 * shape.width, images.split(ROWS)
         features, trains = images.new_empty(len(images), wide), any(ctx.needs_input_grad)
         outputs, threads = features.split(ROWS), min(torch.get_num_threads(), len(parts))
@@ -114,7 +114,7 @@ class _Passes(torch.autograd.Function):
             _call(library.forward, parts[part], weights, kept[own], points[own], products[thread], outputs[part])
 
         _in_threads(work, len(parts), threads)
-        ctx.shape, ctx.turned = shape, turned
+        ctx.shape = shape
         ctx.save_for_backward(images, *weights, *kept, *points)
         return features
 
@@ -125,7 +125,7 @@ class _Passes(torch.autograd.Function):
         library, parts, slopes = _library(ctx.shape), images.split(ROWS), of_features.contiguous().split(ROWS)
         weights, kept, points = saved[:8], saved[8 : -len(parts)], saved[-len(parts) :]
         turned, threads = list(weights), min(torch.get_num_threads(), len(parts))
-        turned[2::2] = ctx.turned
+        turned[2::2] = [kernel.mT.contiguous() for kernel in weights[2::2]]
         scratch = [torch.empty_like(points[0]) for _ in range(threads)]
         sums = [[torch.zeros_like(weight) for weight in weights] for _ in range(threads)]
 
@@ -136,7 +136,7 @@ class _Passes(torch.autograd.Function):
         _in_threads(work, len(parts), threads)
         for others in sums[1:]:
             torch._foreach_add_(sums[0], others)
-        return None, None, None, *sums[0]
+        return None, None, *sums[0]
 
 
 def _layers(stages: nn.Sequential) -> list[Any]:
@@ -162,23 +162,20 @@ def fits(stages: nn.Sequential, images: Tensor) -> bool:
     )
 
 
-def _kernel(block: int, weight: Tensor, transposed: bool = False) -> Tensor:
+def _kernel(block: int, weight: Tensor) -> Tensor:
     """A convolution's weight as fused.c takes it."""
-    if block >= 2:  # transposed first, while it is a ninth of the size
-        return winograd.kernels((weight.transpose(0, 1) if transposed else weight).mT)
+    if block >= 2:
+        return winograd.kernels(weight.mT)
     lines = weight.permute(2, 3, 1, 0).flatten(1, 2)
-    if block == 1:
-        lines = torch.cat([lines, lines[:1] + lines[2:]])
-    return (lines.mT if transposed else lines).contiguous()
+    return torch.cat([lines, lines[:1] + lines[2:]]) if block == 1 else lines
 
 
 def features(stages: nn.Sequential, images: Tensor) -> Tensor:
     """`stages(images)`, for stages and images that `fits` accepts."""
-    weights, turned, layers = [], [], _layers(stages)
+    weights, layers = [], _layers(stages)
     for block, (convolution, norm) in enumerate(zip(layers[:-1:3], layers[2::3], strict=True)):
-        weights += [_kernel(block, convolution.weight), torch.stack([convolution.bias, norm.weight, norm.bias])]
-        if block and torch.is_grad_enabled():
-            turned.append(_kernel(block, convolution.weight.detach(), transposed=True))
-    rows, shape = len(images), Shape(images.shape[1], weights[1].shape[1], images.dtype)
+        kernel = _kernel(block, convolution.weight).contiguous()
+        weights += [kernel, torch.stack([convolution.bias, norm.weight, norm.bias])]
+    rows = len(images)
     padded = nn.functional.pad(images.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1, 0, rows % 2)).contiguous()
-    return _Passes.apply(shape, padded, turned, *weights)[:rows]
+    return _Passes.apply(Shape(images.shape[1], weights[1].shape[1], images.dtype), padded, *weights)[:rows]
