@@ -55,9 +55,9 @@ def _significance(study: Study) -> Table:
         reference = "mdsdi" if "mdsdi" in scores else max(scores, key=lambda name: sum(scores[name]))
         for name, test in tests_against(reference, scores).items():
             runs = [run for unit in units for run in unit[MethodRow(name)].runs + unit[MethodRow(reference)].runs]
-            numbers = [f"{test.low:+.1f} to {test.high:+.1f}", f"{test.p:.3f}", f"{test.holm_p:.3f}", str(test.pairs)]
+            numbers = [f"{test.low:+z.1f} to {test.high:+z.1f}", f"{test.p:.3f}", f"{test.holm_p:.3f}", str(test.pairs)]
             label = TableCell(f"{study.label(MethodRow(reference))} minus {study.label(MethodRow(name))}")
-            lines.append([label, TableCell(f"{test.difference:+.1f}", runs=runs), *map(TableCell, numbers)])
+            lines.append([label, TableCell(f"{test.difference:+z.1f}", runs=runs), *map(TableCell, numbers)])
     what = f"Two-sided t-tests of held-out accuracy, paired over {over}. The intervals are not corrected."
     header = [method_heading(study), "Difference", "95% interval", "p", "Holm's p", "Pairs"]
     return _table(study, "significance", "Paired tests", what, header, lines)
@@ -103,7 +103,7 @@ def _where_measured(
 
 
 def _per_class(study: Study, dataset: str) -> Table:
-    rows = [row for row in study.rows_with_runs(dataset) if not row.ablation] or study.rows_with_runs(dataset)
+    rows = study.rows_with_runs(dataset)
 
     def of_class(index: int, row: MethodRow) -> TableCell:
         return number_cell(

@@ -149,7 +149,7 @@ def _comparison(
             shown = f"{printed.accuracy:.1f}" + ("" if printed.spread is None else f" ± {printed.spread:.1f}")
             if printed.spread is None and not row.ablation:  # an average's ± is printed in Table 1 alone
                 printed = printed._replace(spread=(published(column.dataset, row.name, AVERAGE) or printed).spread)
-            difference = "n/a" if measured.problem else f"{measured.mean - printed.accuracy:+.1f}"
+            difference = "n/a" if measured.problem else f"{measured.mean - printed.accuracy:+z.1f}"
             cells = [
                 TableCell(label),
                 TableCell(column.title),

@@ -104,7 +104,7 @@ def accuracy_table(found: Recommendation) -> Table:
         lead = found.leads.get(name)
         texts = [f"{value:.1f}" for value in score.domains.values()]
         texts.append(f"{score.accuracy:.1f}" + ("" if score.error is None else f" ± {score.error:.1f}"))
-        texts.append(f"{-lead.difference:+.1f} ({-lead.high:+.1f} to {-lead.low:+.1f})" if lead else "")
+        texts.append(f"{-lead.difference:+z.1f} ({-lead.high:+z.1f} to {-lead.low:+z.1f})" if lead else "")
         rows.append([TableCell(name, bold=name == found.recommended), *map(TableCell, texts)])
     caption = (
         f"Accuracy (%) on each domain when it is held out; ± is the standard error over seeds "

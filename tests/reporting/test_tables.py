@@ -300,3 +300,16 @@ def test_a_display_name_heads_its_row():
     named = study(seeds(80))
     named.plan.display_names["erm"] = "Plain <training>"
     assert table(named).rows[0][0].text == "Plain <training>"
+
+
+def test_a_difference_that_rounds_to_nothing_has_no_minus_sign():
+    printed = published("pacs", "erm", "photo").accuracy
+    assert cell(table(study(seeds(printed - 0.01)), "table07-comparison"), "Difference") == "+0.0"
+
+
+def test_the_table_by_class_has_the_ablations_beside_the_methods():
+    ablations = [replace(run(70, env, method="mdsdi"), name="ds", ablation=True) for env in PACS]
+    both = study([run(80, env) for env in PACS] + ablations)
+    both = Study(replace(both.plan, methods=["erm"], ablations=["ds"]), list(both.results.values()))
+    found = table(both, "pacs-classes")
+    assert [cell(found, "ERM"), cell(found, "DS")] == ["80.0", "70.0"]
