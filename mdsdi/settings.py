@@ -24,13 +24,15 @@ Natural = Annotated[int, Field(ge=0)]
 class MethodSettings:
     """The base of every method's `Settings`, whose fields are its section of params.yaml.
 
-    A field `lambda_` has the key `lambda`. A method that `needs_pixels` cannot train on frozen features.
+    A field `lambda_` has the key `lambda`. A method that `needs_pixels` cannot train on frozen features, and one
+    that `needs_features` on nothing else.
     """
 
     display_name: ClassVar[str | None] = None
     min_sources: ClassVar[int] = 1
     min_batch_size: ClassVar[int] = 1
     needs_pixels: ClassVar[bool] = False
+    needs_features: ClassVar[bool] = False
     search: ClassVar[Space] = {}
 
     def unused(self) -> set[str]:

@@ -124,7 +124,7 @@ def load_classifier(directory: Path, method_file: Path | None = None) -> Classif
             "`mdsdi compare`, or a run's folder such as data/models/DATASET/DOMAIN/METHOD/seed0."
         )
     card, weights = read_model(file)
-    is_own = card.spec.method not in method_names.BUILT_IN or file.with_name(METHOD_FILE).exists()
+    is_own = card.spec.method not in method_names.KNOWN or file.with_name(METHOD_FILE).exists()
     if method_file is None and card.spec.method not in method_names.RESERVED and is_own:
         raise UserError(
             f"This model needs the code of the method '{card.spec.method}'. If you trust its copy, pass "

@@ -47,6 +47,9 @@ LATER_METHODS = {
     "miro": "MIRO",
 }
 BUILT_IN = ABLATIONS | PAPER_METHODS | CONTROLS | LATER_METHODS
+# One linear layer on frozen features, solved in the place of training.
+LINEAR_HEADS = {"probe": "Linear probe"}
+KNOWN = BUILT_IN | LINEAR_HEADS
 MODULES = [*PAPER_METHODS, *CONTROLS, *LATER_METHODS]
 
 
