@@ -4,6 +4,7 @@ import io
 import json
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,8 @@ from PIL import Image
 
 from mdsdi.commands.configuration import Changes, settings_with_source
 from mdsdi.data.digits import SWAPPED
-from mdsdi.data.example import Example, Source
-from mdsdi.data.folder import is_image, tidy, visible_files
+from mdsdi.data.example import NO_SITE, Example, Source
+from mdsdi.data.folder import tidy
 from mdsdi.data.mnist import SIDE
 from mdsdi.data.recipe import Recipe, recipe_for
 from mdsdi.data.sources import open_source
@@ -43,7 +44,7 @@ def evaluate(
     recipe, classifier = recipe_for(parse_without_methods(values), name), load_classifier(model, method_file)
     classifier.max_megapixels = recipe.max_megapixels
     with tempfile.TemporaryDirectory() as work:
-        source = _one_site(recipe) or open_source(recipe, Path(work, name))
+        source = _with_site_named(open_source(recipe, Path(work, name)), recipe)
         found = assess(classifier, _as_pictures(source) if recipe.digits else source.examples, source.total)
     found.notes += source.notes
     found.may_skip = recipe.skip_unreadable
@@ -60,19 +61,14 @@ def evaluate(
     return found
 
 
-def _one_site(recipe: Recipe) -> Source | None:
-    """A folder of <class>/<image>, which has no level for the domain."""
-    if not recipe.own or not (folder := user_path(recipe.own.source)).is_dir():
-        return None
-    images = [name for name in visible_files(folder) if is_image(name)]
-    if max((name.count("/") for name in images), default=0) != 1:
-        return None
-    site, strays = tidy(folder.resolve().name), [name for name in images if "/" not in name]
-    examples = [
-        Example(site, tidy(name.partition("/")[0]), tidy(name), folder / name) for name in images if "/" in name
-    ]
-    notes = [f"Left out {len(strays)} image(s) outside any class folder: {listed(strays, 3)}."] if strays else []
-    return Source("a folder", examples, len(examples), notes)
+def _with_site_named(source: Source, recipe: Recipe) -> Source:
+    """Images that name no site are reported under the name of their folder or file."""
+    if not recipe.own or not isinstance(source.examples, list):
+        return source
+    if any(example.domain != NO_SITE for example in source.examples):
+        return source
+    site = tidy(user_path(recipe.own.source).resolve().name)
+    return replace(source, examples=[example._replace(domain=site) for example in source.examples])
 
 
 def _as_pictures(source: Source) -> Iterator[Example]:

@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+# The one domain of data that names no site. A constant, so that renaming the folder retrains nothing.
+NO_SITE = "all"
+
 
 class Example(NamedTuple):
     """`image` is a file, or its bytes. Examples of one `group` stay on one side of the split."""

@@ -1,4 +1,4 @@
-"""Images laid out as <domain>/<class>/<image>."""
+"""Images laid out as <domain>/<class>/<image>, or as <class>/<image>."""
 
 import os
 import unicodedata
@@ -69,12 +69,12 @@ def read_folder(root: Path, origin: str, layout: str | None = None, section: str
         how = "do not fit" if layout else "lie too high"
         found = f"Its images {how}, such as {'/'.join(images[0])}" if images else "It has no image files"
         raise LayoutError(
-            f"{root} is not laid out as {layout or '<domain>/<class>/<image>'}. {found}. "
+            f"{root} is not laid out as {layout or '<domain>/<class>/<image> or <class>/<image>'}. {found}. "
             "Move them there, or describe them in a manifest or in lists of `path label`."
         )
     top, fitting = root.joinpath(*wrapper), {wrapper + image.parts for image in placed}
     strays = ["/".join(parts) for parts in images if parts not in fitting]
-    notes = left_out(strays, f"outside {layout or 'any <domain>/<class> folder'}")
+    notes = left_out(strays, f"outside {layout or 'any class folder'}")
     notes += left_out([n for n in names if n.lower().endswith(UNSUPPORTED_SUFFIXES)], "in formats that cannot be read")
     notes += imageless_folders(names, len(wrapper))
     remarks = []

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from mdsdi.data.example import NO_SITE
 from mdsdi.spec.data_config import to_type
 from mdsdi.util.errors import UserError, listed
 
@@ -12,8 +13,9 @@ Parts = tuple[str, ...]
 WHOLE_SPLITS = frozenset({"full", "all", "trainval"})
 TEST_SPLITS = frozenset({"test", "testing"})
 SPLITS = WHOLE_SPLITS | TEST_SPLITS | {"train", "training", "val", "valid", "validation", "crossval", "dev", "eval"}
+IMAGE_FOLDERS = frozenset({"images", "imgs"})
 # Folders whose names say nothing of domain or class.
-NEUTRAL = SPLITS | {"images", "imgs"}
+NEUTRAL = SPLITS | IMAGE_FOLDERS
 # Folders "hold the same subfolders" if they have this share of all that there could be. Real data has gaps.
 ALIKE_SHARE = 0.75
 
@@ -49,17 +51,40 @@ def wrapper_of(images: list[Parts], levels: int = 2) -> Parts:
 
 def place_as_told(images: list[Parts], levels: list[str]) -> list[Placed]:
     """A level is `domain`, `class`, `any`, or the name of the one folder to take there."""
-    domain, label = levels.index("domain"), levels.index("class")
     named = [(index, name) for index, name in enumerate(levels) if name not in ("domain", "class", "any")]
-    return [
-        Placed(parts, parts[domain], parts[label])
-        for parts in images
-        if len(parts) > len(levels) and all(parts[index] == name for index, name in named)
-    ]
+    placed = []
+    for parts in images:
+        if len(parts) > len(levels) and all(parts[index] == name for index, name in named):
+            folders = dict(zip(levels, parts, strict=False))
+            placed.append(Placed(parts, folders.get("domain", NO_SITE), folders["class"]))
+    return placed
 
 
 def place(images: list[Parts], section: str) -> list[Placed]:
-    """Read <domain>/<class>, looking through split folders and the like. It stops where two readings fit."""
+    """Read <domain>/<class> or <class>, looking through split folders and the like. It stops where two readings fit."""
+    if not _classes_come_first(images):
+        return _place_in_domains(images, section)
+    placed = place_as_told(images, ["class"])
+    _refuse_splits_as_classes(placed, section, "class")
+    return placed
+
+
+def _classes_come_first(images: list[Parts]) -> bool:
+    """Whether most images lie right in the first folders, or in their images/, and the rest give no two domains."""
+    direct, deeper = [], []
+    for parts in images:
+        if len(parts) == 2 or (len(parts) == 3 and parts[1].lower() in IMAGE_FOLDERS):
+            direct.append(parts)
+        elif len(parts) > 2:
+            deeper.append(parts)
+    classes = {parts[0] for parts in direct}
+    domains = {parts[0] for parts in deeper}
+    if not deeper:
+        return bool(direct)
+    return len(classes) > 1 and len(direct) > len(deeper) and len(domains) < 2
+
+
+def _place_in_domains(images: list[Parts], section: str) -> list[Placed]:
     images = [parts for parts in images if len(parts) > 2]
     deeper = [parts[1:] for parts in images if len(parts) > 3]
     splits_first = all(parts[0].lower() in SPLITS for parts in images) and _may_be_domains(deeper)
@@ -76,7 +101,7 @@ def place(images: list[Parts], section: str) -> list[Placed]:
             others = (name for index, name in enumerate(parts[:-1]) if index not in (top, level))
             split = next((name for name in others if name.lower() in SPLITS), None)
             placed.append(Placed(parts, parts[top], parts[level], split))
-    _refuse_splits_as_classes(placed, section)
+    _refuse_splits_as_classes(placed, section, "domain/class")
     for domain, inside in by_domain.items():
         _refuse_a_second_reading(inside, top, levels[domain], placed, section)
     return placed
@@ -105,12 +130,12 @@ def _class_level(images: list[Parts], top: int, only_one_folder: bool) -> int:
     return level
 
 
-def _refuse_splits_as_classes(placed: list[Placed], section: str) -> None:
+def _refuse_splits_as_classes(placed: list[Placed], section: str, layout: str) -> None:
     labels = sorted({image.label for image in placed})
     if len(labels) > 1 and all(label.lower() in SPLITS for label in labels):
         raise LayoutError(
             f"The folders {listed(labels)} look like splits, but hold no folder for each class. Add those folders, "
-            f"or a list or manifest. If they are the classes, say so with {to_type(section, 'layout', 'domain/class')}."
+            f"or a list or manifest. If they are the classes, say so with {to_type(section, 'layout', layout)}."
         )
 
 

@@ -5,9 +5,10 @@ import io
 import json
 import re
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from mdsdi.data.example import Example, Source
+from mdsdi.data.example import NO_SITE, Example, Source
 from mdsdi.data.folder import locate, tidy
 from mdsdi.spec.data_config import COMMAND_LINE_SECTION, OwnDataset, to_type
 from mdsdi.util.errors import UserError, listed
@@ -21,12 +22,24 @@ NumberedRow = tuple[int, dict[str, str]]
 
 
 class MissingColumnsError(UserError):
-    pass
+    missing: list[str]
 
 
 def read_manifest(path: Path, entry: OwnDataset, section: str = COMMAND_LINE_SECTION) -> Source:
     """Every value stays text. A relative image path starts at the manifest's folder."""
     options, group = _options_by_column(entry), _column(entry.group_column or "group")
+    try:
+        return _read_rows(path, entry, section, options, group)
+    except MissingColumnsError as error:
+        if entry.domain_column != "domain" or error.missing != ["domain"]:
+            raise
+    del options["domain"]
+    source = _read_rows(path, entry, section, options, group)
+    option = to_type(section, "domain_column", "COLUMN")
+    return replace(source, remarks=[f"{path.name} has no column `domain`. If another names the site: {option}"])
+
+
+def _read_rows(path: Path, entry: OwnDataset, section: str, options: dict[str, str], group: str) -> Source:
     required = list(options)
     domain, label = _column(entry.domain_column), _column(entry.label_column)
     text = read_text(path)
@@ -41,7 +54,7 @@ def read_manifest(path: Path, entry: OwnDataset, section: str = COMMAND_LINE_SEC
             if not row.get(column) and options[column] != "group_column":
                 raise UserError(f"{path}, line {line}, has no {column}. Fill it in, or delete the line.")
         name = _image_path(row, entry).replace("\\", "/")
-        examples.append(Example(row[domain], row[label], name, locate(path.parent, name), row.get(group) or None))
+        examples.append(Example(row.get(domain, NO_SITE), row[label], name, locate(path.parent, name), row.get(group) or None))
     if not examples:
         raise UserError(f"{path} lists no image. Add a line for each, with {listed(required)}.")
     if entry.group_column and not any(example.group for example in examples):
@@ -84,9 +97,11 @@ def _missing_columns(
 
     fixes = "".join(f"\n  {column}: {fix(options[column])}" for column in missing)
     columns = listed((name[:80] for name in found if name), 30) or "none"
-    return MissingColumnsError(
+    error = MissingColumnsError(
         f"{path} lacks the column(s) {listed(missing)}. Its header has: {columns}. Name the one that holds each.{fixes}"
     )
+    error.missing = missing
+    return error
 
 
 def _json_rows(text: str, path: Path) -> Iterator[NumberedRow]:

@@ -36,15 +36,23 @@ class DatasetInfo:
     fingerprint: str
 
     @property
+    def has_sites(self) -> bool:
+        """False where all images are of one domain, as in <class>/<image>. Then no shift can be measured."""
+        return len(self.domains) > 1
+
+    @property
     def test_envs(self) -> list[str]:
         return CATALOGUE[self.name].test_envs if self.name in CATALOGUE else list(self.domains)
 
     def held_out(self, name: str) -> str:
         """The id of a domain that may be held out, given by id or by name."""
+        if not self.has_sites:
+            raise UserError(
+                f"{self.title} has one domain, so holding it out leaves nothing to train on. "
+                "Add another, or use `mdsdi compare`, or `mdsdi train` without --test-env."
+            )
         if domain_id(name) not in self.test_envs:
             raise UserError(f"{self.title} has no domain '{name}' to hold out. {nearest(name, self.test_envs)}")
-        if len(self.domains) < 2:
-            raise UserError(f"{self.title} has one domain, so holding it out leaves nothing to train on. Add another.")
         return domain_id(name)
 
 

@@ -17,6 +17,7 @@ from mdsdi.util.progress import track
 
 # Enough of a JPEG to tell pictures apart, and quick to decode.
 PROOF_SIDE = 64
+ONE_SITE = "All images count as one site, so no shift between sites can be measured."
 SKIP_ADVICE = (
     "Replace or remove such files, or leave them out with -S data.skip_unreadable=true "
     "(`skip_unreadable: true` under data in params.yaml)."
@@ -154,6 +155,8 @@ class Survey:
     def observations(self, most: int | None = 3) -> list[str]:
         """What may mislead, though training can go on. Each names at most `most` examples."""
         classes, notes = self.classes, list(self.source.remarks)
+        if len(self.counts) == 1:
+            notes.append(ONE_SITE)
         if self.merged:
             pairs = (f"{other} = {name}" for other, name in sorted(self.merged.items()))
             notes.append(f"Spellings taken as one class: {listed(pairs, most)}.")

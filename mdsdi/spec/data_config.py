@@ -33,12 +33,11 @@ class OwnDataset:
 
     def __post_init__(self) -> None:
         levels = (self.layout or "").split("/")
-        if self.layout not in (None, *FORMS) and not (
-            all(levels) and levels.count("domain") == levels.count("class") == 1
-        ):
+        names_levels = all(levels) and levels.count("class") == 1 and levels.count("domain") <= 1
+        if self.layout not in (None, *FORMS) and not names_levels:
             raise ValueError(
-                f"layout is {self.layout!r}. Give {listed(FORMS)}, or the levels of folders with `domain` and `class` "
-                "once each, such as domain/any/class."
+                f"layout is {self.layout!r}. Give {listed(FORMS)}, or the levels of folders with `class` once and "
+                "`domain` at most once, such as domain/any/class."
             )
         if self.path_pattern is not None and "{" not in self.path_pattern:
             raise ValueError(f"path_pattern is {self.path_pattern!r}. Name a column in it, as in images/{{id}}.png.")

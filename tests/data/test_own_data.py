@@ -186,7 +186,7 @@ def test_a_huge_image_is_refused_from_its_header(tmp_path):
     ("files", "message"),
     [
         ({"notes.txt": b""}, "It has no image files"),
-        ({"cat/0.png": picture(0), "dog/0.png": picture(1)}, "lie too high, such as cat/0.png"),
+        ({"0.png": picture(0), "1.png": picture(1)}, "lie too high, such as 0.png"),
         (layout(classes=("cat",)), "Two classes or more"),
         (layout(["Real World", "real_world"]), "share the id real_world"),
     ],
