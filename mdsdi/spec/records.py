@@ -20,6 +20,7 @@ Json = dict[str, Any]
 
 # Raising a version obliges `unseal` to migrate every older one.
 VERSIONS = {
+    "calibration": 1,
     "checkpoint": 1,
     "dataset": 1,
     "embeddings": 1,
@@ -37,6 +38,7 @@ VERSIONS = {
     "results": 1,
     "run": 1,
     "samples": 1,
+    "sources": 1,
     "split": 1,
     "stamp": 1,
 }
@@ -102,9 +104,14 @@ def read_record(path: Path, kind: str, cls: type[T]) -> T:
     return as_record(cls, read_json(path, kind), path)
 
 
-def write_arrays(path: Path, kind: str, arrays: Mapping[str, np.ndarray], header: Json | None = None) -> None:
+def sealed_arrays(kind: str, arrays: Mapping[str, np.ndarray], header: Json | None = None) -> bytes:
+    """As a safetensors file, under the name and version of its format."""
     dense = {name: np.array(array, order="C", copy=None) for name, array in arrays.items()}
-    write_file(path, safetensors.numpy.save(dense, {HEADER_KEY: seal(kind, header or {})}), durable=True)
+    return safetensors.numpy.save(dense, {HEADER_KEY: seal(kind, header or {})})
+
+
+def write_arrays(path: Path, kind: str, arrays: Mapping[str, np.ndarray], header: Json | None = None) -> None:
+    write_file(path, sealed_arrays(kind, arrays, header), durable=True)
 
 
 def read_arrays(path: Path, kind: str) -> tuple[dict[str, np.ndarray], Json]:
