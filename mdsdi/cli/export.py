@@ -13,9 +13,12 @@ def export(
         list[Path] | None, typer.Option(metavar="IMAGES", help="Images that must get the same class in both.")
     ] = None,
     method_file: MethodFile = None,
+    portable: Annotated[
+        bool, typer.Option("--portable", help="Do without ONNX's antialiasing, which TensorRT refuses. Same results.")
+    ] = False,
 ) -> None:
     """Write a model as ONNX, with its preprocessing and class names, checked under onnxruntime."""
     from mdsdi.commands import export as command
     from mdsdi.evaluation.export import CONTRACT
 
-    print(f"Wrote {out}.", command.export(model, out, check or [], method_file), f"\n{CONTRACT}")
+    print(f"Wrote {out}.", command.export(model, out, check or [], method_file, portable), f"\n{CONTRACT}")

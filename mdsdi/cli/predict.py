@@ -11,8 +11,11 @@ def predict(
     model: Model,
     images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Image files, or folders of them.")],
     method_file: MethodFile = None,
+    error_column: Annotated[
+        bool, typer.Option("--error-column", help="Always end with a column that says why an image was unreadable.")
+    ] = False,
 ) -> None:
     """Print each image's class and the probability of every class, as CSV."""
     from mdsdi.commands import predict as command
 
-    command.predict(model, images, sys.stdout, method_file)
+    command.predict(model, images, sys.stdout, method_file, error_column)

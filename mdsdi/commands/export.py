@@ -3,46 +3,95 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+from PIL import Image
+
 from mdsdi.commands.predict import image_files
-from mdsdi.data.images import UnreadableImageError
-from mdsdi.evaluation.export import TOLERANCE, largest_difference, made_up_pictures, to_onnx
-from mdsdi.evaluation.prediction import load_classifier
-from mdsdi.util.errors import UserError
+from mdsdi.evaluation.export import (
+    TOLERANCE,
+    Exported,
+    largest_difference,
+    largest_gap,
+    made_up_pictures,
+    plainly_decoded,
+    to_onnx,
+)
+from mdsdi.evaluation.prediction import Classifier, load_classifier
+from mdsdi.util.errors import UserError, listed, warn
 from mdsdi.util.files import write_file
+from mdsdi.util.outputs import check_writable
 from mdsdi.util.progress import track
 
 # The graph's resizing may round a pixel the other way, which a steep model shows.
 RESIZED_TOLERANCE = 0.05
+NOTED_GAP = 0.01
+OTHER_READING = (
+    'Pillow\'s convert("RGB") clips pictures of more than 8 bits and drops transparency, unlike `mdsdi predict`. '
+    "Give the exported file such pictures as `mdsdi.load(MODEL).open(FILE)` reads them."
+)
 
 
-def export(model: Path, out: Path, check: Sequence[Path] = (), method_file: Path | None = None) -> str:
+def export(
+    model: Path, out: Path, check: Sequence[Path] = (), method_file: Path | None = None, portable: bool = False
+) -> str:
     """`mdsdi export`. The images in `check` must get the same classes too. Returns what was checked."""
     if out.is_dir():
         raise UserError(f"--out {out} is a folder. Give a file, such as {out / 'model.onnx'}.")
-    files, classifier = image_files(check), load_classifier(model, method_file)
-    content = to_onnx(classifier, {"method": classifier.card.spec.method})
+    check_writable(out.parent)
+    files = image_files(check)
+    classifier = load_classifier(model, method_file)
+    content = to_onnx(classifier, {"method": classifier.card.spec.method}, portable)
     if out.exists() and out.read_bytes() != content:
         raise UserError(f"{out} exists, and is not this model's export. Remove it, or choose another --out.")
+    exported = Exported(content)
+    checked = _check_made_up(exported, classifier)
+    if files:
+        checked += f" {_check_files(exported, classifier, files)}"
+    write_file(out, content)
+    return checked
+
+
+def _check_made_up(exported: Exported, classifier: Classifier) -> str:
     exact, *resized = made_up_pictures(classifier.preprocessing.size)
-    gap, _ = largest_difference(content, classifier, [exact])
-    resized_gap, _ = largest_difference(content, classifier, resized)
+    gap, _ = largest_difference(exported, classifier, [exact])
+    resized_gap, _ = largest_difference(exported, classifier, resized)
     if gap > TOLERANCE or resized_gap > RESIZED_TOLERANCE:
         raise UserError(
             f"Under onnxruntime a probability differs from PyTorch's by {max(gap, resized_gap):.2g}, so nothing was "
             "written. A method whose prediction draws at random cannot be exported; use `mdsdi.load`."
         )
-    checked = f"Under onnxruntime its probabilities are within {max(gap, resized_gap):.1g} of PyTorch's."
-    if files:
+    return f"Under onnxruntime its probabilities are within {max(gap, resized_gap):.1g} of PyTorch's."
+
+
+def _check_files(exported: Exported, classifier: Classifier, files: list[Path]) -> str:
+    """Compare `predict` on each file with what a plain script gets from the export."""
+    gaps = {}
+    changed = []
+    beyond_pillow = []
+    for file in track(files, "Checking", len(files)):
+        logits, problems = classifier.logits([file], progress=False)
+        if problems:
+            raise UserError(f"{file}, an image of --check, {problems[0]}. Replace it, or leave it out.")
         try:
-            pictures = ([classifier.open(file)] for file in track(files, "Checking", len(files)))
-            gap, changed = largest_difference(content, classifier, pictures)
-        except UnreadableImageError as error:
-            raise UserError(f"An image of --check {error}. `mdsdi predict` names it.") from None
-        if changed:
-            raise UserError(
-                f"{changed} of {len(files)} image(s) get another class under onnxruntime, by up to {gap:.2g} in a "
-                "probability, so nothing was written. If that gap is small they are near ties: leave out --check."
-            )
-        checked += f" All {len(files):,} of your images get the same class, within {gap:.1g}."
-    write_file(out, content)
-    return checked
+            pixels = plainly_decoded(file)
+        except (OSError, ValueError, Image.DecompressionBombError):
+            beyond_pillow.append(file)
+            pixels = np.asarray(classifier.open(file))
+        ours = logits.softmax(1).numpy()
+        theirs = exported.probabilities(pixels[None])
+        gaps[file] = largest_gap(ours, theirs)
+        if ours.argmax() != theirs.argmax():
+            changed.append(file)
+    gap = max(gaps.values())
+    if changed:
+        cause = OTHER_READING if gap > NOTED_GAP else "They are near ties."
+        raise UserError(
+            f"{len(changed)} of {len(files)} image(s) get another class from Pillow and onnxruntime, by up to "
+            f"{gap:.2g} in a probability: {listed(changed, 3)}. {cause} Nothing was written; leave them out of --check."
+        )
+    if gap > NOTED_GAP:
+        apart = [file for file in files if gaps[file] > NOTED_GAP]
+        warn(f"A probability differs by more than {NOTED_GAP} for {listed(apart, 3)}. {OTHER_READING}")
+    if beyond_pillow:
+        warn(f"Pillow alone cannot read {listed(beyond_pillow, 3)}; they were checked as `mdsdi predict` reads them.")
+    return f"All {len(files):,} of your images get the same class, within {gap:.1g}."

@@ -2,13 +2,17 @@
 
 import csv
 from collections.abc import Sequence
+from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
 
 from mdsdi.data.folder import is_image, visible_files
-from mdsdi.evaluation.prediction import load_classifier
+from mdsdi.evaluation.prediction import Prediction, load_classifier
 from mdsdi.reporting.escaping import csv_text
-from mdsdi.util.errors import UserError, listed
+from mdsdi.util.errors import UserError, listed, warn
+
+# The header waits for this many rows, for it has the column `error` only if one of them needs it.
+ROWS_BEFORE_HEADER = 100
 
 
 def image_files(paths: Sequence[Path]) -> list[Path]:
@@ -22,19 +26,43 @@ def image_files(paths: Sequence[Path]) -> list[Path]:
     return files
 
 
-def predict(model: Path, images: Sequence[Path], output: TextIO, method_file: Path | None = None) -> None:
-    """Every image gets a row. If any is unreadable there is a last column, `error`, and that is raised at the end."""
-    files, classifier = image_files(images), load_classifier(model, method_file)
-    logits, problems = classifier.logits(files)
-    writer, classes = csv.writer(output, lineterminator="\n"), classifier.classes
-    writer.writerow(["path", "label", "probability", *(f"p({name})" for name in classes), *["error"] * bool(problems)])
-    for position, (file, probabilities) in enumerate(zip(files, logits.softmax(1), strict=True)):
-        row = probabilities.tolist()
-        if position in problems:
-            cells = [""] * (2 + len(classes)) + [f"unreadable: it {problems[position]}"]
-        else:
-            cells = [csv_text(classes[row.index(max(row))]), *(f"{value:.6f}" for value in (max(row), *row))]
-        writer.writerow([csv_text(str(file)), *cells, *[""] * bool(problems and position not in problems)])
+def predict(
+    model: Path, images: Sequence[Path], output: TextIO, method_file: Path | None = None, error_column: bool = False
+) -> None:
+    """Write a row for every image, as it is done. Unreadable ones get no label, and are raised at the end.
+
+    A last column, `error`, says why: with `error_column`, or if one of the first rows is such a one.
+    """
+    files = image_files(images)
+    classifier = load_classifier(model, method_file)
+    predictions = classifier.stream(files)
+    first = list(islice(predictions, 0 if error_column else ROWS_BEFORE_HEADER))
+    if any(prediction.problem for prediction in first):
+        error_column = True
+    header = ["path", "label", "probability", *(f"p({name})" for name in classifier.classes)]
+    if error_column:
+        header.append("error")
+    writer = csv.DictWriter(output, header, extrasaction="ignore", lineterminator="\n")
+    writer.writeheader()
+    problems = []
+    for file, prediction in zip(files, chain(first, predictions), strict=True):
+        writer.writerow({"path": csv_text(str(file))} | _cells(prediction, classifier.classes))
+        output.flush()
+        if prediction.problem:
+            problems.append(f"{file} {prediction.problem}")
+            if not error_column:
+                warn(f"{problems[-1]}, so its row has no label. --error-column puts the reason in the row.")
     if problems:
-        named = listed((f"{files[position]} {why}" for position, why in sorted(problems.items())), 3)
-        raise UserError(f"{named}. Replace or leave out {len(problems):,} image(s); every other row was written.")
+        raise UserError(
+            f"{listed(problems, 3)}. Replace or leave out {len(problems):,} image(s); every other row was written."
+        )
+
+
+def _cells(prediction: Prediction, classes: list[str]) -> dict[str, str]:
+    """By column. Those that it lacks stay empty."""
+    if prediction.problem:
+        return {"error": f"unreadable: it {prediction.problem}"}
+    probabilities = prediction.logits.softmax(0).tolist()
+    highest = max(probabilities)
+    cells = {"label": csv_text(classes[probabilities.index(highest)]), "probability": f"{highest:.6f}"}
+    return cells | {f"p({name})": f"{value:.6f}" for name, value in zip(classes, probabilities, strict=True)}

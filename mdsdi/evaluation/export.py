@@ -6,11 +6,13 @@ import json
 import logging
 import warnings
 from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import Tensor, nn
 
 from mdsdi.evaluation.prediction import Classifier
@@ -27,7 +29,7 @@ CONTRACT = (
 
 
 class _FromPixels(nn.Module):
-    """Takes images of the model's size, as floats from 0 to 255."""
+    """Takes channels-first images of the model's size, as floats from 0 to 255."""
 
     def __init__(self, classifier: Classifier) -> None:
         super().__init__()
@@ -35,41 +37,32 @@ class _FromPixels(nn.Module):
         self.mean = nn.Buffer(torch.tensor(classifier.preprocessing.mean, dtype=torch.float32).view(-1, 1, 1))
         self.std = nn.Buffer(torch.tensor(classifier.preprocessing.std, dtype=torch.float32).view(-1, 1, 1))
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        images = pixels.permute(0, 3, 1, 2)
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         if len(self.mean) == 1:  # Pillow's weights for grey
             images = (0.299 * images[:, :1] + 0.587 * images[:, 1:2] + 0.114 * images[:, 2:]).round()
         logits = self.classifier((images[:, : len(self.mean)] / 255 - self.mean) / self.std)
         return logits.softmax(1), logits
 
 
-def to_onnx(classifier: Classifier, metadata: dict[str, str]) -> bytes:
+def to_onnx(classifier: Classifier, metadata: dict[str, str], portable: bool = False) -> bytes:
+    """A `portable` file resizes by matrix products, for runtimes whose Resize cannot antialias."""
     for library in ("onnx", "onnxscript", "onnxruntime"):
         require_library(library, "mdsdi export", install="onnx onnxscript onnxruntime")
-    from onnx import TensorProto, helper, numpy_helper
+    from onnx import TensorProto, helper
+
+    from mdsdi.evaluation.onnx_resizing import resizing_nodes
 
     if sum(4 * weight.numel() for weight in classifier.parameters()) > MOST_BYTES:
         raise UserError("This model is above 2 GB, which is the most that one ONNX file holds. Use a smaller backbone.")
     size = classifier.preprocessing.size
     model = _traced(_FromPixels(classifier).eval(), size)
     graph = model.graph
-    # Pillow resizes the width and then the height, and rounds after each.
-    steps = [helper.make_node("Cast", ["images"], ["resized_0"], to=TensorProto.FLOAT)]
-    graph.initializer.append(numpy_helper.from_array(np.array([size], np.int64), "resize_side"))
-    graph.initializer.append(numpy_helper.from_array(np.array(0.5, np.float32), "resize_half"))
-    for number, (axis, output) in enumerate([(2, "resized_1"), (1, "pixels")]):
-        options = {"mode": "linear", "antialias": 1, "exclude_outside": 1, "axes": [axis]}
-        steps += [
-            helper.make_node("Resize", [f"resized_{number}", "", "", "resize_side"], [f"smooth_{number}"], **options),
-            helper.make_node("Add", [f"smooth_{number}", "resize_half"], [f"raised_{number}"]),
-            helper.make_node("Floor", [f"raised_{number}"], [output]),
-        ]
-    for position, node in enumerate(steps):
+    for position, node in enumerate(resizing_nodes("images", "pixels", size, portable)):
         graph.node.insert(position, node)
     for node in graph.node:
         del node.metadata_props[:]  # stack traces, with this machine's paths
     graph.input[0].CopyFrom(helper.make_tensor_value_info("images", TensorProto.UINT8, ["batch", "height", "width", 3]))
-    preprocessing = {"size": size, "mean": classifier.preprocessing.mean, "std": classifier.preprocessing.std}
+    preprocessing = asdict(classifier.preprocessing)
     described = {"classes": json.dumps(classifier.classes), "preprocessing": json.dumps(preprocessing)}
     helper.set_model_props(model, {"format": "mdsdi-onnx", "version": "1", **described, **metadata})
     model.doc_string = CONTRACT
@@ -82,7 +75,7 @@ def _traced(module: nn.Module, size: int) -> Any:
         with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()), torch.no_grad():
             program = torch.onnx.export(
                 module,
-                (torch.zeros(2, size, size, 3),),
+                (torch.zeros(2, 3, size, size),),
                 input_names=["pixels"],
                 output_names=["probabilities", "logits"],
                 dynamic_shapes=({0: "batch"},),
@@ -106,18 +99,42 @@ def made_up_pictures(size: int) -> list[list[Image.Image]]:
     ]
 
 
+def plainly_decoded(file: Path) -> np.ndarray:
+    """The pixels that a script with only Pillow gives the exported file. None of our own decoding is in it."""
+    with Image.open(file) as picture:
+        return np.asarray(ImageOps.exif_transpose(picture).convert("RGB"))
+
+
+class Exported:
+    """An exported file under onnxruntime, on the CPU."""
+
+    def __init__(self, content: bytes) -> None:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        self._session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+
+    def probabilities(self, pixels: np.ndarray) -> np.ndarray:
+        return self._session.run(["probabilities"], {"images": pixels})[0]
+
+
+def largest_gap(ours: np.ndarray, theirs: np.ndarray) -> float:
+    """Between two sets of probabilities. A NaN counts as the largest there can be."""
+    return float(np.nan_to_num(np.abs(ours - theirs), nan=1).max())
+
+
 def largest_difference(
-    content: bytes, classifier: Classifier, batches: Iterable[list[Image.Image]]
+    content: bytes | Exported, classifier: Classifier, batches: Iterable[list[Image.Image]]
 ) -> tuple[float, int]:
     """Under onnxruntime against PyTorch: the largest gap in a probability, and how many images get another class."""
-    import onnxruntime
-
-    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    largest, changed = 0.0, 0
+    exported = Exported(content) if isinstance(content, bytes) else content
+    largest = 0.0
+    changed = 0
     for pictures in batches:
-        [theirs] = session.run(["probabilities"], {"images": np.stack([np.asarray(picture) for picture in pictures])})
+        theirs = exported.probabilities(np.stack([np.asarray(picture) for picture in pictures]))
         with torch.no_grad():
             ours = classifier(classifier.preprocess(pictures)).softmax(1).numpy()
-        largest = max(largest, float(np.nan_to_num(np.abs(ours - theirs), nan=1).max()))
+        largest = max(largest, largest_gap(ours, theirs))
         changed += int((ours.argmax(1) != theirs.argmax(1)).sum())
     return largest, changed

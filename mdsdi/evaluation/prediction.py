@@ -1,9 +1,9 @@
 """Using a trained model."""
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from PIL import Image
@@ -25,6 +25,13 @@ from mdsdi.util.seeds import derive
 
 Picture = str | Path | bytes | Image.Image
 PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+
+
+class Prediction(NamedTuple):
+    """One picture's logits. If it could not be read they are NaN, and `problem` completes "the file ..."."""
+
+    logits: Tensor
+    problem: str | None
 
 
 class Classifier(nn.Module):
@@ -56,17 +63,42 @@ class Classifier(nn.Module):
 
     def logits(self, pictures: Sequence[Picture], progress: bool = True) -> tuple[Tensor, dict[int, str]]:
         """A row for each picture, and by position why any could not be read. The row of such a one is NaN."""
-        spec, problems = self.card.spec, dict[int, str]()
-        logits = torch.full((len(pictures), len(self.classes)), torch.nan, dtype=next(self.parameters()).dtype)
-        parts = batch_positions(len(pictures), self.method, spec.backbone.batch_size, SMALLEST_BATCH, spec.seed)
-        with evaluating(self.method), torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(derive("evaluation", spec.seed))
-            for part in track(parts, "Predicting", len(parts)) if progress else parts:
-                pixels, unread = self._pixels(pictures, part.tolist())
-                problems |= unread
-                if pixels:
-                    logits[list(pixels)] = self(self._inputs(pixels)).cpu()
+        logits = torch.empty((len(pictures), len(self.classes)), dtype=next(self.parameters()).dtype)
+        problems = {}
+        for position, prediction in enumerate(self.stream(pictures, progress)):
+            logits[position] = prediction.logits
+            if prediction.problem:
+                problems[position] = prediction.problem
         return logits, problems
+
+    def stream(self, pictures: Sequence[Picture], progress: bool = True) -> Iterator[Prediction]:
+        """Each picture's prediction, in order, as soon as its batch is done.
+
+        MTL and ARM draw each batch from all the pictures, so most of theirs come at the end.
+        """
+        spec = self.card.spec
+        parts = batch_positions(len(pictures), self.method, spec.backbone.batch_size, SMALLEST_BATCH, spec.seed)
+        random_state = torch.Generator().manual_seed(derive("evaluation", spec.seed)).get_state()
+        waiting: dict[int, Prediction] = {}
+        next_position = 0
+        for part in track(parts, "Predicting", len(parts)) if progress else parts:
+            # Entered anew for each batch: between them, torch's modes and generator are the caller's.
+            with evaluating(self.method), torch.random.fork_rng(devices=[]):
+                torch.set_rng_state(random_state)
+                waiting |= self._predict_batch(pictures, part.tolist())
+                random_state = torch.get_rng_state()
+            while next_position in waiting:
+                yield waiting.pop(next_position)
+                next_position += 1
+
+    def _predict_batch(self, pictures: Sequence[Picture], positions: list[int]) -> dict[int, Prediction]:
+        pixels, problems = self._pixels(pictures, positions)
+        unknown = torch.full((len(self.classes),), torch.nan, dtype=next(self.parameters()).dtype)
+        predictions = {position: Prediction(unknown, why) for position, why in problems.items()}
+        if pixels:
+            for position, logits in zip(pixels, self(self._inputs(pixels)).cpu(), strict=True):
+                predictions[position] = Prediction(logits, None)
+        return predictions
 
     def open(self, picture: Picture) -> Image.Image:
         """Upright RGB, as the model reads it before resizing. Raises UnreadableImageError."""
@@ -84,7 +116,8 @@ class Classifier(nn.Module):
     def _pixels(
         self, pictures: Sequence[Picture], positions: Iterable[int]
     ) -> tuple[dict[int, Tensor], dict[int, str]]:
-        pixels, problems = {}, {}
+        pixels = {}
+        problems = {}
         for position in positions:
             try:
                 pixels[position] = self.preprocessing.pixels(self.open(pictures[position]))

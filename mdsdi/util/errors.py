@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 INTERRUPTED_EXIT_CODE = 130
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 OUT_OF_MEMORY = (
     "Out of memory. Set compute.save_memory: true, run fewer at once (compute.jobs) or lower the "
     "batch size. Finished runs and checkpoints are kept."
@@ -46,7 +47,7 @@ def explain(error: BaseException) -> str | None:
     if not isinstance(error, OSError):
         return None
     place = f" ({error.filename})" if error.filename else ""
-    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+    if error.errno in DISK_FULL:
         return (
             f"The disk is full{place}. Free some space (`mdsdi gc` removes unused runs) and repeat "
             "the command. Finished runs and checkpoints are kept."
