@@ -1,8 +1,6 @@
 """Proving an installation, with no project and no download."""
 
 import multiprocessing
-import resource
-import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -20,7 +18,7 @@ from mdsdi.spec.wrappers import WRAPPERS
 from mdsdi.training import hardware
 from mdsdi.training.stopwatch import Stopwatch
 from mdsdi.util.errors import UserError, listed
-from mdsdi.util.machine import keep_freed_memory, usable_cores
+from mdsdi.util.machine import keep_freed_memory, peak_memory, usable_cores
 
 SOURCES = 3
 WORTH_IT = 1.15  # anything but plain float32 is advised only where it is this much quicker
@@ -70,9 +68,10 @@ def _devices() -> list[str]:
     gpus = [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
     bf16 = "with" if hardware.has_bf16(torch.device("cpu")) else "no"
     names = [f"{hardware.processor_name()} ({usable_cores()} cores, {bf16} bf16)"]
-    return (
-        names + [f"{gpu.name} ({gpu.total_memory / 1e9:.0f} GB)" for gpu in gpus] + ["mps"] * torch.mps.is_available()
-    )
+    names += [f"{gpu.name} ({gpu.total_memory / 1e9:.0f} GB)" for gpu in gpus]
+    if torch.mps.is_available():
+        names.append("mps")
+    return names
 
 
 def _speed(
@@ -90,7 +89,7 @@ def _speed(
             raise
         return None
     if device == "cpu":
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        peak = peak_memory()
     else:
         peak = torch.cuda.max_memory_allocated() if device == "cuda" else torch.mps.driver_allocated_memory()
     return Speed(1 / seconds, peak / 1e9)

@@ -40,8 +40,8 @@ def carry_out(job: Job, nodes: Nodes | None = None) -> Outcome:
     return attempt(job)
 
 
-def child_main(job: Job, gpus: list[str], owner: int, nodes: Nodes | None = None) -> None:
-    """The body of an executor's child process."""
+def become_child(gpus: list[str], owner: int) -> None:
+    """Ready this process to train on these GPUs, for as long as the process `owner` lives."""
     from mdsdi.training.worker import stop_with
 
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # before training begins there is nothing to save
@@ -49,6 +49,11 @@ def child_main(job: Job, gpus: list[str], owner: int, nodes: Nodes | None = None
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
     stop_with(owner)
     keep_freed_memory()
+
+
+def child_main(job: Job, gpus: list[str], owner: int, nodes: Nodes | None = None) -> None:
+    """The body of a process that takes one job, and exits with its outcome."""
+    become_child(gpus, owner)
     sys.exit(carry_out(job, nodes))
 
 

@@ -1,25 +1,24 @@
-"""Jobs side by side on this machine's cores or GPUs, each in a process of its own."""
+"""Jobs side by side on this machine's cores or GPUs."""
 
-import multiprocessing
 import os
-import signal
+import threading
 import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 from multiprocessing.connection import wait
-from multiprocessing.context import BaseContext
 from multiprocessing.process import BaseProcess
 
 from mdsdi.execution.launch import Nodes, child_main, required_gpus
 from mdsdi.execution.monitor import Monitor
+from mdsdi.execution.workers import Worker, start_process, warm_context
 from mdsdi.spec.config import Compute
 from mdsdi.training.job import Job, in_phases
 from mdsdi.training.outcome import Outcome
 from mdsdi.util.errors import OUT_OF_MEMORY, UserError
 from mdsdi.util.machine import spare_threads, usable_cores
 from mdsdi.util.progress import Bars
-from mdsdi.util.signals import STOP_SIGNALS, Interrupted, stop_requests
+from mdsdi.util.signals import KILLED, Interrupted, stop_requests, was_stopped
 
 POLL_SECONDS = 0.25
 BUSY_PAUSE_SECONDS = 1.0
@@ -44,26 +43,13 @@ def seats(compute: Compute, jobs: Sequence[Job]) -> list[list[str]]:
     return [[] for _ in range(compute.jobs or count)]
 
 
-def _warm_context(compute: Compute) -> BaseContext:
-    """The fork server imports the training stack once, and holds no thread or CUDA context that a fork would break."""
-    if not hasattr(os, "fork") or compute.device == "mps":  # Metal refuses a forked process
-        return multiprocessing.get_context("spawn")
-    from multiprocessing import forkserver
-
-    forkserver.set_forkserver_preload(["mdsdi.execution.preload"])
-    forkserver.ensure_running()
-    return multiprocessing.get_context("forkserver")
-
-
 def start_child(job: Job, gpus: list[str], nodes: Nodes | None = None) -> BaseProcess:
-    context = _warm_context(job.compute)
-    child: BaseProcess = context.Process(target=child_main, args=(job, gpus, os.getpid(), nodes))  # type: ignore[attr-defined]
-    child.start()
-    return child
+    """A process for this job alone. Its exit code is the job's Outcome."""
+    return start_process(job.compute, child_main, job, gpus, os.getpid(), nodes)
 
 
 def death_notice(exit_code: int | None) -> str:
-    if exit_code == -signal.SIGKILL:
+    if exit_code == KILLED:
         return f"The system killed it, most likely for its memory. {OUT_OF_MEMORY}"
     return f"Its process ended with code {exit_code}; see any message above."
 
@@ -75,50 +61,87 @@ def train_locally(jobs: Sequence[Job], compute: Compute, quiet: bool = False) ->
 
 
 def _train_side_by_side(jobs: list[Job], compute: Compute, quiet: bool) -> None:
-    _warm_context(compute)  # it imports torch while this process does, to ask for the GPUs
+    warm_context(compute)  # it imports torch while this process asks for the GPUs
     free = seats(compute, jobs)
     if free[0] and compute.loader_threads is None:
         threads = spare_threads(min(len(free), len(jobs)) * compute.processes)
         jobs = [replace(job, compute=replace(job.compute, loader_threads=threads)) for job in jobs]
-    waiting = deque(jobs)
-    running: dict[BaseProcess, tuple[Job, list[str]]] = {}
     with Bars() as bars, stop_requests() as stop:
-        monitor = Monitor(waiting, bars, quiet)
-        try:
-            while (waiting or running) and not stop.is_set():
-                for _ in range(len(waiting)):
-                    if not free or stop.is_set():
-                        break
-                    job = waiting.popleft()
-                    if job.slot.finished:
-                        monitor.end(job)
-                    elif job.slot.being_trained:
-                        waiting.append(job)
-                    else:
-                        gpus = free.pop(0)
-                        running[start_child(job, gpus)] = job, gpus
-                if running:
-                    wait([child.sentinel for child in running], POLL_SECONDS)
-                elif waiting:
-                    time.sleep(BUSY_PAUSE_SECONDS)
-                for child in [child for child in running if not child.is_alive()]:
-                    job, gpus = running.pop(child)
-                    free.append(gpus)
-                    if child.exitcode == Outcome.BUSY:
-                        waiting.append(job)
-                    elif child.exitcode == Outcome.INTERRUPTED or -(child.exitcode or 0) in STOP_SIGNALS:
-                        stop.set()
-                    else:
-                        monitor.end(job, death_notice(child.exitcode))
-                monitor.show([job for job, _ in running.values()] or waiting)
-        except (EOFError, BrokenPipeError):
-            if not stop.is_set():  # else the signal also ended the fork server, while it started
-                raise
-        finally:
-            for child in running:
-                child.terminate()
-            for child in running:
-                child.join()
+        monitor = Monitor(jobs, bars, quiet)
+        _Crew(jobs, free, monitor, stop).complete()
         if stop.is_set():
             raise Interrupted
     monitor.raise_failures()
+
+
+class _Crew:
+    """A worker on each seat, which is given one waiting job after another."""
+
+    def __init__(self, jobs: list[Job], free: list[list[str]], monitor: Monitor, stop: threading.Event) -> None:
+        self.waiting = deque(jobs)
+        self.free_seats, self.monitor, self.stop = free, monitor, stop
+        self.busy: list[Worker] = []
+        self.idle: list[Worker] = []
+
+    def complete(self) -> None:
+        """Return when every job has ended, or has a checkpoint after a request to stop."""
+        try:
+            while (self.waiting or self.busy) and not self.stop.is_set():
+                self._hand_out()
+                self.monitor.show([worker.job for worker in self.busy] or self.waiting)
+                if self.busy:
+                    wait([sign for worker in self.busy for sign in worker.signals], POLL_SECONDS)
+                elif self.waiting:
+                    time.sleep(BUSY_PAUSE_SECONDS)
+                self._collect()
+        except (EOFError, BrokenPipeError):
+            if not self.stop.is_set():  # else the signal also ended the fork server, while it started
+                raise
+        finally:
+            for worker in [*self.busy, *self.idle]:
+                worker.hang_up()
+            for worker in [*self.busy, *self.idle]:
+                worker.join()
+
+    def _hand_out(self) -> None:
+        for _ in range(len(self.waiting)):
+            if self.stop.is_set() or not (self.idle or self.free_seats):
+                break
+            job = self.waiting.popleft()
+            if job.slot.finished:
+                self.monitor.end(job)
+            elif job.slot.being_trained:
+                self.waiting.append(job)
+            else:
+                self._give(job)
+        # What still waits is with someone else, perhaps for hours. An idle worker would hold its memory meanwhile.
+        while self.idle:
+            self._dismiss(self.idle.pop())
+
+    def _give(self, job: Job) -> None:
+        if self.idle:
+            worker = self.idle.pop()
+            if worker.can_take(job):
+                self.busy.append(worker)
+                worker.take(job)
+                return
+            self._dismiss(worker)
+        self.busy.append(Worker(job, self.free_seats.pop(0)))
+
+    def _dismiss(self, worker: Worker) -> None:
+        worker.hang_up()
+        worker.join()
+        self.free_seats.append(worker.gpus)
+
+    def _collect(self) -> None:
+        for worker in list(self.busy):
+            if (outcome := worker.outcome()) is None:
+                continue
+            self.busy.remove(worker)
+            self.idle.append(worker)
+            if outcome == Outcome.BUSY:
+                self.waiting.append(worker.job)
+            elif was_stopped(outcome):
+                self.stop.set()
+            else:
+                self.monitor.end(worker.job, death_notice(outcome))

@@ -1,4 +1,4 @@
-"""Imported by the fork server alone, so that its workers share the seconds that importing torch takes."""
+"""The training stack. The fork server imports it once for all its workers; a spawned worker does so itself."""
 
 import gc
 from importlib import import_module

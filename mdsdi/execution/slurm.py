@@ -24,7 +24,7 @@ from mdsdi.training.outcome import Outcome
 from mdsdi.util.errors import UserError
 from mdsdi.util.files import remove
 from mdsdi.util.progress import Bars
-from mdsdi.util.signals import STOP_SIGNALS, Interrupted, stop_requests
+from mdsdi.util.signals import Interrupted, stop_requests, was_stopped
 
 POLL_SECONDS = 5.0
 QUEUE_POLL_SECONDS = 20.0
@@ -51,7 +51,7 @@ class ArrayTask:
             self.child = start_child(job, [], _nodes())
             self.child.join()
             code = self.child.exitcode or 0
-            if code == Outcome.INTERRUPTED or -code in STOP_SIGNALS:
+            if was_stopped(code):
                 # Slurm is ending the job. Returning would mark it complete, and it would not be requeued.
                 time.sleep(KILL_WAIT_SECONDS)
             elif code not in (Outcome.DONE, Outcome.BUSY):

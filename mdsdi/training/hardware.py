@@ -3,6 +3,7 @@
 import os
 import platform
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -93,6 +94,7 @@ def keep_replicas_equal(method: Method[Any]) -> None:
         optimizer.register_step_pre_hook(share_gradients)
 
 
+@cache
 def processor_name() -> str:
     with suppress(OSError):
         for line in Path("/proc/cpuinfo").read_text().splitlines():
@@ -108,15 +110,19 @@ def device_name(device: torch.device) -> str:
 
 
 def environment(device: torch.device) -> dict[str, str]:
+    """What a result says of where it was computed."""
+    found = {"hardware": device_name(device)}
+    if device.type == "cuda":
+        found["convolutions"] = "tf32" if torch.backends.cudnn.allow_tf32 else "float32"
+    return found | _versions()
+
+
+@cache
+def _versions() -> dict[str, str]:
     from mdsdi import __version__
 
-    return {
-        "hardware": device_name(device),
-        **({"convolutions": "tf32" if torch.backends.cudnn.allow_tf32 else "float32"} if device.type == "cuda" else {}),
-        "python": platform.python_version(),
-        "mdsdi": __version__,
-        **{package: version(package) for package in ("torch", "torchvision", "accelerate", "pillow")},
-    }
+    libraries = {package: version(package) for package in ("torch", "torchvision", "accelerate", "pillow")}
+    return {"python": platform.python_version(), "mdsdi": __version__, **libraries}
 
 
 def synchronize(device: torch.device) -> None:

@@ -1,6 +1,5 @@
-"""A process that takes one job. `accelerate launch` runs this module on a job's file."""
+"""One attempt at a job. `accelerate launch` runs this module on a job's file."""
 
-import os
 import signal
 import sys
 import threading
@@ -72,7 +71,7 @@ def stop_with(owner: int) -> None:
                 time.sleep(0.5)
         except psutil.NoSuchProcess:
             pass
-        os.kill(os.getpid(), signal.SIGTERM)
+        signal.raise_signal(signal.SIGTERM)  # on Windows `os.kill` would pass by the handler
 
     threading.Thread(target=watch, daemon=True).start()
 

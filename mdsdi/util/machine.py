@@ -1,16 +1,21 @@
 """The cores, GPUs and memory that this process may use."""
 
 import ctypes
+import importlib.util
 import os
 import platform
+import sys
 
 MOST_LOADER_THREADS = 8
+OTHER_GPU_DEVICES = ("/dev/kfd", "/dev/dxg")  # AMD's, and any under WSL
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from malloc.h
 
 
 def visible_gpus(device: str) -> list[str]:
-    """The CUDA GPUs that torch can use, as CUDA_VISIBLE_DEVICES names them. Looking for them imports torch."""
+    """The CUDA GPUs that torch can use, as CUDA_VISIBLE_DEVICES names them. Looking for them may import torch."""
     if device in ("cpu", "mps"):
+        return []
+    if "torch" not in sys.modules and not _may_have_gpu():  # the import takes seconds
         return []
     import torch
 
@@ -19,8 +24,34 @@ def visible_gpus(device: str) -> list[str]:
     return ([name.strip() for name in chosen.split(",")] if chosen else list(map(str, range(count))))[:count]
 
 
+def _may_have_gpu() -> bool:
+    """False only where torch is sure to find none: on a Mac, or on Linux with neither NVIDIA's driver nor AMD's."""
+    if sys.platform == "darwin" or os.environ.get("CUDA_VISIBLE_DEVICES") == "":
+        return False
+    if sys.platform != "linux" or any(map(os.path.exists, OTHER_GPU_DEVICES)):
+        return True
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def peak_memory() -> int:
+    """The most bytes that this process has held."""
+    if sys.platform == "win32" or not importlib.util.find_spec("resource"):
+        import psutil
+
+        memory = psutil.Process().memory_info()
+        return int(getattr(memory, "peak_wset", memory.rss))
+    import resource
+
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def spare_threads(processes: int) -> int:

@@ -5,11 +5,20 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from mdsdi.util.errors import INTERRUPTED_EXIT_CODE
+
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)]
+KILLED = -9  # the exit code after SIGKILL, which Windows does not name
+CONTROL_C_EXIT = 0xC000013A  # Windows' exit code after Ctrl-C
 
 
 class Interrupted(KeyboardInterrupt):
     """A signal stopped the work at a point from which it resumes."""
+
+
+def was_stopped(exit_code: int) -> bool:
+    """Whether a process with this exit code ended on a request to stop, with or without a checkpoint."""
+    return exit_code in (INTERRUPTED_EXIT_CODE, CONTROL_C_EXIT) or -exit_code in STOP_SIGNALS
 
 
 @contextmanager
