@@ -17,6 +17,8 @@ MOVED = {
     "errors": ["util.errors"],
     "files": ["util.files"],
     "methods.lookup": ["spec.method_names"],
+    "models.fused": ["models.kernels.fused"],
+    "models.winograd": ["models.kernels.winograd"],
     "params_file": ["spec.params_file", "planning.params"],
     "pipeline.estimate": ["commands.estimate"],
     "pipeline.garbage": ["commands.gc"],
@@ -63,11 +65,34 @@ def present_modules(name: str) -> list[str]:
     return [f"mdsdi.{module}" for module in MOVED.get(name.removeprefix("mdsdi."), [])]
 
 
+def _replaces_resnet(key: str, default: Any) -> Any:
+    return _overrides("resnet", key, default)
+
+
+def _replaces_small_convnet(key: str, default: Any) -> Any:
+    return _overrides("small_convnet", key, default)
+
+
+def _scales_small_convnet(key: str) -> Any:
+    return _overrides("small_convnet", key, 1, multiplies=True)
+
+
+def _overrides(*arguments: Any, **options: Any) -> Any:
+    return importlib.import_module("mdsdi.settings").overrides(*arguments, **options)
+
+
+# Names whose successor takes other arguments: what stands in for each, and that successor.
+STAND_INS: dict[str, dict[str, tuple[Any, str]]] = {
+    "settings": {
+        "replaces_resnet": (_replaces_resnet, 'overrides("resnet", key, default)'),
+        "replaces_small_convnet": (_replaces_small_convnet, 'overrides("small_convnet", key, default)'),
+        "scales_small_convnet": (_scales_small_convnet, 'overrides("small_convnet", key, 1, multiplies=True)'),
+    },
+}
+
+
 def implied_declarations(key: str) -> dict[str, object]:
-    """What the name of an own method's setting declares, where it carries no declaration of its own."""
-    if key.startswith("resnet_"):
-        return {"replaces_resnet": key.removeprefix("resnet_")}
-    return {"learning_rate": True} if key.endswith("_lr") else {}
+    return dict(importlib.import_module("mdsdi.settings").implied_declarations(key))
 
 
 def _warn(old: str, new: str) -> None:
@@ -75,11 +100,18 @@ def _warn(old: str, new: str) -> None:
 
 
 def _successor(old_module: str, name: str) -> Any:
-    new_name = RENAMED.get(old_module.removeprefix("mdsdi."), {}).get(name, name)
-    for module in [] if name.startswith("__") else [old_module, *present_modules(old_module)]:
-        if new_name in (names := vars(importlib.import_module(module))):
-            _warn(f"{old_module}.{name}", f"{module}.{new_name}")
-            return names[new_name]
+    short = old_module.removeprefix("mdsdi.")
+    if name in STAND_INS.get(short, {}):
+        stand_in, successor = STAND_INS[short][name]
+        _warn(f"{old_module}.{name}", successor)
+        return stand_in
+    if not name.startswith("__"):
+        new_name = RENAMED.get(short, {}).get(name, name)
+        for module in [old_module, *present_modules(old_module)]:
+            names = vars(importlib.import_module(module))
+            if new_name in names:
+                _warn(f"{old_module}.{name}", f"{module}.{new_name}")
+                return names[new_name]
     raise AttributeError(f"module '{old_module}' has no attribute '{name}'")
 
 
@@ -103,7 +135,10 @@ class _Finder:
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         package, _, module = name.partition(".")
-        if package != "mdsdi" or module not in MOVED.keys() | RENAMED.keys() | RENAMED_MEMBERS.keys():
+        if (
+            package != "mdsdi"
+            or module not in {*MOVED, *RENAMED, *RENAMED_MEMBERS, *STAND_INS}
+        ):
             return None
         spec = PathFinder.find_spec(name, path) or ModuleSpec(name, None)
         spec.loader = _Loader(name, spec.origin or "")

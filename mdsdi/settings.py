@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Collection, Mapping
 from functools import cache
-from typing import Annotated, Any, ClassVar, Literal, TypeVar, cast, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar, cast, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
@@ -44,19 +44,20 @@ class MethodSettings:
         return False
 
 
-def replaces_resnet(key: str, default: T) -> T:
-    """Declare a setting that takes the place of `resnet.KEY` for this method, unless it is null."""
-    return dataclasses.field(default=default, metadata={"replaces_resnet": key})
+class Override(NamedTuple):
+    """On the backbone `section`, a setting takes the place of `key`, or with `multiplies` scales it."""
+
+    section: str
+    key: str
+    multiplies: bool = False
 
 
-def replaces_small_convnet(key: str, default: T) -> T:
-    """The same for `small_convnet.KEY`."""
-    return dataclasses.field(default=default, metadata={"replaces_small_convnet": key})
+def overrides(section: str, key: str, default: T, *, multiplies: bool = False) -> T:
+    """Declare a setting that this method lays over `key` on the backbone `section`, unless the setting is null.
 
-
-def scales_small_convnet(key: str) -> int:
-    """Declare a whole number that multiplies `small_convnet.KEY` for this method."""
-    return dataclasses.field(default=1, metadata={"scales_small_convnet": key})
+    `key` is one of that section's, such as "dropout", or else one of the method's own.
+    """
+    return dataclasses.field(default=default, metadata={"overrides": Override(section, key, multiplies)})
 
 
 def learning_rate(default: T) -> T:
@@ -72,6 +73,18 @@ def fixed_by_name(default: T) -> T:
 def added(default: T) -> T:
     """Declare a setting that is younger than stored runs. At this default it is no part of their keys."""
     return dataclasses.field(default=default, metadata={"added": True})
+
+
+def unkeyed(default: T) -> T:
+    """Declare a field that others determine, and that is no part of any key."""
+    return dataclasses.field(default=default, metadata={"unkeyed": True})
+
+
+def implied_declarations(key: str) -> dict[str, object]:
+    """What the name of an own method's setting declares, where it carries no declaration of its own."""
+    if key.startswith("resnet_"):
+        return {"overrides": Override("resnet", key.removeprefix("resnet_"))}
+    return {"learning_rate": True} if key.endswith("_lr") else {}
 
 
 def fields_by_key(cls: Any) -> dict[str, dataclasses.Field[Any]]:
@@ -94,7 +107,7 @@ def keyed_values(record: Any) -> Any:
         return [keyed_values(item) for item in record]
     if not dataclasses.is_dataclass(record):
         return record
-    skipped = added_at_default(record)
+    skipped = added_at_default(record) | declared(record, "unkeyed").keys()
     return {
         key: keyed_values(getattr(record, f.name)) for key, f in fields_by_key(record).items() if key not in skipped
     }
@@ -116,7 +129,8 @@ def as_mapping(values: object, where: str) -> dict[str, Any]:
 
 @cache
 def _model(cls: type, hidden: frozenset[str]) -> type[BaseModel]:
-    hints, columns = get_type_hints(cls, include_extras=True), dict[str, Any]()
+    hints = get_type_hints(cls, include_extras=True)
+    columns: dict[str, Any] = {}
     for key, field in fields_by_key(cls).items():
         if key not in hidden:
             required = field.default is field.default_factory is dataclasses.MISSING

@@ -18,8 +18,8 @@ from mdsdi.util.machine import usable_cores, visible_gpus
 from mdsdi.util.progress import track
 
 SAMPLE_SHARE = 5000 / 70_000
-# Starting a worker, reading the dataset and writing the results.
-SECONDS_AROUND_A_RUN = 0.7
+# Reading the dataset and writing the results.
+SECONDS_AROUND_A_RUN = 0.2
 # Multiply-adds that take a core about a minute. Less is over before timing it would pay.
 LONG_WORK = 3e12
 LONG_SECONDS = 600
@@ -41,7 +41,8 @@ def _sizes(dataset: str, info: DatasetInfo | None, config: Config) -> tuple[dict
 def duration(seconds: float) -> str:
     for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 2 * length:
-            return f"{seconds / length:,.{int(seconds < 10 * length)}f} {unit}"
+            decimals = 1 if seconds < 10 * length else 0
+            return f"{seconds / length:,.{decimals}f} {unit}"
     return f"{seconds:.0f} seconds"
 
 
@@ -57,7 +58,9 @@ def _seconds(runs: Sequence[tuple[RunSpec, Shape]], config: Config, workers: int
     """Without `each`, one run of each network is timed, and the others are scaled by their count of operations."""
     from mdsdi.training.stopwatch import Stopwatch
 
-    stopwatch, rates, times = Stopwatch(config), dict[object, float](), []
+    stopwatch = Stopwatch(config)
+    rates: dict[object, float] = {}
+    times = []
     for spec, shape in track(sorted(runs, key=lambda run: multiply_adds(*run)), "Timing steps", len(runs)):
         backbone, work = spec.backbone, multiply_adds(spec, shape)
         network = (backbone.arch, backbone.width, backbone.image_size, spec.training.precision)
@@ -72,9 +75,16 @@ def estimate(missing: list[RunStatus], config: Config, measure: bool) -> str:
     """What `mdsdi plan` says of the runs that are not stored. With `measure`, every method is timed."""
     infos = {status.stage.dataset: status.info for status in missing}
     sizes = {dataset: _sizes(dataset, info, config) for dataset, info in infos.items()}
-    parts = [spec for status in missing for spec, slot in status.ingredients if not (slot and slot.finished)]
-    specs = {spec.identity: spec for spec in [*parts, *(status.run.spec for status in missing)]}.values()
-    runs = [(spec, Shape.of(spec, *size)) for spec in specs if not spec.recipe and (size := sizes[spec.dataset])]
+    wanted = []
+    for status in missing:
+        wanted += [spec for spec, slot in status.ingredients if not (slot and slot.finished)]
+    wanted += [status.run.spec for status in missing]
+    specs = {spec.identity: spec for spec in wanted}.values()
+    runs = []
+    for spec in specs:
+        size = sizes[spec.dataset]
+        if size and not spec.recipe:
+            runs.append((spec, Shape.of(spec, *size)))
     lines = [f"Disk: about {filesize.decimal(int(sum(map(model_bytes, specs))))} of models."]
     if runs:
         workers, kind = _workers(config)
@@ -96,19 +106,15 @@ def forecast(jobs: Sequence[Job], config: Config, workers: int | None = None) ->
     jobs = [job for phase in in_phases(jobs) for job in phase if not job.spec.recipe]
     infos = {folder: read_info(Path(folder)) for folder in {job.dataset for job in jobs}}
     runs = [(job.spec, Shape.of(job.spec, infos[job.dataset].sizes, len(infos[job.dataset].classes))) for job in jobs]
-    frozen = {(job.dataset, job.spec.backbone): job for job in jobs if job.spec.backbone.kind == "frozen"}
-    embedding = [(job.spec.backbone, count) for job in frozen.values() if (count := images_to_embed(job)) > FEW_IMAGES]
+    frozen = {(job.dataset, job.spec.backbone): job for job in jobs if not job.spec.backbone.traits.on_pixels}
+    counts = [(job.spec.backbone, images_to_embed(job)) for job in frozen.values()]
+    embedding = [(backbone, count) for backbone, count in counts if count > FEW_IMAGES]
     if not embedding and sum(multiply_adds(*run) for run in runs) < LONG_WORK:
         return ""
     seconds = _seconds(runs, config, workers or _workers(config)[0], each=False)
     seconds += sum(count * Stopwatch(config).embedding_seconds(backbone) for backbone, count in embedding)
     notice = f"Expected time on this machine: about {duration(seconds)}."
-    if seconds > LONG_SECONDS and any(job.spec.backbone.kind == "resnet" for job in jobs):
-        notice += (
-            " Frozen features take minutes: `mdsdi compare DATA`, `mdsdi train --frozen`, or grid.photo_backbone: "
-            "frozen. Ctrl-C stops this, and repeating the command resumes it."
-        )
-    elif seconds > LONG_SECONDS:
-        quicker = "-S frozen.image_size=112" if frozen else "fewer steps, or grid.digit_backbone: small_convnet"
-        notice += f" Quicker and less accurate: {quicker}. Ctrl-C stops this, and repeating the command resumes it."
+    if seconds > LONG_SECONDS:
+        costliest, _ = max(runs, key=lambda run: multiply_adds(*run))
+        notice += f" {costliest.backbone.traits.quicker_way} Ctrl-C stops this, and repeating the command resumes it."
     return notice

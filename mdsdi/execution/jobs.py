@@ -51,7 +51,7 @@ def prepared_jobs(config: Config, store: Store) -> list[Job]:
 
 def embed_beforehand(jobs: Iterable[Job]) -> None:
     """Compute the frozen features that these jobs lack, here, where progress shows. Workers would otherwise."""
-    frozen = [job for job in jobs if job.spec.backbone.kind == "frozen" and not job.slot.finished]
+    frozen = [job for job in jobs if not (job.spec.backbone.traits.on_pixels or job.slot.finished)]
     for job in {(job.dataset, job.spec.backbone): job for job in frozen}.values():
         from mdsdi.training import features, hardware
 

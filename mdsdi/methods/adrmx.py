@@ -12,7 +12,7 @@ from mdsdi.methods.base import Batch, Logs, Method
 from mdsdi.methods.shared import draws
 from mdsdi.models.heads import mlp
 from mdsdi.search import choice
-from mdsdi.settings import Count, Fraction, MethodSettings, NonNegative, Positive, replaces_resnet
+from mdsdi.settings import Count, Fraction, MethodSettings, NonNegative, Positive, overrides
 
 TEMPERATURE = 0.07
 EPSILON = 1e-5
@@ -31,8 +31,8 @@ class Settings(MethodSettings):
     width: Count = 256
     depth: Annotated[int, Field(ge=2)] = 9
     beta1: Fraction = 0.5
-    resnet_lr: Positive | None = replaces_resnet("lr", 3e-5)
-    resnet_weight_decay: NonNegative | None = replaces_resnet("weight_decay", 0.0)
+    resnet_lr: Positive | None = overrides("resnet", "lr", 3e-5)
+    resnet_weight_decay: NonNegative | None = overrides("resnet", "weight_decay", 0.0)
 
 
 def tapered_head(width: int, outputs: int) -> nn.Sequential:

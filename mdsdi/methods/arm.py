@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mdsdi.methods.base import Batch, Method
-from mdsdi.settings import Count, MethodSettings, replaces_resnet
+from mdsdi.settings import Count, MethodSettings, overrides
 
 CONTEXT_WIDTH = 64
 
@@ -16,7 +16,7 @@ CONTEXT_WIDTH = 64
 class Settings(MethodSettings):
     needs_pixels = True
 
-    resnet_batch_size: Count | None = replaces_resnet("batch_size", 8)
+    resnet_batch_size: Count | None = overrides("resnet", "batch_size", 8)
     as_released: bool = False
 
 

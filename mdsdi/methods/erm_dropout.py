@@ -6,12 +6,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mdsdi.methods.base import Batch, Method
-from mdsdi.settings import Fraction, MethodSettings, replaces_resnet
+from mdsdi.settings import Fraction, MethodSettings, overrides
 
 
 @dataclass(frozen=True)
 class Settings(MethodSettings):
-    resnet_dropout: Fraction | None = replaces_resnet("dropout", 0.5)
+    resnet_dropout: Fraction | None = overrides("resnet", "dropout", 0.5)
 
 
 class DropoutERM(Method[Settings]):

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mdsdi.methods.base import Batch, Logs, Method
-from mdsdi.settings import MethodSettings, Natural, Positive, learning_rate, replaces_resnet
+from mdsdi.settings import MethodSettings, Natural, Positive, learning_rate, overrides
 
 # A plateau is this many validations in a row that fail to lower the best loss by this share.
 PATIENCE, IMPROVEMENT = 2, 1e-4
@@ -21,7 +21,7 @@ class Settings(MethodSettings):
     linear_lr: Positive | None = learning_rate(None)
     average_from: Natural = 600
     plateaus: Natural = 3
-    resnet_weights: str | None = replaces_resnet("weights", "timm/resnet50.ram_in1k")
+    resnet_weights: str | None = overrides("resnet", "weights", "timm/resnet50.ram_in1k")
 
 
 class ERMPlusPlus(Method[Settings]):

@@ -20,7 +20,7 @@ from mdsdi.methods.shared import draws
 from mdsdi.methods.shared.lookahead import accumulate, gradient, sign_step
 from mdsdi.models.heads import mlp, reverse_gradient
 from mdsdi.search import power
-from mdsdi.settings import Fraction, MethodSettings, NonNegative, fixed_by_name, replaces_resnet
+from mdsdi.settings import Fraction, MethodSettings, NonNegative, fixed_by_name, overrides
 
 CRITIC_WIDTH = 256
 FEATURE_NAMES = {"Q": "Z_I", "R": "Z_S"}
@@ -56,7 +56,7 @@ class Settings(MethodSettings):
     lambda_D: NonNegative = 1.0
     disentangle: Literal["released", "covariance", "adversarial"] = "released"
     meta_rule: Literal["released", "paper"] = "released"
-    resnet_dropout: Fraction | None = replaces_resnet("dropout", 0.5)
+    resnet_dropout: Fraction | None = overrides("resnet", "dropout", 0.5)
     ablation: str = fixed_by_name("mdsdi")
 
     def unused(self) -> set[str]:

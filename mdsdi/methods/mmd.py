@@ -7,7 +7,7 @@ from torch import Tensor
 
 from mdsdi.methods.shared.alignment import Alignment, block_means, gram
 from mdsdi.methods.shared.settings import AlignmentSettings
-from mdsdi.settings import Count, replaces_small_convnet
+from mdsdi.settings import Count, overrides
 
 KERNEL_RATES = (0.001, 0.01, 0.1, 1, 10, 100, 1000)
 
@@ -15,7 +15,7 @@ KERNEL_RATES = (0.001, 0.01, 0.1, 1, 10, 100, 1000)
 @dataclass(frozen=True)
 class Settings(AlignmentSettings):
     # The estimate has a term in 1 / batch size, which in a small batch only collapsed features avoid.
-    small_convnet_batch_size: Count | None = replaces_small_convnet("batch_size", None)
+    small_convnet_batch_size: Count | None = overrides("small_convnet", "batch_size", None)
 
 
 class MMD(Alignment):

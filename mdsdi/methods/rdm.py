@@ -9,7 +9,7 @@ from mdsdi.methods.shared.discrepancy import gaussian_mmd
 from mdsdi.methods.shared.restart import restart
 from mdsdi.methods.shared.spaces import whole_uniform
 from mdsdi.search import uniform
-from mdsdi.settings import Count, MethodSettings, Natural, NonNegative, Positive, replaces_resnet
+from mdsdi.settings import Count, MethodSettings, Natural, NonNegative, Positive, overrides
 
 KERNEL_RATES = (0.0001, 0.001, 0.01, 0.1, 1, 10, 100, 1000)
 
@@ -30,7 +30,7 @@ class Settings(MethodSettings):
     variance_weight: NonNegative = 0.004
     warmup: Natural = 1500
     late_lr: Positive | None = 1.5e-5
-    resnet_batch_size: Count | None = replaces_resnet("batch_size", 88)
+    resnet_batch_size: Count | None = overrides("resnet", "batch_size", 88)
 
 
 class RDM(Method[Settings]):

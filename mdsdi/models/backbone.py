@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from mdsdi.models import fused
+from mdsdi.models import kernels
 from mdsdi.models.mixstyle import StyleMixer
 from mdsdi.models.recomputing import recomputed
 from mdsdi.models.sharing import run_shared
@@ -100,7 +100,7 @@ class _Network(nn.Module):
 
     def _fuses(self, images: Tensor) -> bool:
         execution = self.execution
-        return execution.compile and not (execution.bf16 or execution.save_memory) and fused.fits(self.stages, images)
+        return execution.compile and not (execution.bf16 or execution.save_memory) and kernels.fits(self.stages, images)
 
     def train(self, mode: bool = True) -> "_Network":
         # BatchNorm statistics stay frozen, and no layer inside is random.
@@ -110,7 +110,7 @@ class _Network(nn.Module):
         self, images: Tensor, every_stage: bool = False, mixer: StyleMixer | None = None
     ) -> Tensor | list[Tensor]:
         if self._fuses(images) and not (every_stage or mixer):
-            return fused.features(self.stages, images)
+            return kernels.features(self.stages, images)
         if images.dim() == 4:
             images = images.to(memory_format=self.layout)
         parts = images.split(self.execution.cpu_rows or 1) if self._in_parts(images) else (images,)
@@ -126,7 +126,8 @@ class _Network(nn.Module):
                     maps = _run_stages(
                         nn.Sequential(stage), mixer(maps, index) if mixer else maps, self.execution.save_memory
                     )
-                    outputs += [maps.to(images.dtype)] if every_stage else []
+                    if every_stage:
+                        outputs.append(maps.to(images.dtype))
                 return outputs or maps.to(images.dtype)
             features = [self.run(self.stages, part, self.execution.save_memory) for part in parts]
         return torch.cat(features).to(images.dtype)

@@ -2,16 +2,10 @@
 
 from math import gcd
 
-from torch import Tensor, nn
+from torch import nn
 
-from mdsdi.models.winograd import Convolution
-
-GROUPS = 8
-
-
-class GlobalAverage(nn.Module):
-    def forward(self, maps: Tensor) -> Tensor:
-        return nn.functional.adaptive_avg_pool2d(maps, 1).flatten(1)
+from mdsdi.models.kernels import Convolution
+from mdsdi.models.layers import GROUPS, GlobalAverage
 
 
 def convnet(channels: int, width: int) -> tuple[nn.Sequential, int]:

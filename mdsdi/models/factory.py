@@ -30,28 +30,43 @@ def backbone_maker(
     On frozen features, the channels that the function is given are the features.
     """
 
-    def plain(channels: int) -> Backbone:
-        if spec.adapter_width:
-            return Backbone(nn.Sequential(Adapter(channels, spec.adapter_width)), channels, spec.dropout, execution)
-        if spec.width:
-            rows = max(1, CPU_ACTIVATIONS // (spec.width * spec.image_size**2))
-            tuned = replace(execution, channels_last=spec.width >= CHANNELS_LAST_FROM_WIDTH, cpu_rows=rows)
-            return Backbone(*convnet(channels, spec.width), spec.dropout, tuned)
-        stages, width = _photo_network(spec, channels, pretrained)
-        if execution.save_memory and len(stages) == 1:
-            recompute_blocks(stages[0])
-            return Backbone(stages, width, spec.dropout, replace(execution, save_memory=False))
-        return Backbone(stages, width, spec.dropout, execution)
-
     def make(channels: int) -> Backbone:
-        backbone = plain(channels)
+        backbone = BUILDERS[spec.kind](spec, execution, channels, pretrained)
         if mixstyle:
-            # The paper's res123: after each of the first three layers. A ResNet's next layer opens with a stride.
-            strided = [index for index, stage in enumerate(backbone.network.stages) if getattr(stage, "stride", 1) == 2]
-            backbone.mixer = StyleMixer(mixstyle.p, mixstyle.alpha, frozenset((1, 2, 3) if spec.width else strided))
+            backbone.mixer = StyleMixer(mixstyle.p, mixstyle.alpha, _mixed_stages(spec, backbone))
         return backbone
 
     return make
+
+
+def _adapter(spec: BackboneSpec, execution: Execution, features: int, pretrained: bool) -> Backbone:
+    assert spec.adapter_width
+    return Backbone(nn.Sequential(Adapter(features, spec.adapter_width)), features, spec.dropout, execution)
+
+
+def _convnet(spec: BackboneSpec, execution: Execution, channels: int, pretrained: bool) -> Backbone:
+    assert spec.width
+    rows = max(1, CPU_ACTIVATIONS // (spec.width * spec.image_size**2))
+    tuned = replace(execution, channels_last=spec.width >= CHANNELS_LAST_FROM_WIDTH, cpu_rows=rows)
+    return Backbone(*convnet(channels, spec.width), spec.dropout, tuned)
+
+
+def _fine_tuned(spec: BackboneSpec, execution: Execution, channels: int, pretrained: bool) -> Backbone:
+    stages, width = _photo_network(spec, channels, pretrained)
+    if execution.save_memory and len(stages) == 1:
+        recompute_blocks(stages[0])
+        return Backbone(stages, width, spec.dropout, replace(execution, save_memory=False))
+    return Backbone(stages, width, spec.dropout, execution)
+
+
+BUILDERS = {"convnet": _convnet, "resnet": _fine_tuned, "frozen": _adapter}
+
+
+def _mixed_stages(spec: BackboneSpec, backbone: Backbone) -> frozenset[int]:
+    """The paper's res123: after each of the first three layers. A ResNet's next layer opens with a stride."""
+    if spec.kind == "convnet":
+        return frozenset((1, 2, 3))
+    return frozenset(index for index, stage in enumerate(backbone.network.stages) if getattr(stage, "stride", 1) == 2)
 
 
 def frozen_encoder(spec: BackboneSpec, pretrained: bool = True) -> Backbone:

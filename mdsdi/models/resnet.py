@@ -6,7 +6,7 @@ import torch
 import torchvision
 from torch import Tensor, nn
 
-from mdsdi.models.convnet import GlobalAverage
+from mdsdi.models.layers import GlobalAverage
 from mdsdi.util.errors import UserError, listed, require_library
 
 

@@ -113,5 +113,5 @@ def _report_plan(config: Config) -> ReportPlan:
         settings=backbones | {name: values for name, values in config.method_values.items() if name in shown},
         code=digest([code_digest("mdsdi.pipeline.publish"), assets]),
         display_names={name: planner.display_name for name, planner in planners.items() if planner.display_name},
-        replacements={planner.module: planner.declared("replaces_resnet") for planner in planners.values()},
+        replacements={planner.module: planner.replaced_keys("resnet") for planner in planners.values()},
     )

@@ -45,7 +45,8 @@ class Shape:
     def total(self, spec: RunSpec, per_trained_image: float, per_evaluated_image: float) -> float:
         """The held-out domain is tested twice, as selected and at the last step, and in an oracle run every time."""
         validations = -(-spec.backbone.steps // spec.backbone.validate_every)
-        evaluated_images = validations * self.validation_images + (2 + validations * spec.oracle) * self.test_images
+        tests = 2 + validations if spec.oracle else 2
+        evaluated_images = validations * self.validation_images + tests * self.test_images
         trained_images = spec.backbone.steps * self.sources * spec.backbone.batch_size
         return trained_images * per_trained_image + evaluated_images * per_evaluated_image
 
@@ -58,10 +59,11 @@ def _backbones(spec: RunSpec) -> int:
 def _size(backbone: BackboneSpec) -> tuple[float, float]:
     """Multiply-adds for one image, and weights. An architecture that is not listed counts as ResNet-50."""
     pixels = backbone.image_size**2
-    if backbone.adapter_width:
-        weights = 2.0 * FROZEN_FEATURES * backbone.adapter_width
+    if backbone.kind == "frozen":
+        weights = 2.0 * FROZEN_FEATURES * (backbone.adapter_width or 0)
         return weights + FROZEN_FEATURES * ELEMENTWISE_COST, weights
-    if width := backbone.width:
+    if backbone.kind == "convnet":
+        width = backbone.width or 0
         weights = 9.0 * (3 * width + 10 * width**2)
         return pixels * (27 * width + 22.5 * width**2 + 2.5 * width * ELEMENTWISE_COST), weights
     operations, weights = RESNET_SIZES.get(backbone.arch, RESNET_SIZES["resnet50"])
@@ -70,7 +72,10 @@ def _size(backbone: BackboneSpec) -> tuple[float, float]:
 
 def model_bytes(spec: RunSpec) -> float:
     copies = len(spec.members) if spec.recipe == "eoa" else 1
-    return 4 * copies * _size(spec.backbone)[1] * (_backbones(spec) + (spec.method in SPARE_BACKBONE))
+    backbones = _backbones(spec)
+    if spec.method in SPARE_BACKBONE:
+        backbones += 1
+    return 4 * copies * _size(spec.backbone)[1] * backbones
 
 
 def multiply_adds(spec: RunSpec, shape: Shape) -> float:

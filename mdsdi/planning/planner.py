@@ -4,24 +4,23 @@ from dataclasses import asdict, replace
 from functools import cache, partial
 from typing import Any
 
-from mdsdi.deprecated import implied_declarations
 from mdsdi.methods import lookup
+from mdsdi.planning.overriding import laid_over
 from mdsdi.planning.pretrained import completed
 from mdsdi.planning.weights import weights_digest
 from mdsdi.planning.wrapping import swad_interval, wrapped
 from mdsdi.search import Space, backbone_space, sample
-from mdsdi.settings import MethodSettings, added_at_default, declared, fields_by_key, parse
+from mdsdi.settings import MethodSettings, added_at_default, declared, fields_by_key, implied_declarations, parse
 from mdsdi.spec import method_names
 from mdsdi.spec.backbone_config import TIMM_PREFIX
+from mdsdi.spec.backbone_kinds import KIND_OF_SECTION, KINDS
 from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.config import Augmentation, Compute, Config
 from mdsdi.spec.identity import training_code
 from mdsdi.spec.own_code import helpers_digest
 from mdsdi.spec.runs import BackboneSpec, RunSpec
 from mdsdi.spec.wrappers import WRAPPERS
-from mdsdi.util.errors import UserError, nearest, require_library
-
-VALIDATE_EVERY = {"convnet": 100, "resnet": 300, "frozen": 20, "domain_net": 1000}
+from mdsdi.util.errors import UserError, require_library
 
 
 def backbone_section(config: Config, dataset: str) -> str:
@@ -58,37 +57,46 @@ class Planner:
 
     def declared(self, mark: str) -> dict[str, Any]:
         """The method's keys that carry a declaration of `mdsdi.settings`."""
-        fields = fields_by_key(self.settings_class) if self.file else {}
-        implied = {key: implied_declarations(key) for key, field in fields.items() if not field.metadata}
-        by_name = {key: marks[mark] for key, marks in implied.items() if mark in marks}
+        by_name = {}
+        if self.file:
+            for key, field in fields_by_key(self.settings_class).items():
+                implied = implied_declarations(key)
+                if not field.metadata and mark in implied:
+                    by_name[key] = implied[mark]
         return by_name | declared(self.settings_class, mark)
+
+    def replaced_keys(self, section: str) -> dict[str, str]:
+        """The method's keys that take the place of one of a backbone's section, each with that key."""
+        backbone_keys = fields_by_key(getattr(self.config, section))
+        found = {}
+        for key, override in self.declared("overrides").items():
+            if override.section == section and override.key in backbone_keys and not override.multiplies:
+                found[key] = override.key
+        return found
 
     def spec(self, dataset: str, test_env: str | None, seed: int, draw: int = 0) -> RunSpec:
         """One run. Draw 0 is params.yaml, and any other a draw of the random search."""
         config = self.config
         section = backbone_section(config, dataset)
-        kind = "convnet" if section == "small_convnet" else section
-        network, values = asdict(getattr(config, section)), dict(self.values)
+        kind = KIND_OF_SECTION[section]
+        network = asdict(getattr(config, section))
+        values = dict(self.values)
         if draw:
             space = backbone_space(kind, dataset)
             own_space = dict.fromkeys(self.declared("learning_rate"), space["lr"]) | dict(self.settings_class.search)
             network |= sample(self._left_free(section, space), dataset, seed, draw)
             values |= sample(self._left_free(self.module, own_space), dataset, seed, draw)
+        overrides = self.declared("overrides")
+        of_network, of_method = laid_over(config, section, self.module, overrides, network, values)
+        network |= of_network
+        values |= of_method
         settings = parse(self.settings_class, values, self.method)
-        replacements = {key: to for key, to in self.declared(f"replaces_{section}").items() if values[key] is not None}
-        for key, replaced in replacements.items():
-            if replaced not in network:
-                raise UserError(f"{self.method}.{key} replaces no key of `{section}`. {nearest(replaced, network)}")
-            network[replaced] = values[key]
-        for key, scaled in self.declared(f"scales_{section}").items():
-            network[scaled] *= values[key]
         if "swad" in self.wrappers:
             network["validate_every"] = network["validate_every"] or swad_interval(network["steps"], dataset)
         backbone = _backbone(network, kind, dataset)
         self._check(settings, backbone, section)
-        left_out = settings.unused() | added_at_default(settings)
-        for mark in ("replaces_resnet", "replaces_small_convnet", "scales_small_convnet"):
-            left_out |= set(self.declared(mark))
+        left_out = settings.unused() | added_at_default(settings) | overrides.keys()
+        augmented = backbone.traits.on_pixels and not _is_digits(dataset)
         spec = RunSpec(
             dataset=dataset,
             test_env=test_env,
@@ -101,10 +109,10 @@ class Planner:
             oracle=(config.report.selection == "oracle" or config.report.trace_held_out) and test_env is not None,
             code=self._code(backbone.family),
             helpers=self.helpers,
-            augmentation=Augmentation() if kind == "frozen" or _is_digits(dataset) else config.augmentation,
+            augmentation=config.augmentation if augmented else Augmentation(),
             leave_one_out=config.report.selection == "leave_one_out",
         )
-        spec = wrapped(spec, self.wrappers, config, replacements.values())
+        spec = wrapped(spec, self.wrappers, config, [*of_network, *self.fixed.get(section, ())])
         check_run(config.compute, settings, spec)
         return spec
 
@@ -112,8 +120,10 @@ class Planner:
         return {key: distribution for key, distribution in space.items() if key not in self.fixed.get(section, ())}
 
     def _check(self, settings: MethodSettings, backbone: BackboneSpec, section: str) -> None:
-        if settings.needs_pixels and backbone.kind == "frozen":
+        if settings.needs_pixels and not backbone.traits.on_pixels:
             raise UserError(f"{self.method} needs pixels, so it cannot train on frozen features. Use another method.")
+        if settings.needs_features and backbone.traits.on_pixels:
+            raise UserError(f"{self.method} needs frozen features. Add --frozen, or set grid.photo_backbone: frozen.")
         if backbone.batch_size < settings.min_batch_size:
             raise UserError(
                 f"{section}.batch_size is {backbone.batch_size}, and {self.method} needs at least "
@@ -148,10 +158,8 @@ def check_run(compute: Compute, settings: MethodSettings, spec: RunSpec) -> None
 
 
 def _backbone(network: dict[str, Any], kind: str, dataset: str) -> BackboneSpec:
-    interval = network["validate_every"] or VALIDATE_EVERY.get(
-        kind if kind == "frozen" else dataset, VALIDATE_EVERY[kind]
-    )
-    if kind != "convnet":
+    interval = network["validate_every"] or KINDS[kind].validation_interval(dataset)
+    if KINDS[kind].pretrained:
         network = completed(network, kind)
-    backbone = BackboneSpec(**{"arch": "convnet", **network, "validate_every": interval})
+    backbone = BackboneSpec(**{"arch": "convnet", **network, "validate_every": interval, "kind": kind})
     return replace(backbone, weights_sha256=weights_digest(backbone.weights, f"{kind}.weights"))

@@ -28,7 +28,8 @@ def wrapped(spec: RunSpec, wrappers: Sequence[str], config: Config, fixed: Colle
         mixstyle=config.mixstyle if "mixstyle" in wrappers else None,
         swad=config.swad if "swad" in wrappers else None,
     )
-    training, backbone = spec.training, spec.backbone
+    training = spec.training
+    backbone = spec.backbone
     if recipes == ["eoa"]:
         if training.average_from is None and not spec.swad:
             training = replace(training, average_from=int(EOA_START * backbone.steps))
@@ -44,8 +45,7 @@ def wrapped(spec: RunSpec, wrappers: Sequence[str], config: Config, fixed: Colle
 def _mildly_drawn(backbone: BackboneSpec, number: int, fixed: Collection[str]) -> BackboneSpec:
     """DiWA's mild search, whose rates of 1, 3 and 5 × 10⁻⁵ are here shares of the backbone's."""
     space = {"lr": choice(*(float(f"{share * backbone.lr:.6g}") for share in (0.2, 0.6, 1)))}
-    if backbone.kind != "convnet":
-        space |= {"weight_decay": choice(1e-4, 1e-6), "dropout": choice(0.0, 0.1, 0.5)}
+    space |= backbone.traits.mild_space
     return replace(backbone, **sample({key: space[key] for key in space if key not in fixed}, "member", number))
 
 

@@ -5,7 +5,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from mdsdi.settings import Count, Fraction, NonNegative, Positive
+from mdsdi.settings import Count, Fraction, NonNegative, Positive, added
+from mdsdi.spec.normalisation import IMAGENET_MEAN as IMAGENET_MEAN
+from mdsdi.spec.normalisation import IMAGENET_STD as IMAGENET_STD
 from mdsdi.spec.paths import user_path
 from mdsdi.util.errors import UserError, nearest
 
@@ -17,8 +19,8 @@ RESNETS = (
 ).split()
 TIMM_PREFIX = "timm:"
 DINOV2_SMALL = "facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056"
-IMAGENET_MEAN: tuple[float, ...] = (0.485, 0.456, 0.406)
-IMAGENET_STD: tuple[float, ...] = (0.229, 0.224, 0.225)
+SIGLIP_BASE = "google/siglip-base-patch16-224@7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed"
+Embedding = Literal["float32", "bf16", "int8"]
 Side = Annotated[int, Field(ge=4, le=2048)]
 
 
@@ -74,6 +76,7 @@ class Frozen:
     weight_decay: NonNegative = 0.0
     dropout: Fraction = 0.0
     validate_every: Count | None = None
+    embedding: Embedding = added("float32")
 
     def __post_init__(self) -> None:
         _check_arch(self.arch, "frozen")

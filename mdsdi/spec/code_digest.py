@@ -13,7 +13,8 @@ T = TypeVar("T")
 PACKAGE = Path(__file__).parents[1]
 # These decide what runs and where it is kept. They cannot change a number unless its inputs change too.
 PLUMBING = ("util", "spec", "planning", "settings", "search", "store", "deprecated", "methods.lookup", "training.live")
-NOT_PLUMBING = ("mdsdi.util.seeds",)
+PACKAGES_WITH_CODE = ("mdsdi.models.kernels",)
+NOT_PLUMBING = ("mdsdi.util.seeds", "mdsdi.spec.normalisation")
 
 
 class Inspection(NamedTuple):
@@ -45,7 +46,15 @@ def _is_docstring(node: object) -> bool:
 
 
 def module_path(module: str) -> Path:
-    return PACKAGE.joinpath(*module.split(".")[1:]).with_suffix(".py")
+    place = PACKAGE.joinpath(*module.split(".")[1:])
+    return place / "__init__.py" if module in PACKAGES_WITH_CODE else place.with_suffix(".py")
+
+
+def module_digest(module: str) -> str:
+    """Of one module of ours, and of the C file beside it where it has one."""
+    path = module_path(module)
+    in_c = path.with_suffix(".c")
+    return digest([inspect(path).digest, in_c.read_text()]) if in_c.exists() else inspect(path).digest
 
 
 def inspect(path: Path) -> Inspection:
@@ -66,7 +75,9 @@ def _inspect(path: Path, _modified: int) -> Inspection:
 
 
 def reachable(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> set[T]:
-    found, waiting = set(), list(starts)
+    """The starts, and all that their neighbours lead to."""
+    found = set()
+    waiting = list(starts)
     while waiting:
         if (item := waiting.pop()) not in found:
             found.add(item)
@@ -89,7 +100,7 @@ def module_digests(roots: Iterable[str], without: Iterable[str] = ()) -> dict[st
     """The digest of these modules of ours, and of all that they import, other than through `without`."""
     skipped = set(without)
     modules = reachable(roots, lambda module: computing_imports(module_path(module)) - skipped)
-    return {module: inspect(module_path(module)).digest for module in sorted(modules)}
+    return {module: module_digest(module) for module in sorted(modules)}
 
 
 def code_digest(*roots: str | Path) -> str:

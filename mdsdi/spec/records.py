@@ -39,6 +39,7 @@ VERSIONS = {
     "run": 1,
     "samples": 1,
     "sources": 1,
+    "speed": 1,
     "split": 1,
     "stamp": 1,
 }

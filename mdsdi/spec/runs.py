@@ -6,8 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from mdsdi.settings import added, keyed_values
-from mdsdi.spec.backbone_config import TIMM_PREFIX
+from mdsdi.settings import added, keyed_values, unkeyed
+from mdsdi.spec.backbone_config import TIMM_PREFIX, Embedding
+from mdsdi.spec.backbone_kinds import KINDS, Kind, KindName
 from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.config import Augmentation, Training
 from mdsdi.spec.records import read_record, write_record
@@ -29,7 +30,7 @@ RUN_FILES = (MODEL_FILE, PREDICTIONS_FILE, FEATURES_FILE, METHOD_FILE, RESULT_FI
 class BackboneSpec:
     """The network and the budget. `arch` is "convnet" or a value of `resnet.arch`.
 
-    With `adapter_width` that network is frozen, and adapters train on its features. `architecture` is the
+    Of the `kind` "frozen" that network does not train, and adapters train on its features. `architecture` is the
     configuration of a transformers model. Without `mean` and `std`, photos get ImageNet's.
     """
 
@@ -48,10 +49,21 @@ class BackboneSpec:
     architecture: str | None = added(None)
     mean: tuple[float, ...] | None = added(None)
     std: tuple[float, ...] | None = added(None)
+    embedding: Embedding = added("float32")
+    kind: KindName | Literal[""] = unkeyed("")
+
+    def __post_init__(self) -> None:
+        if self.kind:
+            return
+        # Files and programs of releases 0.1 and 0.2 do not state it.
+        if self.arch == "convnet":
+            object.__setattr__(self, "kind", "convnet")
+        else:
+            object.__setattr__(self, "kind", "frozen" if self.adapter_width else "resnet")
 
     @property
-    def kind(self) -> str:
-        return "convnet" if self.arch == "convnet" else "frozen" if self.adapter_width else "resnet"
+    def traits(self) -> Kind:
+        return KINDS[self.kind]
 
     @property
     def nameless(self) -> "BackboneSpec":
@@ -63,7 +75,9 @@ class BackboneSpec:
         """Backbones of one family run through the same code."""
         if self.kind != "resnet":
             return self.kind
-        return "transformers" if self.architecture else "timm" if self.arch.startswith(TIMM_PREFIX) else "resnet"
+        if self.architecture:
+            return "transformers"
+        return "timm" if self.arch.startswith(TIMM_PREFIX) else "resnet"
 
 
 @dataclass(frozen=True)
@@ -100,15 +114,23 @@ class RunSpec:
 
     @property
     def wrapped_name(self) -> str:
-        suffixes = ["mixstyle"] * bool(self.mixstyle) + ["swad"] * bool(self.swad) + [self.recipe] * bool(self.recipe)
-        return "_".join([self.method, *suffixes])
+        parts = [self.method]
+        if self.mixstyle:
+            parts.append("mixstyle")
+        if self.swad:
+            parts.append("swad")
+        if self.recipe:
+            parts.append(self.recipe)
+        return "_".join(parts)
 
     def ingredients(self, domains: Sequence[str]) -> list["RunSpec"]:
         """The runs that must finish first: its members, or one for each source with that source held out as well."""
         if self.recipe:
             plain = replace(self, recipe="", members=())
             return [replace(plain, backbone=backbone, member=number) for number, backbone in enumerate(self.members)]
-        sources = [domain for domain in domains if domain not in self.held_out] if self.leave_one_out else []
+        if not self.leave_one_out:
+            return []
+        sources = [domain for domain in domains if domain not in self.held_out]
         # In the dataset's order, so that two held-out domains share the run without both.
         groups = [[domain for domain in domains if domain in (source, *self.held_out)] for source in sources]
         plain = replace(self, leave_one_out=False, oracle=True)
@@ -120,7 +142,8 @@ class RunSpec:
 
     def key(self, data_fingerprint: str) -> str:
         """The run's name in the store. Images and weights count by their content, whatever the user calls them."""
-        dataset, members = self.dataset if self.dataset in CATALOGUE else "", tuple(m.nameless for m in self.members)
+        dataset = self.dataset if self.dataset in CATALOGUE else ""
+        members = tuple(member.nameless for member in self.members)
         nameless = replace(self, dataset=dataset, backbone=self.backbone.nameless, members=members)
         return digest([nameless.identity, data_fingerprint])
 

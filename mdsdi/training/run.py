@@ -69,14 +69,18 @@ class Run:
         train_rows, validation_rows = zip(*(source_rows(dataset, mask, domain) for domain in sources), strict=True)
 
         hardware.set_precision(spec.training.precision, compute)
-        threads, team = hardware.loader_threads(compute, device), accelerator if accelerator.num_processes > 1 else None
+        threads = hardware.loader_threads(compute, device)
+        team = accelerator if accelerator.num_processes > 1 else None
         placement = Placement(device, dtype_of(spec), threads, compute.validation_cache_gb * 1e9, team)
         images = self._open_images(placement)
         features = images.features.shape[1] if isinstance(images, FrozenFeatures) else None
         self.card = ModelCard(spec, dataset.info.classes, sources, images.preprocessing, features)
         execution = Execution(spec.training.precision == "bf16", compute.save_memory, compute.compile, accelerator)
         # Members that share a head phase share their start.
-        seed_torch(device, "start", spec.seed, *[spec.member] * bool(spec.member and not spec.training.head_steps))
+        if spec.member and not spec.training.head_steps:
+            seed_torch(device, "start", spec.seed, spec.member)
+        else:
+            seed_torch(device, "start", spec.seed)
         self.method = build_method(self.card, job.method_path, execution, pretrained=True).to(device)
         check_run(replace(compute, processes=accelerator.num_processes), self.method.settings, spec)
         if team:
@@ -104,7 +108,7 @@ class Run:
     def _open_images(self, placement: Placement) -> Images:
         job, backbone = self.job, self.job.spec.backbone
         preprocessing = photo_preprocessing(backbone)
-        if backbone.kind != "frozen":
+        if backbone.traits.on_pixels:
             return open_images(self.dataset, placement, backbone.image_size, preprocessing, job.spec.augmentation)
 
         def stop_if_asked() -> None:  # alone, for one process embeds while the others wait

@@ -61,9 +61,10 @@ class Stopwatch:
     def _measure(self, spec: RunSpec, sources: int, classes: int) -> tuple[float, float]:
         """Seconds to train on one image, and to evaluate one."""
         backbone = spec.backbone
-        side, each, frozen = backbone.image_size, backbone.batch_size, backbone.kind == "frozen"
+        side = backbone.image_size
+        each = backbone.batch_size
         evaluated = sources * each
-        if self.device.type == "cpu" and not frozen:
+        if self.device.type == "cpu" and backbone.traits.on_pixels:
             each = min(each, max(FEWEST_ROWS, CPU_PIXELS_PER_SOURCE // side**2))
             evaluated = max(SMALLEST_BATCH // 2, CPU_BATCH_PIXELS // side**2)
         method = self._method(spec, sources, classes)
@@ -74,7 +75,7 @@ class Stopwatch:
 
     def _inputs(self, spec: RunSpec, rows: int) -> torch.Tensor:
         side = spec.backbone.image_size
-        shape = (FROZEN_FEATURES,) if spec.backbone.kind == "frozen" else (3, side, side)
+        shape = (3, side, side) if spec.backbone.traits.on_pixels else (FROZEN_FEATURES,)
         return torch.rand(rows, *shape, device=self.device, dtype=dtype_of(spec))
 
     def _step_seconds(self, method: Method[Any], spec: RunSpec, each: int) -> float:
@@ -87,7 +88,8 @@ class Stopwatch:
             return self._timed(lambda: [method.update(batch, step) for step in range(1, 1 + STEPS)]) / STEPS
 
     def _method(self, spec: RunSpec, sources: int, classes: int) -> Method[Any]:
-        compute, features = self.config.compute, FROZEN_FEATURES if spec.backbone.kind == "frozen" else None
+        compute = self.config.compute
+        features = None if spec.backbone.traits.on_pixels else FROZEN_FEATURES
         preprocessing = Preprocessing(spec.backbone.image_size, (0,) * 3, (1,) * 3)
         card = ModelCard(spec, [""] * classes, [""] * sources, preprocessing, features)
         execution = Execution(spec.training.precision == "bf16", compute.save_memory, compute.compile)

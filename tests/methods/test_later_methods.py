@@ -181,5 +181,5 @@ def test_every_draw_of_the_search_is_a_valid_run(name):
     planner = Planner(parse_config({"erm_plus_plus": {"resnet_weights": None}}), name)
     specs = [planner.spec("pacs", "photo", 0, draw) for draw in range(20)]
     assert len({spec.backbone.lr for spec in specs}) > 1
-    for key in planner.settings_class.search.keys() - planner.declared("replaces_resnet"):
+    for key in planner.settings_class.search.keys() - planner.declared("overrides"):
         assert len({spec.settings[key] for spec in specs}) > 1

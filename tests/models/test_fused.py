@@ -2,9 +2,9 @@ import pytest
 import torch
 from torch import nn
 
-from mdsdi.models import fused
 from mdsdi.models.backbone import Backbone, Execution
 from mdsdi.models.convnet import convnet
+from mdsdi.models.kernels import fused
 from mdsdi.util.errors import UserError
 
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from mdsdi.models import winograd
+from mdsdi.models.kernels import winograd
 
 
 def value_and_derivatives(convolve, inputs):

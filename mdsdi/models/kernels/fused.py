@@ -5,6 +5,7 @@ import os
 import shlex
 import subprocess
 import tempfile
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -15,9 +16,9 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from mdsdi.models import winograd
-from mdsdi.models.convnet import GROUPS, GlobalAverage
-from mdsdi.models.winograd import POINTS, TILE, Convolution
+from mdsdi.models.kernels import winograd
+from mdsdi.models.kernels.winograd import POINTS, TILE, Convolution
+from mdsdi.models.layers import GROUPS, GlobalAverage
 from mdsdi.util.errors import UserError
 
 SOURCE = Path(__file__).with_suffix(".c")
@@ -25,7 +26,9 @@ FLAGS = "-O2 -march=native -fopenmp-simd -fno-math-errno -fno-trapping-math -sha
 C_TYPES = {torch.float32: "float", torch.float64: "double"}
 SIDE, EPSILON = 28, 1e-5
 WIDTHS = (32, 64, 96, 128)  # whole vectors, and a few images' maps fit on the stack
+WEIGHT_TENSORS = 8  # a kernel and a norm for each of four blocks
 ROWS = 32  # in a part
+STACK_BYTES = 16 * 2**20  # under `ulimit -s unlimited` a thread would get 2 MB, too few for the widest maps
 # For each row and channel: the values that three norms keep, and the points of one block's four tiles.
 KEPT, TILED = 3 * ((SIDE // 2) ** 2 + 2), 4 * POINTS**2
 
@@ -89,8 +92,12 @@ def _in_threads(work: Callable[[int, int], None], parts: int, threads: int) -> N
 
     if threads == 1:
         return share(0)
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(share, range(threads)))
+    usual = threading.stack_size(STACK_BYTES)
+    try:
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(share, range(threads)))
+    finally:
+        threading.stack_size(usual)
 
 
 def _room(like: Tensor, count: int, values_a_row: int) -> list[Tensor]:
@@ -103,9 +110,12 @@ class _Passes(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, shape: Shape, images: Tensor, *weights: Tensor) -> Tensor:
-        library, wide, parts = _library(shape), 2 * shape.width, images.split(ROWS)
-        features, trains = images.new_empty(len(images), wide), any(ctx.needs_input_grad)
-        outputs, threads = features.split(ROWS), min(torch.get_num_threads(), len(parts))
+        library = _library(shape)
+        wide = 2 * shape.width
+        trains = any(ctx.needs_input_grad)
+        features = images.new_empty(len(images), wide)
+        parts, outputs = images.split(ROWS), features.split(ROWS)
+        threads = min(torch.get_num_threads(), len(parts))
         kept = _room(images, len(parts) if trains else threads, KEPT * wide)
         points, products = _room(images, len(kept), 2 * TILED * wide), _room(images, threads, TILED * wide)
 
@@ -122,9 +132,13 @@ class _Passes(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, of_features: Tensor) -> tuple[Tensor | None, ...]:
         images, *saved = ctx.saved_tensors
-        library, parts, slopes = _library(ctx.shape), images.split(ROWS), of_features.contiguous().split(ROWS)
-        weights, kept, points = saved[:8], saved[8 : -len(parts)], saved[-len(parts) :]
-        turned, threads = list(weights), min(torch.get_num_threads(), len(parts))
+        library = _library(ctx.shape)
+        parts, slopes = images.split(ROWS), of_features.contiguous().split(ROWS)
+        weights = saved[:WEIGHT_TENSORS]
+        kept = saved[WEIGHT_TENSORS : -len(parts)]
+        points = saved[-len(parts) :]
+        threads = min(torch.get_num_threads(), len(parts))
+        turned = list(weights)
         turned[2::2] = [kernel.mT.contiguous() for kernel in weights[2::2]]
         scratch = [torch.empty_like(points[0]) for _ in range(threads)]
         sums = [[torch.zeros_like(weight) for weight in weights] for _ in range(threads)]

@@ -1,0 +1,1 @@
+"""`mdsdi compare`: its trials, its choice and its advice."""

@@ -1,0 +1,1 @@
+"""A linear head in the place of a run's training loop."""
