@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from mdsdi.data import dicom
 from mdsdi.data.example import Example, Source
 from mdsdi.data.images import IMAGE_SUFFIXES
 from mdsdi.data.layout import TEST_SPLITS, WHOLE_SPLITS, LayoutError, Placed, place, place_as_told, wrapper_of
@@ -17,6 +18,7 @@ CLUTTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
 # Pictures that cannot be read. Passing over them silently, like notes, would lose data.
 UNSUPPORTED_SUFFIXES = (".dcm", ".dng", ".cr2", ".nef", ".svg", ".psd")
 NOTE_SUFFIXES = (".txt", ".md", ".db", ".ini")
+NOTE_NAMES = ("README", "LICENSE", "LICENCE", "DICOMDIR")
 MAX_DEPTH = 100
 
 
@@ -40,6 +42,45 @@ def visible_files(folder: Path, _above: frozenset[str] = frozenset()) -> Iterato
 
 def is_image(name: str) -> bool:
     return os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES
+
+
+def may_be_dicom(name: str) -> bool:
+    """Scanners also write files with no suffix, or named by a UID such as 1.2.840.17."""
+    suffix = os.path.splitext(name)[1].lower()
+    is_index = os.path.basename(name).upper() == "DICOMDIR"
+    return suffix in dicom.SUFFIXES or suffix[1:].isdecimal() or not (suffix or is_index)
+
+
+def pictures_among(root: Path, names: Iterable[str]) -> list[str]:
+    """The files that are read as pictures: by their suffix, and DICOM by its first bytes."""
+    return [name for name in names if is_image(name) or (may_be_dicom(name) and _is_dicom(root / name))]
+
+
+def _is_dicom(file: Path) -> bool:
+    is_named_so = file.suffix.lower() in dicom.SUFFIXES
+    if not file.is_file():
+        return False
+    try:
+        with file.open("rb") as stream:
+            head = stream.read(dicom.HEAD_BYTES)
+    except OSError:
+        return is_named_so  # reading it will tell why
+    return dicom.has_mark(head) or (is_named_so and head.startswith(dicom.BARE_STARTS))
+
+
+def passed_over(names: Iterable[str]) -> list[str]:
+    """A note on these files, which nothing read. Notes such as a README need none."""
+    others = [name for name in names if not _is_note(name)]
+    if not others:
+        return []
+    # One of each kind comes first, so that a thousand sidecars do not hide a scan.
+    kinds = {os.path.splitext(name)[1].lower(): name for name in reversed(others)}
+    named = dict.fromkeys([*sorted(kinds.values()), *others])
+    return [f"Left out {len(others):,} file(s) in formats that are not read as images: {listed(map(tidy, named), 6)}."]
+
+
+def _is_note(name: str) -> bool:
+    return name.lower().endswith(NOTE_SUFFIXES) or os.path.basename(name).upper() in NOTE_NAMES
 
 
 def tidy(name: str) -> str:

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
@@ -112,7 +112,7 @@ class FrozenFeatures(Images):
     ) -> None:
         super().__init__(dataset, placement)
         self.features = self.to_device(torch.from_numpy(features).to(placement.dtype))
-        self.preprocessing = preprocessing
+        self.preprocessing = replace(preprocessing, intensity=dataset.info.intensity)
 
     @property
     def pixels_per_row(self) -> int:
@@ -132,7 +132,8 @@ class PhotoImages(Images):
         augmentation: Augmentation = PAPER,
     ) -> None:
         super().__init__(dataset, placement)
-        self.preprocessing = preprocessing or Preprocessing(size, IMAGENET_MEAN, IMAGENET_STD)
+        preprocessing = preprocessing or Preprocessing(size, IMAGENET_MEAN, IMAGENET_STD)
+        self.preprocessing = replace(preprocessing, intensity=dataset.info.intensity)
         self.augmentation = augmentation
         self._kept: dict[int, Tensor] = {}
         self._room = placement.cache_bytes // (3 * size * size)
@@ -153,7 +154,9 @@ class PhotoImages(Images):
         for row in rows[self._own_slots(rows)].tolist():
             pixels = self._kept.get(row)
             if pixels is None:
-                pixels = self.preprocessing.pixels(decode(self.dataset.content(row), self.preprocessing.size))
+                pixels = self.preprocessing.pixels(
+                    decode(self.dataset.content(row), intensity=self.preprocessing.intensity)
+                )
                 if keep and len(self._kept) < self._room:
                     self._kept[row] = pixels
             images.append(pixels)
@@ -166,9 +169,11 @@ class PhotoImages(Images):
 
     def _crops(self, rows: np.ndarray, seed: int, step: int) -> tuple[Tensor, list[Recolouring]]:
         randoms = [stream("augment", seed, step, slot) for slot in range(len(rows))]
-        draws, slots = [Recolouring.draw(random, self.augmentation) for random in randoms], self._own_slots(rows)
+        draws = [Recolouring.draw(random, self.augmentation) for random in randoms]
+        slots = self._own_slots(rows)
+        size, intensity = self.preprocessing.size, self.preprocessing.intensity
         crops = {
-            slot: cropped(self.dataset.content(rows[slot]), self.preprocessing.size, randoms[slot], self.augmentation)
+            slot: cropped(self.dataset.content(rows[slot]), size, randoms[slot], self.augmentation, intensity)
             for slot in set(slots)
         }
         return self._stack([crops[slot] for slot in slots]), draws

@@ -54,7 +54,9 @@ def _read_rows(path: Path, entry: OwnDataset, section: str, options: dict[str, s
             if not row.get(column) and options[column] != "group_column":
                 raise UserError(f"{path}, line {line}, has no {column}. Fill it in, or delete the line.")
         name = _image_path(row, entry).replace("\\", "/")
-        examples.append(Example(row.get(domain, NO_SITE), row[label], name, locate(path.parent, name), row.get(group) or None))
+        examples.append(
+            Example(row.get(domain, NO_SITE), row[label], name, locate(path.parent, name), row.get(group) or None)
+        )
     if not examples:
         raise UserError(f"{path} lists no image. Add a line for each, with {listed(required)}.")
     if entry.group_column and not any(example.group for example in examples):

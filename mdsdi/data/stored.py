@@ -1,6 +1,7 @@
 """A stored dataset: images.arrow (memory-mapped), index.safetensors and dataset.json."""
 
 import bisect
+import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -8,7 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
+from mdsdi.data.images import decode, is_deep, is_reducible
+from mdsdi.data.intensity import Intensity
+from mdsdi.settings import added
 from mdsdi.spec.catalogue import CATALOGUE, domain_id
 from mdsdi.spec.records import DamagedFileError, read_arrays, read_record
 from mdsdi.util.errors import UserError, nearest
@@ -22,7 +27,11 @@ NO_GROUP = -1
 
 @dataclass(frozen=True)
 class DatasetInfo:
-    """`domains` maps ids to names. `digit_shape` is None for photos, which keep their files' bytes."""
+    """`domains` maps ids to names. `digit_shape` is None for photos, which keep their files' bytes.
+
+    `intensity` is the rule for pictures of more than 8 bits. With `hides_groups`, some groups stand in several
+    domains, and those of a held-out domain must be left out of the sources.
+    """
 
     name: str
     title: str
@@ -34,6 +43,8 @@ class DatasetInfo:
     as_published: bool
     notes: list[str]
     fingerprint: str
+    intensity: Intensity | None = added(None)
+    hides_groups: bool = added(False)
 
     @property
     def has_sites(self) -> bool:
@@ -60,6 +71,10 @@ def read_info(folder: Path) -> DatasetInfo:
     return read_record(folder / INFO_FILE, "dataset", DatasetInfo)
 
 
+def as_units(groups: np.ndarray) -> np.ndarray:
+    return np.where(groups == NO_GROUP, np.arange(len(groups)) - len(groups), groups)
+
+
 class StoredDataset:
     """`labels`, `domains` and `groups` hold one index a row. Rows of no domain have index len(info.domains)."""
 
@@ -71,6 +86,11 @@ class StoredDataset:
 
     def rows_of(self, domain: str) -> np.ndarray:
         return np.flatnonzero(self.domains == list(self.info.domains).index(domain))
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        """Each row's group, the same in every domain. A row without one has a negative number of its own."""
+        return as_units(self.groups)
 
     @property
     def swapped_rows(self) -> np.ndarray:
@@ -95,6 +115,20 @@ class StoredDataset:
         chunks, starts = self._chunks
         chunk = bisect.bisect_right(starts, row) - 1
         return bytes(chunks[chunk][int(row) - starts[chunk]].as_py())
+
+    def picture(self, row: int) -> Image.Image:
+        """A photo as every network reads it before resizing."""
+        return decode(self.content(row), intensity=self.info.intensity)
+
+    def pixels_digest(self, row: int, size: int) -> bytes:
+        """A name for a photo's pixels at this size. It is the file's SHA-256 wherever earlier releases had the same."""
+        content = self.content(row)
+        digest = hashlib.sha256(content)
+        if is_reducible(content, size):
+            digest.update(b"decoded whole")
+        elif self.info.intensity and is_deep(content):
+            digest.update(repr((self.info.intensity.window, self.info.intensity.chosen)).encode())
+        return digest.digest()
 
     def digit_pixels(self) -> np.ndarray:
         """Every digit, as uint8 [n, channels, 28, 28]."""

@@ -14,6 +14,7 @@ from PIL import Image
 from torch import Tensor
 
 from mdsdi.data.images import decode
+from mdsdi.data.intensity import Intensity
 from mdsdi.spec.backbone_config import IMAGENET_MEAN, IMAGENET_STD
 from mdsdi.spec.config import Augmentation
 from mdsdi.spec.runs import BackboneSpec
@@ -25,15 +26,23 @@ PAPER = Augmentation()
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """Resize to `size` × `size` without a crop, scale to [0, 1], subtract `mean`, divide by `std`."""
+    """Resize to `size` × `size` without a crop, scale to [0, 1], subtract `mean`, divide by `std`.
+
+    `intensity` is the training data's rule for pictures of more than 8 bits.
+    """
 
     size: int
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    intensity: Intensity | None = None
 
     @property
     def channels(self) -> int:
         return len(self.mean)
+
+    def open(self, content: bytes, max_megapixels: float = math.inf) -> Image.Image:
+        """A file as the network reads it before resizing: decoded whole. Raises UnreadableImageError."""
+        return decode(content, max_megapixels=max_megapixels, intensity=self.intensity)
 
     def pixels(self, picture: Image.Image) -> Tensor:
         """An RGB picture as uint8 [channels, size, size]. Colored-MNIST's two channels are red and green."""
@@ -51,8 +60,8 @@ class Preprocessing:
         return self.normalise(pixels.to(dtype).div_(255))
 
 
-def photo_preprocessing(backbone: BackboneSpec) -> Preprocessing:
-    return Preprocessing(backbone.image_size, backbone.mean or IMAGENET_MEAN, backbone.std or IMAGENET_STD)
+def photo_preprocessing(backbone: BackboneSpec, intensity: Intensity | None = None) -> Preprocessing:
+    return Preprocessing(backbone.image_size, backbone.mean or IMAGENET_MEAN, backbone.std or IMAGENET_STD, intensity)
 
 
 def _as_tensor(picture: Image.Image) -> Tensor:
@@ -77,10 +86,15 @@ def crop_box(
     return left, top, left + wide, top + high
 
 
-def cropped(content: bytes, size: int, random: np.random.RandomState, recipe: Augmentation = PAPER) -> Tensor:
+def cropped(
+    content: bytes,
+    size: int,
+    random: np.random.RandomState,
+    recipe: Augmentation = PAPER,
+    intensity: Intensity | None = None,
+) -> Tensor:
     """Decode, crop at random and perhaps flip, to uint8 [3, size, size]."""
-    # The shortest side of any crop is this share of the image's, so no crop is enlarged from a reduced JPEG.
-    picture = decode(content, math.ceil(size / math.sqrt(recipe.crop * CROP_RATIO[0])))
+    picture = decode(content, intensity=intensity)
     picture = picture.resize((size, size), Image.Resampling.BILINEAR, crop_box(*picture.size, random, recipe.crop))
     return _as_tensor(
         picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if recipe.flip and random.rand() < 0.5 else picture

@@ -1,0 +1,119 @@
+"""A DICOM file's first frame, through pydicom."""
+
+import io
+import warnings
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+SUFFIXES = (".dcm", ".dicom", ".dic", ".ima")
+HEAD_BYTES = 132
+# A file without the preamble starts with a tag of group 0002 or 0008.
+BARE_STARTS = (b"\x02\x00", b"\x08\x00")
+INSTALL = 'Run `pip install pydicom`, or `pip install ".[dicom]"` in a clone'
+
+
+def has_mark(content: bytes) -> bool:
+    return content[128:HEAD_BYTES] == b"DICM"
+
+
+class DicomFile:
+    """Only the header is decoded at first. Raises ImportError without pydicom."""
+
+    def __init__(self, content: bytes) -> None:
+        import pydicom
+
+        _silence_complaints()
+        self._file = file = pydicom.dcmread(io.BytesIO(content), force=True)
+        if "TransferSyntaxUID" not in file.file_meta:
+            file.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
+        self.has_picture = any(name in file for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData"))
+        self.size = int(file.get("Columns") or 0), int(file.get("Rows") or 0)
+        self.frames = int(file.get("NumberOfFrames") or 1)
+        self.patient = str(file.get("PatientID") or "").strip() or None
+        self._colours = str(file.get("PhotometricInterpretation") or "MONOCHROME2")
+        self.is_grey = self._colours.startswith("MONOCHROME")
+        self.is_inverted = self._colours == "MONOCHROME1"
+
+    @property
+    def missing_codec(self) -> str | None:
+        """The name of the file's compression, if nothing installed can decode it."""
+        from pydicom.pixels import get_decoder
+
+        syntax = self._file.file_meta.TransferSyntaxUID
+        try:
+            return None if get_decoder(syntax).is_available else str(syntax.name)
+        except NotImplementedError:
+            return str(syntax.name)
+
+    @property
+    def is_plain_grey(self) -> bool:
+        """Whether its values are 8-bit greys as they stand."""
+        return self._file.BitsStored == 8 and not self._file.PixelRepresentation and self._rescale() == (1, 0)
+
+    def colours(self) -> np.ndarray:
+        """uint8 [height, width, 3]."""
+        from pydicom.pixels import apply_color_lut
+
+        pixels, bits = self._first_frame(), self._file.BitsStored
+        if self._colours == "PALETTE COLOR":
+            pixels = apply_color_lut(pixels, self._file)[..., :3]
+            bits = 16 if pixels.max() > 255 else 8
+        return (pixels >> max(0, bits - 8)).astype(np.uint8)
+
+    def values(self) -> np.ndarray:
+        """The greys in the modality's units, such as Hounsfield's."""
+        from pydicom.pixels import apply_modality_lut
+
+        pixels = self._first_frame()
+        if self._file.get("ModalityLUTSequence"):
+            return np.asarray(apply_modality_lut(pixels, self._file), np.float32)
+        slope, intercept = self._rescale()
+        return pixels.astype(np.float32) * slope + intercept
+
+    def windowed(self, values: np.ndarray) -> np.ndarray | None:
+        """From 0 to 1 through the file's first window or lookup table (PS3.3, C.11.2), if it has one."""
+        from pydicom.pixels import apply_voi
+
+        if tables := self._file.get("VOILUTSequence"):
+            bits = tables[0].LUTDescriptor[2]
+            return np.asarray(apply_voi(values.round().astype(np.int32), self._file) / (2**bits - 1))
+        holder = self._holder_of("FrameVOILUTSequence")
+        centre, width = _first(holder.get("WindowCenter")), _first(holder.get("WindowWidth"))
+        if centre is None or width is None or width <= 0:
+            return None
+        function = holder.get("VOILUTFunction")
+        if function == "SIGMOID":
+            return np.asarray(0.5 + 0.5 * np.tanh(2 * (values - centre) / width))
+        if function != "LINEAR_EXACT" and width > 1:
+            centre, width = centre - 0.5, width - 1
+        return np.asarray(((values - centre) / width + 0.5).clip(0, 1))
+
+    def _first_frame(self) -> np.ndarray:
+        from pydicom.pixels import pixel_array
+
+        return np.asarray(pixel_array(self._file, index=0))
+
+    def _rescale(self) -> tuple[float, float]:
+        holder = self._holder_of("PixelValueTransformationSequence")
+        return _first(holder.get("RescaleSlope")) or 1, _first(holder.get("RescaleIntercept")) or 0
+
+    def _holder_of(self, sequence: str) -> Any:
+        """Enhanced CT and MR keep in a functional group what other files keep at the top."""
+        for name in ("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence"):
+            if (groups := self._file.get(name)) and (items := groups[0].get(sequence)):
+                return items[0]
+        return self._file
+
+
+def _first(value: Any) -> float | None:
+    if value is None or value == "":
+        return None
+    return float(value if isinstance(value, int | float | str) else value[0])
+
+
+@cache
+def _silence_complaints() -> None:
+    """pydicom warns of every tag that breaks the standard, and real files have many."""
+    warnings.filterwarnings("ignore", category=UserWarning, module="pydicom")

@@ -1,0 +1,93 @@
+"""How the values of a deep picture (16 bits, floats, DICOM) become 256 greys."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+# Of a picture's pixels, and of a dataset's pictures: the percent at each end that may lie outside a window.
+OUTLYING_PIXELS = 0.1
+OUTLYING_PICTURES = 2
+SAMPLED_PIXELS = 100_000
+CT_PADDING = -32768  # what some scanners write outside the field of view
+# Pictures that fill this share of their type's range need no window.
+WELL_FILLED = 1 / 3
+# A site that fills less of the common window than this has a scale of its own.
+OWN_SCALE = 1 / 8
+
+
+@dataclass(frozen=True)
+class Intensity:
+    """`window` holds the values that become black and white. Without one, each picture's own range does.
+
+    One that the user has `chosen` also takes the place of the window in a DICOM file.
+    """
+
+    window: tuple[float, float] | None = None
+    chosen: bool = False
+
+    def __str__(self) -> str:
+        if self.window is None:
+            return "each from its own darkest to its own brightest value"
+        return f"from {self.window[0]:g} (black) to {self.window[1]:g} (white)"
+
+
+class Levels(NamedTuple):
+    """The range of a deep picture's values, and the white of its type. DICOM has none."""
+
+    low: float
+    high: float
+    white: float | None
+
+    def bounds(self, intensity: Intensity | None) -> tuple[float, float]:
+        """The values that become black and white. Without a rule, those of the picture's type."""
+        if intensity and intensity.window:
+            return intensity.window
+        if intensity or self.white is None:
+            return self.low, self.high
+        return 0, self.white
+
+
+def levels_of(values: np.ndarray, white: float | None) -> Levels:
+    sample = values.ravel()[:: 1 + values.size // SAMPLED_PIXELS]
+    sample = sample[np.isfinite(sample) & (sample != CT_PADDING)]
+    if not sample.size:
+        return Levels(0, 0, white)
+    low, high = np.percentile(sample, [OUTLYING_PIXELS, 100 - OUTLYING_PIXELS])
+    if low == high:  # a few bright spots on black
+        low, high = sample.min(), sample.max()
+    return Levels(float(low), float(high), white)
+
+
+def to_greys(values: np.ndarray, black: float, white: float) -> np.ndarray:
+    scaled = (values - black) * (255 / ((white - black) or 1))
+    return np.nan_to_num(scaled).round().clip(0, 255).astype(np.uint8)
+
+
+def fitting_intensity(sites: Sequence[Sequence[Levels]]) -> Intensity | None:
+    """The rule for these sites' deep pictures, or None where their type's whole range serves."""
+    if all(map(_fills_its_type, sites)):
+        return None
+    ranges = [_common_range(site) for site in sites]
+    low, high = min(low for low, _ in ranges), max(high for _, high in ranges)
+    if low == high or any(top - bottom < OWN_SCALE * (high - low) for bottom, top in ranges):
+        return Intensity()
+    # Rounded outwards, so that a few more pictures seldom move it.
+    step = 2.0 ** math.floor(math.log2(high - low)) / 8
+    return Intensity((math.floor(low / step) * step, math.ceil(high / step) * step))
+
+
+def _common_range(pictures: Sequence[Levels]) -> tuple[float, float]:
+    low = np.percentile([levels.low for levels in pictures], OUTLYING_PICTURES, method="lower")
+    high = np.percentile([levels.high for levels in pictures], 100 - OUTLYING_PICTURES, method="higher")
+    return float(low), float(high)
+
+
+def _fills_its_type(pictures: Sequence[Levels]) -> bool:
+    whites = [levels.white for levels in pictures if levels.white is not None]
+    if len(whites) < len(pictures):
+        return False
+    low, high = _common_range(pictures)
+    return low >= 0 and high <= max(whites) and high - low >= WELL_FILLED * max(whites)
