@@ -23,6 +23,7 @@ from mdsdi.cli import (
     sweep,
     train,
 )
+from mdsdi.util.encoding import restart_in_utf8
 from mdsdi.util.errors import friendly_exit
 from mdsdi.util.machine import keep_freed_memory
 
@@ -81,6 +82,7 @@ def _options(
 
 
 def main() -> None:
+    restart_in_utf8()
     keep_freed_memory()  # here and in workers; a program that imports mdsdi keeps its own allocator
     with friendly_exit():
         app(prog_name="mdsdi")

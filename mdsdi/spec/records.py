@@ -12,6 +12,7 @@ import safetensors.numpy
 from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError, safe_open
 
+from mdsdi.spec.array_digest import DIGEST_KEY, content_digest, with_digest
 from mdsdi.util.errors import UserError
 from mdsdi.util.files import write_file
 
@@ -108,7 +109,7 @@ def read_record(path: Path, kind: str, cls: type[T]) -> T:
 def sealed_arrays(kind: str, arrays: Mapping[str, np.ndarray], header: Json | None = None) -> bytes:
     """As a safetensors file, under the name and version of its format."""
     dense = {name: np.array(array, order="C", copy=None) for name, array in arrays.items()}
-    return safetensors.numpy.save(dense, {HEADER_KEY: seal(kind, header or {})})
+    return safetensors.numpy.save(dense, {HEADER_KEY: seal(kind, with_digest(kind, dense, header or {}))})
 
 
 def write_arrays(path: Path, kind: str, arrays: Mapping[str, np.ndarray], header: Json | None = None) -> None:
@@ -116,11 +117,15 @@ def write_arrays(path: Path, kind: str, arrays: Mapping[str, np.ndarray], header
 
 
 def read_arrays(path: Path, kind: str) -> tuple[dict[str, np.ndarray], Json]:
-    """The arrays and the header of a safetensors file."""
+    """The arrays and the header of a safetensors file, checked by its digest. Releases 0.1 and 0.2 wrote none."""
     path.open("rb").close()  # safetensors words a missing or forbidden file poorly
     try:
         with safe_open(path, framework="numpy") as stored:
             header = unseal(kind, (stored.metadata() or {}).get(HEADER_KEY, ""), path)
-            return {name: stored.get_tensor(name) for name in stored.keys()}, header  # noqa: SIM118
+            arrays = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
     except SafetensorError as error:
         raise DamagedFileError(path, error) from error
+    expected = header.pop(DIGEST_KEY, None)
+    if expected and expected != content_digest(arrays, header):
+        raise DamagedFileError(path, "its content does not match its digest")
+    return arrays, header
