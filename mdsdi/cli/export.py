@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from mdsdi.cli.options import MethodFile, Model
+from mdsdi.cli.options import MaxError, MethodFile, Model
 
 
 def export(
@@ -16,9 +16,10 @@ def export(
     portable: Annotated[
         bool, typer.Option("--portable", help="Do without ONNX's antialiasing, which TensorRT refuses. Same results.")
     ] = False,
+    max_error: MaxError = None,
 ) -> None:
     """Write a model as ONNX, with its preprocessing and class names, checked under onnxruntime."""
     from mdsdi.commands import export as command
     from mdsdi.evaluation.export import CONTRACT
 
-    print(f"Wrote {out}.", command.export(model, out, check or [], method_file, portable), f"\n{CONTRACT}")
+    print(f"Wrote {out}.", command.export(model, out, check or [], method_file, portable, max_error), f"\n{CONTRACT}")

@@ -15,6 +15,10 @@ Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A trained run's fo
 MethodFile = Annotated[
     Path | None, typer.Option(metavar="FILE.py", help="The code of your own method, if it used one.")
 ]
+MaxError = Annotated[
+    float | None,
+    typer.Option(metavar="PERCENT", help="Mark answers as unsure, so that at most this share of the others is wrong."),
+]
 Params = Annotated[
     Path | None, typer.Option(metavar="FILE.yaml", help="Start from this params.yaml, not the defaults.")
 ]

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from mdsdi.cli.options import MethodFile, Model
+from mdsdi.cli.options import MaxError, MethodFile, Model
 
 
 def predict(
@@ -14,8 +14,9 @@ def predict(
     error_column: Annotated[
         bool, typer.Option("--error-column", help="Always end with a column that says why an image was unreadable.")
     ] = False,
+    max_error: MaxError = None,
 ) -> None:
     """Print each image's class and the probability of every class, as CSV."""
     from mdsdi.commands import predict as command
 
-    command.predict(model, images, sys.stdout, method_file, error_column)
+    command.predict(model, images, sys.stdout, method_file, error_column, max_error)

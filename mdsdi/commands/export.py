@@ -32,7 +32,12 @@ OTHER_READING = (
 
 
 def export(
-    model: Path, out: Path, check: Sequence[Path] = (), method_file: Path | None = None, portable: bool = False
+    model: Path,
+    out: Path,
+    check: Sequence[Path] = (),
+    method_file: Path | None = None,
+    portable: bool = False,
+    max_error: float | None = None,
 ) -> str:
     """`mdsdi export`. The images in `check` must get the same classes too. Returns what was checked."""
     if out.is_dir():
@@ -40,7 +45,7 @@ def export(
     check_writable(out.parent)
     files = image_files(check)
     classifier = load_classifier(model, method_file)
-    content = to_onnx(classifier, {"method": classifier.card.spec.method}, portable)
+    content = to_onnx(classifier, {"method": classifier.card.spec.method}, portable, max_error)
     if out.exists() and out.read_bytes() != content:
         raise UserError(f"{out} exists, and is not this model's export. Remove it, or choose another --out.")
     exported = Exported(content)
@@ -48,6 +53,8 @@ def export(
     if files:
         checked += f" {_check_files(exported, classifier, files)}"
     write_file(out, content)
+    if classifier.calibration and max_error is not None:
+        checked += f"\nIts output `unsure` follows --max-error. {classifier.calibration.promise(max_error)}"
     return checked
 
 

@@ -1,12 +1,14 @@
 """A saved model's predictions for image files, as CSV."""
 
 import csv
+import sys
 from collections.abc import Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
 
 from mdsdi.data.folder import is_image, visible_files
+from mdsdi.evaluation.calibration import required
 from mdsdi.evaluation.prediction import Prediction, load_classifier
 from mdsdi.reporting.escaping import csv_text
 from mdsdi.util.errors import UserError, listed, warn
@@ -27,42 +29,64 @@ def image_files(paths: Sequence[Path]) -> list[Path]:
 
 
 def predict(
-    model: Path, images: Sequence[Path], output: TextIO, method_file: Path | None = None, error_column: bool = False
+    model: Path,
+    images: Sequence[Path],
+    output: TextIO,
+    method_file: Path | None = None,
+    error_column: bool = False,
+    max_error: float | None = None,
 ) -> None:
     """Write a row for every image, as it is done. Unreadable ones get no label, and are raised at the end.
 
+    With `max_error`, in percent, the column `unsure` marks the answers that a person should check.
     A last column, `error`, says why: with `error_column`, or if one of the first rows is such a one.
     """
     files = image_files(images)
     classifier = load_classifier(model, method_file)
+    least_confidence = None
+    if max_error is not None:
+        calibration = required(classifier.calibration)
+        least_confidence = calibration.threshold(max_error).confidence
+        print(calibration.promise(max_error), file=sys.stderr)
     predictions = classifier.stream(files)
     first = list(islice(predictions, 0 if error_column else ROWS_BEFORE_HEADER))
     if any(prediction.problem for prediction in first):
         error_column = True
     header = ["path", "label", "probability", *(f"p({name})" for name in classifier.classes)]
+    if max_error is not None:
+        header.append("unsure")
     if error_column:
         header.append("error")
     writer = csv.DictWriter(output, header, extrasaction="ignore", lineterminator="\n")
     writer.writeheader()
     problems = []
+    unsure = 0
     for file, prediction in zip(files, chain(first, predictions), strict=True):
-        writer.writerow({"path": csv_text(str(file))} | _cells(prediction, classifier.classes))
+        cells = _cells(prediction, classifier.classes, least_confidence)
+        writer.writerow({"path": csv_text(str(file))} | cells)
         output.flush()
+        if cells.get("unsure") == "true":
+            unsure += 1
         if prediction.problem:
             problems.append(f"{file} {prediction.problem}")
             if not error_column:
                 warn(f"{problems[-1]}, so its row has no label. --error-column puts the reason in the row.")
+    if max_error is not None:
+        print(f"{unsure:,} of {len(files):,} answers ({unsure / len(files):.0%}) are unsure.", file=sys.stderr)
     if problems:
         raise UserError(
             f"{listed(problems, 3)}. Replace or leave out {len(problems):,} image(s); every other row was written."
         )
 
 
-def _cells(prediction: Prediction, classes: list[str]) -> dict[str, str]:
+def _cells(prediction: Prediction, classes: list[str], least_confidence: float | None) -> dict[str, str]:
     """By column. Those that it lacks stay empty."""
     if prediction.problem:
-        return {"error": f"unreadable: it {prediction.problem}"}
+        return {"error": f"unreadable: it {prediction.problem}", "unsure": "true"}
     probabilities = prediction.logits.softmax(0).tolist()
     highest = max(probabilities)
     cells = {"label": csv_text(classes[probabilities.index(highest)]), "probability": f"{highest:.6f}"}
+    if least_confidence is not None:
+        confidence = prediction.logits.double().softmax(0).max()  # float32 cannot tell the surest answers apart
+        cells["unsure"] = "false" if confidence >= least_confidence else "true"
     return cells | {f"p({name})": f"{value:.6f}" for name, value in zip(classes, probabilities, strict=True)}

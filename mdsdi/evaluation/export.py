@@ -15,6 +15,7 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor, nn
 
+from mdsdi.evaluation.calibration import required
 from mdsdi.evaluation.prediction import Classifier
 from mdsdi.util.errors import UserError, require_library
 from mdsdi.util.seeds import stream
@@ -31,21 +32,33 @@ CONTRACT = (
 class _FromPixels(nn.Module):
     """Takes channels-first images of the model's size, as floats from 0 to 255."""
 
-    def __init__(self, classifier: Classifier) -> None:
+    def __init__(self, classifier: Classifier, least_confidence: float | None) -> None:
         super().__init__()
+        self.least_confidence = least_confidence
+        self.outputs = ["probabilities", "logits"]
+        if least_confidence is not None:
+            self.outputs.append("unsure")
         self.classifier = classifier.float()
         self.mean = nn.Buffer(torch.tensor(classifier.preprocessing.mean, dtype=torch.float32).view(-1, 1, 1))
         self.std = nn.Buffer(torch.tensor(classifier.preprocessing.std, dtype=torch.float32).view(-1, 1, 1))
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         if len(self.mean) == 1:  # Pillow's weights for grey
             images = (0.299 * images[:, :1] + 0.587 * images[:, 1:2] + 0.114 * images[:, 2:]).round()
         logits = self.classifier((images[:, : len(self.mean)] / 255 - self.mean) / self.std)
-        return logits.softmax(1), logits
+        probabilities = logits.softmax(1)
+        if self.least_confidence is None:
+            return probabilities, logits
+        return probabilities, logits, probabilities.amax(1) < self.least_confidence
 
 
-def to_onnx(classifier: Classifier, metadata: dict[str, str], portable: bool = False) -> bytes:
-    """A `portable` file resizes by matrix products, for runtimes whose Resize cannot antialias."""
+def to_onnx(
+    classifier: Classifier, metadata: dict[str, str], portable: bool = False, max_error: float | None = None
+) -> bytes:
+    """A `portable` file resizes by matrix products, for runtimes whose Resize cannot antialias.
+
+    With `max_error` there is a third output, `unsure`, as in `mdsdi predict`.
+    """
     for library in ("onnx", "onnxscript", "onnxruntime"):
         require_library(library, "mdsdi export", install="onnx onnxscript onnxruntime")
     from onnx import TensorProto, helper
@@ -55,7 +68,15 @@ def to_onnx(classifier: Classifier, metadata: dict[str, str], portable: bool = F
     if sum(4 * weight.numel() for weight in classifier.parameters()) > MOST_BYTES:
         raise UserError("This model is above 2 GB, which is the most that one ONNX file holds. Use a smaller backbone.")
     size = classifier.preprocessing.size
-    model = _traced(_FromPixels(classifier).eval(), size)
+    least_confidence = None
+    if classifier.calibration:
+        metadata = metadata | {"temperature": str(classifier.calibration.temperature)}
+    if max_error is not None:
+        calibration = required(classifier.calibration)
+        least_confidence = calibration.threshold(max_error).confidence
+        promise = calibration.promise(max_error)
+        metadata = metadata | {"max_error": str(max_error), "threshold": str(least_confidence), "promise": promise}
+    model = _traced(_FromPixels(classifier, least_confidence).eval(), size)
     graph = model.graph
     for position, node in enumerate(resizing_nodes("images", "pixels", size, portable)):
         graph.node.insert(position, node)
@@ -69,7 +90,7 @@ def to_onnx(classifier: Classifier, metadata: dict[str, str], portable: bool = F
     return bytes(model.SerializeToString())
 
 
-def _traced(module: nn.Module, size: int) -> Any:
+def _traced(module: _FromPixels, size: int) -> Any:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()), torch.no_grad():
@@ -77,7 +98,7 @@ def _traced(module: nn.Module, size: int) -> Any:
                 module,
                 (torch.zeros(2, 3, size, size),),
                 input_names=["pixels"],
-                output_names=["probabilities", "logits"],
+                output_names=module.outputs,
                 dynamic_shapes=({0: "batch"},),
                 opset_version=OPSET,
                 dynamo=True,

@@ -10,6 +10,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from mdsdi.data.images import UnreadableImageError, decode
+from mdsdi.evaluation.calibration import Calibration, read_calibration
 from mdsdi.evaluation.saved_model import ModelCard, build_method, dtype_of, read_model
 from mdsdi.evaluation.scoring import SMALLEST_BATCH, batch_positions, evaluating
 from mdsdi.methods.base import Method
@@ -35,19 +36,30 @@ class Prediction(NamedTuple):
 
 
 class Classifier(nn.Module):
-    """Call it on a preprocessed batch for logits, or give `predict` files or PIL images."""
+    """Call it on a preprocessed batch for logits, or give `predict` files or PIL images.
 
-    def __init__(self, method: Method[Any], card: ModelCard, encoder: nn.Module | None = None) -> None:
+    With a `calibration`, every logit and probability that it gives is calibrated.
+    """
+
+    def __init__(
+        self,
+        method: Method[Any],
+        card: ModelCard,
+        encoder: nn.Module | None = None,
+        calibration: Calibration | None = None,
+    ) -> None:
         super().__init__()
         self.method = method
         self.encoder = encoder
         self.card = card
+        self.calibration = calibration
         self.classes = card.classes
         self.preprocessing = card.preprocessing
         self.max_megapixels = Data.max_megapixels
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.method(images if self.encoder is None else self.encoder(images))
+        logits = self.method(images if self.encoder is None else self.encoder(images))
+        return logits / self.calibration.temperature if self.calibration else logits
 
     def preprocess(self, pictures: Sequence[Picture]) -> Tensor:
         """A batch, prepared as in validation, on the model's device."""
@@ -169,4 +181,4 @@ def load_classifier(directory: Path, method_file: Path | None = None) -> Classif
         method.load_state_dict(weights)
     except RuntimeError as error:
         raise UserError(f"{file} does not fit the method's code. Give the file it was trained with. {error}") from None
-    return Classifier(method, card, _encoder(card, file.with_name(ENCODER_FILE))).eval()
+    return Classifier(method, card, _encoder(card, file.with_name(ENCODER_FILE)), read_calibration(file)).eval()

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,11 @@ from PIL import Image
 from sklearn import metrics
 
 import mdsdi
+from mdsdi.commands.predict import predict
+from mdsdi.evaluation.calibration import CALIBRATION_FILE, calibrate, calibration_text
 from mdsdi.evaluation.metrics import calibration_error
+from mdsdi.evaluation.onnx_resizing import resizing_nodes
+from mdsdi.evaluation.prediction import Classifier
 from tests.harness import make_job, train
 from tests.pictures import make_folder, write_files
 
@@ -28,6 +33,22 @@ def model(sites, tmp_path_factory):
     job = make_job(tmp_path_factory.mktemp("store"), sites, "mdsdi", convnet={"steps": 30, "validate_every": 30})
     train(job)
     return job.slot.folder
+
+
+@pytest.fixture(scope="module")
+def calibrated(model, tmp_path_factory):
+    """The model, calibrated on made-up answers that are twice too confident."""
+    folder = shutil.copytree(model, tmp_path_factory.mktemp("calibrated"), dirs_exist_ok=True)
+    random = np.random.RandomState(0)
+    logits = 3 * random.randn(3000, 3)
+    labels = (logits + random.gumbel(size=logits.shape)).argmax(1)
+    calibration = calibrate(2 * logits, labels, "validation")
+    (folder / CALIBRATION_FILE).write_text(calibration_text(calibration, folder / "model.safetensors"))
+    return folder
+
+
+def rows_of(text):
+    return list(csv.DictReader(io.StringIO(text)))
 
 
 def test_every_metric_is_scikit_learns_and_unseen_classes_are_counted(cli, model, tmp_path):
@@ -82,20 +103,107 @@ def test_an_unreadable_image_gets_a_row_and_the_others_are_written(cli, model, s
     assert (bad["label"], good["label"], good["error"]) == ("", "cat", "")
 
 
-@pytest.mark.parametrize("kind", ["convnet", "frozen"])
-def test_an_export_predicts_the_same_from_plain_pixels(kind, cli, model, sites, vit):
+def test_rows_are_written_before_a_tenth_of_ten_thousand_images_is_read(model, sites, monkeypatch):
+    read = []
+    open_picture = Classifier.open
+    monkeypatch.setattr(Classifier, "open", lambda self, file: read.append(file) or open_picture(self, file))
+
+    class ClosedAfterOneRow(io.StringIO):
+        def flush(self):
+            raise BrokenPipeError
+
+    with pytest.raises(BrokenPipeError):
+        predict(model, [sites / "a/cat/0.png"] * 10_000, output := ClosedAfterOneRow())
+    assert rows_of(output.getvalue())[0]["label"] == "cat" and len(read) < 200
+
+
+def test_a_late_unreadable_image_is_named_and_keeps_the_columns(cli, model, sites, tmp_path):
+    write_files(tmp_path, {"bad.jpg": b""})
+    code, said, error = cli("predict", model, sites, "bad.jpg")
+    rows = rows_of(said)
+    assert code == 1 and "bad.jpg is empty" in error and len(rows) == 109
+    assert rows[-1]["label"] == "" and rows[-1].keys() == rows[0].keys()
+    assert "is empty" in rows_of(cli("predict", model, sites, "bad.jpg", "--error-column")[1])[-1]["error"]
+
+
+def test_a_calibration_softens_the_probabilities_and_keeps_the_columns(cli, model, calibrated, sites):
+    plain, softened = (rows_of(cli("predict", folder, sites / "a")[1]) for folder in (model, calibrated))
+    logits = mdsdi.load(model).logits([row["path"] for row in plain])[0]
+    temperature = mdsdi.load(calibrated).calibration.temperature
+    assert temperature == pytest.approx(2, abs=0.2) and plain[0].keys() == softened[0].keys()
+    expected = (logits / temperature).softmax(1).amax(1).tolist()
+    assert [float(row["probability"]) for row in softened] == pytest.approx(expected, abs=1e-5)
+
+
+def test_max_error_marks_the_doubtful_answers_and_says_what_that_promises(cli, model, calibrated, sites):
+    code, said, error = cli("predict", calibrated, sites, "--max-error", "12")
+    least = mdsdi.load(calibrated).calibration.threshold(12).confidence
+    marks = [row["unsure"] == "true" for row in rows_of(said)]
+    assert code == 0 and marks == [float(row["probability"]) < least for row in rows_of(said)]
+    assert 0 < sum(marks) < 108 and f"{sum(marks)} of 108 answers" in error and "no guarantee" in error
+    for folder, bound, complaint in ((model, 2, "needs a calibration"), (calibrated, 0, "above 0")):
+        code, said, error = cli("predict", folder, sites, "--max-error", bound)
+        assert (code, said) == (1, "") and complaint in error
+
+
+@pytest.mark.slow
+def test_an_export_carries_the_calibration_and_the_threshold(cli, calibrated, sites):
     import onnxruntime
 
-    if kind == "frozen":
-        mdsdi.train(sites, model := "run", frozen=True, settings={"frozen": {"arch": str(vit), "steps": 20}})
-    code, said, error = cli("export", model, "--out", "model.onnx", "--check", sites / "a")
-    assert code == 0 and "All 27 of your images get the same class" in said, error
-    session, files = onnxruntime.InferenceSession("model.onnx"), sorted(sites.glob("b/*/*.png"))
+    code, said, error = cli("export", calibrated, "--out", "model.onnx", "--max-error", "12", "--portable")
+    assert code == 0 and "no guarantee" in said, error
+    session = onnxruntime.InferenceSession("model.onnx")
+    rows = rows_of(cli("predict", calibrated, sites, "--max-error", "12")[1])
+    found, unsure = session.run(
+        ["probabilities", "unsure"], {"images": np.stack([Image.open(r["path"]) for r in rows])}
+    )
+    assert found.max(1) == pytest.approx([float(row["probability"]) for row in rows], abs=0.01)
+    metadata = session.get_modelmeta().custom_metadata_map
+    calibration = mdsdi.load(calibrated).calibration
+    assert float(metadata["threshold"]) == calibration.threshold(12).confidence
+    assert float(metadata["temperature"]) == calibration.temperature and json.loads(metadata["classes"]) == [*CLASSES]
+    assert unsure.tolist() == [row["unsure"] == "true" for row in rows]
+    assert b"antialias" not in Path("model.onnx").read_bytes()
+
+
+@pytest.mark.slow
+def test_an_export_predicts_the_same_from_large_jpegs_decoded_whole(cli, sites, vit):
+    import onnxruntime
+
+    mdsdi.train(sites, "run", method="erm", frozen=True, settings={"frozen": {"arch": str(vit), "steps": 20}})
+    files = [Path(f"large{number}.jpg") for number in range(6)]
+    for file, source in zip(files, sorted(sites.glob("b/[df]*/*.png")), strict=False):
+        Image.open(source).resize((1203, 1001), Image.Resampling.NEAREST).save(file)
+    code, said, error = cli("export", "run", "--out", "model.onnx", *(f"--check={file}" for file in files))
+    assert code == 0 and "All 6 of your images get the same class" in said, error
+    session = onnxruntime.InferenceSession("model.onnx")
     [found] = session.run(["probabilities"], {"images": np.stack([Image.open(file) for file in files])})
-    np.testing.assert_allclose(found, mdsdi.load(model).predict(files), atol=0.01)
-    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == list(CLASSES)
+    np.testing.assert_allclose(found, mdsdi.load("run").predict(files), atol=0.002)
+
+
+def test_an_export_replaces_no_other_file(cli, model, monkeypatch):
+    monkeypatch.setattr("mdsdi.commands.export.to_onnx", lambda *_: b"ours")
     Path("mine.onnx").write_text("mine")
-    assert cli("export", model, "--out", "mine.onnx")[0] == 1 and Path("mine.onnx").read_text() == "mine"
+    code, _, error = cli("export", model, "--out", "mine.onnx")
+    assert code == 1 and "is not this model's export" in error and Path("mine.onnx").read_text() == "mine"
+
+
+@pytest.mark.parametrize("portable", [False, True])
+@pytest.mark.parametrize("shape", [(16, 16), (5, 9), (301, 1000)])
+def test_the_graph_resizes_as_pillow_does_and_channels_first(portable, shape):
+    import onnxruntime
+    from onnx import TensorProto, helper
+
+    nodes = resizing_nodes("images", "pixels", 16, portable)
+    source = helper.make_tensor_value_info("images", TensorProto.UINT8, ["batch", "height", "width", 3])
+    graph = helper.make_graph(nodes, "resize", [source], [helper.make_empty_tensor_value_info("pixels")])
+    file = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 18)]).SerializeToString()
+    pixels = np.random.RandomState(0).randint(256, size=(*shape, 3), dtype=np.uint8)
+    [[found]] = onnxruntime.InferenceSession(file).run(None, {"images": pixels[None]})
+    expected = np.asarray(Image.fromarray(pixels).resize((16, 16), Image.Resampling.BILINEAR)).transpose(2, 0, 1)
+    assert np.abs(found - expected).max() <= 1 and np.abs(found - expected).mean() < 0.05
+    axes = [helper.get_node_attr_value(node, "axes") for node in nodes if node.op_type == "Resize"]
+    assert axes == ([] if portable else [[3], [2]])
 
 
 def test_a_missing_extra_gives_the_install_command(cli, model, monkeypatch):
