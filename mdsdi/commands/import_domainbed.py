@@ -57,26 +57,31 @@ def study_of_sweep(folder: Path, rule: Rule) -> Study:
 
 def _dataset(title: str, logged: list[Checkpoint]) -> tuple[DatasetInfo, int]:
     """The dataset, and the steps of its longest run."""
-    name, counts = _ours(title, CATALOGUE), {len(checkpoint.inner) for checkpoint in logged}
+    name = _ours(title, CATALOGUE)
+    counts = {len(checkpoint.inner) for checkpoint in logged}
     if len(counts) > 1:
         raise UserError(f"The runs on {title} differ in their number of domains. Give one sweep's folder.")
     if name in CATALOGUE and counts == {len(CATALOGUE[name].domains)}:
         domains = list(CATALOGUE[name].domains)
     else:
-        name, domains = f"domainbed_{domain_id(title)}", [f"env{index}" for index in range(*counts)]
+        name = f"domainbed_{domain_id(title)}"
+        domains = [f"env{index}" for index in range(*counts)]
     ends = {checkpoint.file: checkpoint.step for checkpoint in logged}
     steps = max(ends.values())
     short = sum(end < steps for end in ends.values())
-    notes = [f"{short:,} of {title}'s {len(ends):,} runs end before step {steps:,}; they count, as in DomainBed."]
+    notes = []
+    if short:
+        notes.append(
+            f"{short:,} of {title}'s {len(ends):,} runs end before step {steps:,}; they count, as in DomainBed."
+        )
     ids = {domain: domain for domain in domains}
     digits = [1, ConvNet.image_size, ConvNet.image_size] if "MNIST" in title else None
-    return DatasetInfo(
-        name, title, "DomainBed", [], ids, {}, digits, name in CATALOGUE, notes[: bool(short)], ""
-    ), steps
+    return DatasetInfo(name, title, "DomainBed", [], ids, {}, digits, name in CATALOGUE, notes, ""), steps
 
 
 def _backbone(checkpoint: Checkpoint, info: DatasetInfo, steps: int) -> BackboneSpec:
-    values, usual = checkpoint.hparams, ConvNet() if info.digit_shape else ResNet()
+    values = checkpoint.hparams
+    usual = ConvNet() if info.digit_shape else ResNet()
     drawn = {key: values[key] for key in ("lr", "batch_size") if isinstance(values.get(key), int | float)}
     budget = (
         drawn.get("lr", usual.lr),
@@ -96,7 +101,8 @@ def _backbone(checkpoint: Checkpoint, info: DatasetInfo, steps: int) -> Backbone
 
 
 def _run(place: Place, choice: Choice, info: DatasetInfo, steps: int, rule: Rule) -> ScoredRun:
-    checkpoint, name = choice.checkpoint, _ours(place.algorithm, BUILT_IN)
+    checkpoint = choice.checkpoint
+    name = _ours(place.algorithm, BUILT_IN)
     spec = RunSpec(
         dataset=info.name,
         test_env=list(info.domains)[place.test_env],
@@ -110,7 +116,8 @@ def _run(place: Place, choice: Choice, info: DatasetInfo, steps: int, rule: Rule
         code="",
         leave_one_out=rule == "leave_one_out",
     )
-    accuracy, history = 100 * checkpoint.inner[place.test_env], [Validation(checkpoint.step, 100 * choice.merit, 0.0)]
+    accuracy = 100 * checkpoint.inner[place.test_env]
+    history = [Validation(checkpoint.step, 100 * choice.merit, 0.0)]
     result = RunResult(
         "", spec, "finished", [], [], history, {}, {}, selected_step=checkpoint.step, test_accuracy=accuracy
     )

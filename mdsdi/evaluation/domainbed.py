@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
-from mdsdi.util.errors import UserError
+from mdsdi.util.errors import UserError, listed, warn
 from mdsdi.util.progress import track
 
 MOST_BYTES = 100_000_000
@@ -25,7 +25,12 @@ class Arguments(BaseModel):
     trial_seed: int
     hparams_seed: int
     holdout_fraction: float = 0.2
-    task: Literal["domain_generalization"] = "domain_generalization"
+    task: str = "domain_generalization"
+    auto_lr: bool | None = None  # only train_autolr.py has this argument
+
+
+class _OtherProtocolError(Exception):
+    """The run is sound, and DomainBed's rules do not apply to it."""
 
 
 class _Line(BaseModel):
@@ -62,7 +67,17 @@ class Choice(NamedTuple):
 
 def read_sweep(folder: Path) -> list[Checkpoint]:
     files = sorted(file for file in folder.rglob("results.jsonl") if "__MACOSX" not in file.parts)
-    found = [checkpoint for file in track(files, "Reading", len(files)) for checkpoint in _read(file)]
+    found: list[Checkpoint] = []
+    left_out = defaultdict[str, list[Path]](list)
+    for file in track(files, "Reading", len(files)):
+        try:
+            found += list(_read(file))
+        except _OtherProtocolError as reason:
+            left_out[str(reason)].append(file)
+    for why, runs in left_out.items():
+        warn(f"{len(runs):,} run(s) {why} are left out: {listed(runs, 3)}.")
+    if left_out and not found:
+        raise UserError(f"That leaves no run under {folder}. Give a sweep of DomainBed's train.py.")
     if not found:
         raise UserError(f"There is no results.jsonl with a line in it under {folder}. Give a sweep's --output_dir.")
     owners: dict[object, Path] = {}
@@ -85,19 +100,31 @@ def _read(file: Path) -> Iterable[Checkpoint]:
             continue
         try:
             line = _Line.model_validate_json(text)
+            _check_protocol(line.args)
             values = line.model_extra or {}
             domains = list(takewhile(lambda index: f"env{index}_out_acc" in values, count()))  # noqa: B023
             inner, outer = (
                 [_ACCURACY.validate_python(values.get(f"env{i}_{part}_acc")) for i in domains] for part in ("in", "out")
             )
         except ValidationError as error:
-            first = error.errors()[0]
-            what = "cut short, or not JSON in UTF-8" if first["type"] == "json_invalid" else first["msg"]
-            place = ".".join(map(str, first["loc"])) or "an accuracy" * (first["type"] != "json_invalid")
-            raise UserError(f"{file}, line {number}: {place}{': ' * bool(place)}{what}. Delete that line.") from None
+            raise UserError(f"{file}, line {number}: {_fault(error)}. Delete that line.") from None
         if max(line.args.test_envs) >= len(domains) or len(domains) < 2:
             raise UserError(f"{file}, line {number}: it lacks the accuracy of some domain. Delete that line.")
         yield Checkpoint(line.args, line.hparams, line.step, inner, outer, file)
+
+
+def _check_protocol(args: Arguments) -> None:
+    if args.auto_lr is not None:
+        raise _OtherProtocolError("of train_autolr.py, which trains again on the validation images,")
+    if args.task != "domain_generalization":
+        raise _OtherProtocolError(f"of the task {args.task}, which sees the held-out images,")
+
+
+def _fault(error: ValidationError) -> str:
+    first = error.errors()[0]
+    if first["type"] == "json_invalid":
+        return "cut short, or not JSON in UTF-8"
+    return f"{'.'.join(map(str, first['loc'])) or 'an accuracy'}: {first['msg']}"
 
 
 def select(checkpoints: Iterable[Checkpoint], rule: Rule) -> dict[Place, Choice]:
@@ -123,13 +150,13 @@ def _choices(checkpoints: list[Checkpoint], env: int, rule: Rule) -> list[Choice
     alone.sort(key=lambda checkpoint: checkpoint.step)
     if rule == "oracle":
         return [Choice(checkpoint.outer[env], checkpoint) for checkpoint in alone[-1:]]
-    left_out = {
-        (checkpoint.step, other): checkpoint.inner[other]
-        for checkpoint in checkpoints
-        for other in checkpoint.args.test_envs
-        if len(checkpoint.args.test_envs) == 2 and other != env
-    }
-    choices, times_logged = [], Counter(checkpoint.step for checkpoint in alone)
+    left_out = {}
+    for checkpoint in checkpoints:
+        if len(checkpoint.args.test_envs) == 2:
+            for other in set(checkpoint.args.test_envs) - {env}:
+                left_out[checkpoint.step, other] = checkpoint.inner[other]
+    times_logged = Counter(checkpoint.step for checkpoint in alone)
+    choices = []
     for checkpoint in alone:
         keys = [(checkpoint.step, other) for other in range(len(checkpoint.inner)) if other != env]
         # DomainBed passes over a step that a restarted run logged twice.

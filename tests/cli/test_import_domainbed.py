@@ -52,6 +52,21 @@ def test_an_unknown_dataset_and_algorithm_keep_their_names_as_text(tmp_path, cli
     assert code == 0 and "env2" in said and "<b>" not in said and "Mine" in said
 
 
+@pytest.mark.parametrize(
+    ("arguments", "why"), [({"auto_lr": True}, "train_autolr.py"), ({"task": "domain_adaptation"}, "domain_adaptation")]
+)
+def test_a_run_of_another_protocol_is_named_and_the_rest_is_read(arguments, why, tmp_path, cli):
+    clean = cli("import-domainbed", write_sweep(tmp_path))[1]
+    first = json.loads((tmp_path / "run0/results.jsonl").read_text().splitlines()[0])
+    first["args"] |= arguments
+    second_stage = {"args": first["args"], "step": 0, "fd_env0_in_acc": 1.0}
+    (other := tmp_path / "other").mkdir()
+    (other / "results.jsonl").write_text(f"{json.dumps(first)}\n{json.dumps(second_stage)}\n")
+    code, said, error = cli("import-domainbed", tmp_path)
+    assert (code, said) == (0, clean) and why in error and str(other) in error
+    assert cli("import-domainbed", other)[0] == 1
+
+
 def test_line_ends_a_byte_order_mark_and_empty_lines_change_nothing(tmp_path, cli):
     clean = cli("import-domainbed", write_sweep(tmp_path))[1]
     for file in tmp_path.glob("*/results.jsonl"):
