@@ -5,13 +5,15 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Literal, get_args
 
 from mdsdi.spec.paths import checkout
 from mdsdi.spec.records import read_json, read_record, write_json, write_record
-from mdsdi.spec.runs import ENCODER_FILE, RECORD_FILE, RESULT_FILE, RUN_FILES, RunSpec, rekey
-from mdsdi.util.errors import UserError
+from mdsdi.spec.run_files import damage_in
+from mdsdi.spec.runs import ENCODER_FILE, MODEL_FILE, RECORD_FILE, RESULT_FILE, RUN_FILES, RunSpec, rekey
+from mdsdi.util.errors import UserError, warn
 from mdsdi.util.files import link, remove, remove_drafts, remove_if_empty
 from mdsdi.util.locks import try_lock
 
@@ -25,6 +27,11 @@ STATES: tuple[RunState, ...] = get_args(RunState)
 class Progress:
     step: int
     updated: float
+
+
+@cache
+def _note_once(folder: Path, damage: str) -> None:
+    warn(f"The stored run {folder} counts as unfinished, for its {damage}. It is trained again when it is needed.")
 
 
 def link_run(source: Path, destination: Path) -> None:
@@ -53,12 +60,28 @@ class Slot:
         return self.folder / "checkpoints"
 
     @property
+    def _lock_file(self) -> Path:
+        return self.root / "locks" / self.key
+
+    @property
     def failure_file(self) -> Path:
         return self.folder / "failure.json"
 
     @property
     def finished(self) -> bool:
-        return (self.folder / RESULT_FILE).is_file()
+        """Whether the run is stored and whole. One that has lost a file is named, and then trains again."""
+        if not (self.folder / RESULT_FILE).is_file():
+            if self._lost_its_result():
+                _note_once(self.folder, f"{RESULT_FILE} is missing")
+            return False
+        if damage := damage_in(self.folder):
+            _note_once(self.folder, damage)
+        return not damage
+
+    def _lost_its_result(self) -> bool:
+        if not (self.folder / MODEL_FILE).exists() or self.being_trained:
+            return False
+        return not (self.folder / RESULT_FILE).exists()  # its worker may have ended this moment
 
     @property
     def record_file(self) -> Path:
@@ -82,17 +105,24 @@ class Slot:
     @contextmanager
     def claim(self) -> Iterator[bool]:
         """Yield whether this process is now the run's only writer."""
-        with try_lock(self.root / "locks" / self.key) as claimed:
+        with try_lock(self._lock_file) as claimed:
             if claimed:
                 remove_drafts(self.folder)
                 remove_drafts(self.checkpoints)
+                self._clear_if_damaged()
             yield claimed
+
+    def _clear_if_damaged(self) -> None:
+        """The old result must not vouch for the files of the run that takes its place."""
+        if (self.folder / RESULT_FILE).is_file() and damage_in(self.folder):
+            for name in reversed(RUN_FILES):
+                remove(self.folder / name)
 
     @property
     def being_trained(self) -> bool:
         """Whether some worker is training it now."""
-        with self.claim() as claimed:
-            return not claimed
+        with try_lock(self._lock_file) as is_free:
+            return not is_free
 
     def discard(self) -> bool:
         """Forget the run, unless someone is training it. A file that someone else put there stays."""
@@ -151,16 +181,22 @@ class Store:
 
     def slot_for(self, spec: RunSpec, data_fingerprint: str) -> Slot:
         """The run's slot. A run or checkpoint that release 0.1 stored under another name is moved into it."""
-        slot, first = self.slot(spec.key(data_fingerprint)), self.slot(spec.first_key(data_fingerprint))
+        slot = self.slot(spec.key(data_fingerprint))
+        first = self.slot(spec.first_key(data_fingerprint))
         if first != slot and first.folder.exists() and not slot.finished:
             with first.claim() as first_is_free, slot.claim() as is_free:
-                if first_is_free and is_free and first.folder.exists() and (first.finished or not slot.folder.exists()):
-                    if first.finished:
-                        rekey(first.folder, spec, slot.key)
-                    remove(slot.folder)
-                    first.folder.rename(slot.folder)
-                    write_json(self.forwarding(first.key), "stamp", {"stamp": slot.key})
+                if first_is_free and is_free:
+                    self._move(first, slot, spec)
         return slot
+
+    def _move(self, first: Slot, slot: Slot, spec: RunSpec) -> None:
+        if first.finished:
+            rekey(first.folder, spec, slot.key)
+        elif slot.folder.exists() or not first.folder.exists():
+            return
+        remove(slot.folder)
+        first.folder.rename(slot.folder)
+        write_json(self.forwarding(first.key), "stamp", {"stamp": slot.key})
 
     def forwarding(self, key: str) -> Path:
         """Where a moved run went. A copy that `adopt` meets later must not pass for newer helpers or weights."""

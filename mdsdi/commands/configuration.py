@@ -32,7 +32,8 @@ def settings_with_source(source: str, params: Path | None, assignments: Changes)
     name = source
     if source not in (values.get("own_datasets") or {}) and (source not in CATALOGUE or Path(source).exists()):
         place = source if source.startswith(HUB_PREFIX) else str(Path(source).expanduser().absolute())
-        name, values = OWN_NAME, merged(values, {"own_datasets": {OWN_NAME: {"source": place}}})
+        name = OWN_NAME
+        values = merged(values, {"own_datasets": {OWN_NAME: {"source": place}}})
     if not isinstance(assignments, Mapping):
         return overridden(values, assignments or []), name
     for key, change in assignments.items():

@@ -1,6 +1,6 @@
-"""What the store holds that the grid no longer names."""
+"""What a store holds that can go: in a project, what the grid no longer names; in the cache, everything."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,7 @@ from mdsdi.spec.identity import encoder_key
 from mdsdi.spec.runs import read_result
 from mdsdi.store import KEY, Slot, Store
 from mdsdi.util.errors import UserError
-from mdsdi.util.files import remove_drafts, remove_if_empty, size_on_disk
+from mdsdi.util.files import OPEN_FILES_ARE_LOCKED, remove, remove_drafts, remove_if_empty, size_on_disk
 from mdsdi.util.locks import try_lock
 
 # What else the store keeps: its folders, and the files that we write in one. The store may be a folder in other use.
@@ -42,20 +42,22 @@ def find_garbage(config: Config, store: Store) -> list[Garbage]:
         )
     named = {status.slot.key for status in planned if status.slot}
     named |= {slot.key for status in planned for _, slot in status.ingredients if slot}
-    garbage = [
-        Garbage(_describe(slot), size_on_disk(slot.folder), slot.discard)
-        for slot in store.slots()
-        if slot.key not in named
-    ]
-    needed = {recipe_for(config, name).key for name in config.grid.datasets}
-    backbones = {status.run.spec.backbone for status in planned}
-    needed |= {encoder_key(backbone) for backbone in backbones if backbone.kind == "frozen"}
-    return garbage + [
-        Garbage(f"{kind} {folder.name}", size_on_disk(folder), partial(_discard, folder, files))
-        for kind, (pattern, files) in FOLDERS.items()
-        for folder in sorted(store.root.glob(pattern))
-        if folder.name not in needed
-    ]
+    named |= {recipe_for(config, name).key for name in config.grid.datasets}
+    for backbone in {status.run.spec.backbone for status in planned}:
+        if backbone.kind == "frozen":
+            named.add(encoder_key(backbone))
+    return stored_items(store, but=named)
+
+
+def stored_items(store: Store, but: Collection[str] = ()) -> list[Garbage]:
+    """The store's runs, datasets and features, other than those of these names."""
+    slots = [slot for slot in store.slots() if slot.key not in but]
+    items = [Garbage(_describe(slot), size_on_disk(slot.folder), slot.discard) for slot in slots]
+    for kind, (pattern, files) in FOLDERS.items():
+        for folder in sorted(store.root.glob(pattern)):
+            if folder.name not in but:
+                items.append(Garbage(f"{kind} {folder.name}", size_on_disk(folder), partial(_discard, folder, files)))
+    return items
 
 
 def _describe(slot: Slot) -> str:
@@ -70,9 +72,13 @@ def _describe(slot: Slot) -> str:
 
 def _discard(folder: Path, files: list[str]) -> bool:
     with try_lock(folder / "lock") as free:
-        if free:
-            remove_drafts(folder)
-            for file in [file for pattern in [*files, "lock"] for file in folder.glob(pattern)]:
-                file.unlink()
-            remove_if_empty(folder / "dataset", folder)
-        return free
+        if not free:
+            return False
+        remove_drafts(folder)
+        for pattern in files:
+            for file in list(folder.glob(pattern)):
+                remove(file)
+        if not OPEN_FILES_ARE_LOCKED:  # there, filelock removes it on release
+            remove(folder / "lock")
+    remove_if_empty(folder / "dataset", folder)
+    return True

@@ -9,20 +9,46 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
-from ruamel.yaml.events import AliasEvent
+from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent
 
 from mdsdi.settings import as_mapping
 from mdsdi.spec.config import merged
 from mdsdi.spec.paths import PARAMS
-from mdsdi.util.errors import UserError
+from mdsdi.util.errors import UserError, shortened
 from mdsdi.util.files import atomic, read_text
+
+MOST_CHARACTERS = 1_000_000
+DEEPEST = 32
+
+
+def _check_structure(text: str, where: object) -> None:
+    """Refuse what is too large, too deep or aliased, as soon as the parser meets it."""
+    if len(text) > MOST_CHARACTERS:
+        raise UserError(f"{where} has over {MOST_CHARACTERS:,} characters, which no settings need. Check the file.")
+    depth = 0
+    for event in YAML(typ="safe").parse(text):
+        if isinstance(event, AliasEvent):
+            raise UserError(
+                f"{where} uses the alias *{event.anchor}, which can make `dvc exp run -S` do nothing. "
+                "Write the value out."
+            )
+        if isinstance(event, CollectionStartEvent):
+            depth += 1
+        elif isinstance(event, CollectionEndEvent):
+            depth -= 1
+        _check_depth(depth, where)
+
+
+def _check_depth(depth: int, where: object) -> None:
+    if depth > DEEPEST:
+        raise UserError(f"{where} is nested too deeply to read. No setting needs more than a few levels.")
 
 
 def _load(text: str, where: object) -> Any:
     # ruamel follows YAML 1.2, as DVC does. PyYAML would read 5e-5 as text.
     try:
-        aliases = [event for event in YAML(typ="safe").parse(text) if isinstance(event, AliasEvent)]
-        values = YAML(typ="safe").load(text)
+        _check_structure(text, where)
+        return YAML(typ="safe").load(text)
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         line = f", line {mark.line + 1}," if mark else ""
@@ -32,14 +58,6 @@ def _load(text: str, where: object) -> Any:
             number = text.count("\n", 0, text.index("\xa0")) + 1
             fix = f"Line {number} holds a no-break space, as pasted text may; type a plain one."
         raise UserError(f"{where}{line} is not valid YAML: {problem}. {fix}") from None
-    except RecursionError:
-        raise UserError(f"{where} is nested too deeply to read. No setting needs more than a few levels.") from None
-    if aliases:
-        raise UserError(
-            f"{where} uses the alias *{aliases[0].anchor}, which can make `dvc exp run -S` do nothing. "
-            "Write the value out."
-        )
-    return values
 
 
 def read_values(path: Path = PARAMS) -> dict[str, Any]:
@@ -49,18 +67,32 @@ def read_values(path: Path = PARAMS) -> dict[str, Any]:
 
 
 def overridden(values: dict[str, Any], assignments: Sequence[str]) -> dict[str, Any]:
-    """`values` after each `section.key=value`."""
-    for assignment in assignments:
-        key, equals, text = assignment.partition("=")
-        if not equals or "." not in key:
-            raise UserError(f"-S {assignment}: write section.key=value, such as mdsdi.lambda_D=0.5.")
+    """`values` after each `section.key=value`. As in DVC, `+` or `++` may lead, and `~section.key` removes a key."""
+    for given in assignments:
+        assignment = given.removeprefix(f"{PARAMS}:")
+        key, equals, text = assignment.lstrip("+~").partition("=")
+        names = key.strip().split(".")
+        _check_depth(len(names), f"-S {shortened(key)}")
+        if assignment.startswith("~"):
+            values = _without(values, names, given)
+            continue
+        if not equals or len(names) < 2:
+            raise UserError(f"-S {given}: write section.key=value, such as mdsdi.lambda_D=0.5.")
         # A path_pattern may start with {column}, which YAML would take for a section.
         change: Any = text if re.match(r"\{[\w -]+(:0\dd?)?\}", text) else _load(text, f"-S {key}")
-        names = key.strip().split(".")
         for name in reversed(names):
             change = {name: change}
         values = merged(_with_long_entry(values, names), change)
     return values
+
+
+def _without(values: object, names: list[str], assignment: str) -> dict[str, Any]:
+    first, *deeper = names
+    if not isinstance(values, dict) or first not in values:
+        raise UserError(f"-S {assignment}: no such key is set, so it cannot be removed. Check its spelling.")
+    if deeper:
+        return values | {first: _without(values[first], deeper, assignment)}
+    return {name: value for name, value in values.items() if name != first}
 
 
 def _with_long_entry(values: dict[str, Any], names: list[str]) -> dict[str, Any]:

@@ -3,13 +3,18 @@
 import difflib
 import errno
 import importlib.util
-import io
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from mdsdi.util.encoding import make_streams_safe
+
 INTERRUPTED_EXIT_CODE = 130
+INTERRUPTED = "Interrupted. Repeat the command to go on; finished runs, checkpoints and features are kept."
+LONGEST_NAME = 400  # leaves any usual path whole
+LONGEST_MESSAGE = 8000
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 OUT_OF_MEMORY = (
     "Out of memory. Set compute.save_memory: true, run fewer at once (compute.jobs) or lower the "
@@ -21,19 +26,33 @@ class UserError(Exception):
     """Bad input or a broken environment. The message names the cause and the fix."""
 
 
+def shortened(text: object, longest: int = LONGEST_NAME) -> str:
+    """The text, or if it is too long for a message, its two ends."""
+    whole = str(text)
+    if len(whole) <= longest:
+        return whole
+    end = longest // 5
+    return f"{whole[:end]}[...{len(whole) - 2 * end:,} characters...]{whole[-end:]}"
+
+
+def _readable(message: str) -> str:
+    """Whatever of the user's a message echoes, its cause and its fix stay in sight."""
+    return shortened(re.sub(r"\S+", lambda word: shortened(word[0]), message), LONGEST_MESSAGE)
+
+
 def listed(names: Iterable[object], most: int | None = 12) -> str:
     """Join names for a message, cutting a long list short."""
-    texts = [str(name) for name in names]
+    texts = [shortened(name) for name in names]
     more = f" and {len(texts) - most:,} more" if most and len(texts) > most else ""
     return ", ".join(texts[:most]) + more
 
 
 def nearest(word: object, choices: Iterable[object]) -> str:
     """A sentence that offers the closest valid choice, then all of them."""
-    by_lower_case = {str(choice).lower(): str(choice) for choice in choices}
+    by_lower_case = {shortened(choice).lower(): shortened(choice) for choice in choices}
     if not by_lower_case:
         return "There is nothing to choose from here."
-    [closest] = difflib.get_close_matches(str(word).lower(), by_lower_case, n=1, cutoff=0)
+    [closest] = difflib.get_close_matches(shortened(word).lower(), by_lower_case, n=1, cutoff=0)
     return f"Did you mean '{by_lower_case[closest]}'? Choices: {listed(by_lower_case.values(), 40)}."
 
 
@@ -49,31 +68,34 @@ def explain(error: BaseException) -> str | None:
     place = f" ({error.filename})" if error.filename else ""
     if error.errno in DISK_FULL:
         return (
-            f"The disk is full{place}. Free some space (`mdsdi gc` removes unused runs) and repeat "
+            f"The disk is full{place}. Free some space (`mdsdi gc` lists what can go) and repeat "
             "the command. Finished runs and checkpoints are kept."
         )
     return f"{error.strerror or text}{place}. Check that the path is right, and readable and writable by you."
 
 
 def warn(message: str) -> None:
-    print(f"Warning: {message}", file=sys.stderr)
+    print(f"Warning: {_readable(message)}", file=sys.stderr)
 
 
 @contextmanager
 def friendly_exit() -> Iterator[None]:
     """End the program on an expected failure, without a traceback unless MDSDI_DEBUG is set."""
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
-        sys.stdout.reconfigure(errors="backslashreplace")  # a class name may not fit the terminal's encoding
+    make_streams_safe()
     try:
         yield
     except KeyboardInterrupt:
-        print("Interrupted. Repeat the command to go on from here.", file=sys.stderr)
+        print(INTERRUPTED, file=sys.stderr)
         sys.exit(INTERRUPTED_EXIT_CODE)
+    except SystemExit as ending:
+        if ending.code == INTERRUPTED_EXIT_CODE:  # typer turns Ctrl-C into this, without a word
+            print(INTERRUPTED, file=sys.stderr)
+        raise
     except Exception as error:
         message = explain(error)
         if message is None or os.environ.get("MDSDI_DEBUG"):
             raise
-        print(f"Error: {message}", file=sys.stderr)
+        print(f"Error: {_readable(message)}", file=sys.stderr)
         sys.exit(1)
 
 

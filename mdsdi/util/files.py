@@ -4,21 +4,40 @@ import hashlib
 import json
 import os
 import shutil
+import sys
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mdsdi.util.errors import UserError
 
 PARTIAL_SUFFIX = ".partial"
+# Windows neither replaces nor deletes a file that anyone has open: a reader of ours, an indexer, a virus scanner.
+OPEN_FILES_ARE_LOCKED = sys.platform == "win32"
+SECONDS_BEFORE_RETRIES = (0.01, 0.03, 0.1, 0.3, 1, 2, 4)
+
+
+def _once_closed(path: Path, change: Callable[[], object]) -> None:
+    """Replace or delete `path`, waiting a few seconds for whoever holds it open."""
+    for seconds in (0, *SECONDS_BEFORE_RETRIES):
+        if seconds:
+            time.sleep(seconds)
+        try:
+            change()
+            return
+        except PermissionError:
+            if not OPEN_FILES_ARE_LOCKED:
+                raise
+    raise UserError(f"{path} is open in another program, or read-only. Close it there, and repeat the command.")
 
 
 def remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
+        _once_closed(path, lambda: shutil.rmtree(path))
     else:
-        path.unlink(missing_ok=True)
+        _once_closed(path, lambda: path.unlink(missing_ok=True))
 
 
 @contextmanager
@@ -30,7 +49,7 @@ def atomic(destination: Path) -> Iterator[Path]:
         yield draft
         if draft.is_dir():
             remove(destination)
-        draft.replace(destination)
+        _once_closed(destination, lambda: draft.replace(destination))
     except OSError as error:
         error.filename = error.filename or str(destination)
         raise
