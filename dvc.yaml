@@ -103,6 +103,18 @@ stages:
       outs:
         - data/recommended/${item}
 
+  # Runs that were trained elsewhere and committed as records. They stay apart from what the grid measures.
+  records:
+    cmd: python -m stages.records
+    deps:
+      - data/plan/records.json
+      - records
+    outs:
+      - data/results/_records.json
+    metrics:
+      - metrics/records.json:
+          cache: false
+
   tables:
     cmd: python -m stages.tables
     deps:

@@ -3,7 +3,7 @@
 # Use no YAML anchors, and put no comment beside or within a list: `dvc exp run -S` mishandles both.
 version: 1
 
-# What to run. `mdsdi profile NAME` rewrites this section.
+# What to run. `mdsdi profile NAME` rewrites this section. `searched` names the rows that get the draws; empty is all.
 grid:
   profile: quick
   datasets: [colored_mnist, rotated_mnist, background_colored_mnist]
@@ -15,6 +15,8 @@ grid:
   ablations: [di, di_meta, ds, ds_meta, dsdi_no_ld, dsdi_no_meta, dsdi_meta, dsdi_meta_di, mdsdi]
   seeds: [0, 1, 2]
   draws: 1  # of random search; the first draw is this file
+  searched: []
+  scale_warmups: false  # true shortens the methods' warm-ups in step with a budget below 5,000 steps
   digits: auto  # sample (5,000, offline), full (70,000), or auto: full if data.root holds MNIST
   digit_backbone: small_convnet  # the section that the digit datasets train with
   photo_backbone: resnet  # the same for photos: resnet, or frozen
@@ -265,6 +267,7 @@ report:
   selection: validation  # validation, last, leave_one_out or oracle; the last two retrain
   spread: standard_error  # standard_error, sample_sd or domainbed
   trace_held_out: false  # score the held-out domain at every validation, for diagnosis only; it retrains
+  under_test: null  # the method that the paired tests set against each other one; null is mdsdi, or else the best
 
 # How runs are carried out. No change here retrains.
 compute:

@@ -9,7 +9,7 @@ from mdsdi.commands.paper_ref import IDENTITY, git, write_paper_ref
 from mdsdi.planning.params import load_config
 from mdsdi.spec.code_digest import PACKAGE
 from mdsdi.spec.identity import CERTIFIED
-from mdsdi.spec.paths import PARAMS
+from mdsdi.spec.paths import PARAMS, RECORDS
 from mdsdi.util.errors import UserError, warn
 from mdsdi.util.files import digest, file_digest, write_file
 
@@ -18,7 +18,10 @@ FOLDERS = ("stages/*.py", "data/README.md", "data/inputs/README.md", "data/input
 # It takes the package's place among the dependencies of `plan`.
 STAMP_FILE = "mdsdi.version"
 # The SHA-256 of dvc.yaml as earlier releases wrote it. One that the user never edited is ours to replace.
-EARLIER_PIPELINES = {"87061b1c4cb91bbcdc5187953a7ca2519793e2ad2f32eb956dc0758a5bd1a965"}
+EARLIER_PIPELINES = {
+    "87061b1c4cb91bbcdc5187953a7ca2519793e2ad2f32eb956dc0758a5bd1a965",
+    "86aa17043d2604986b7dd735411c55dcf0988b2d77cc5ed4d26517e6b4f250f0",
+}
 README = """# A domain-generalization project
 
     dvc repro                  # trains the grid of params.yaml and writes metrics/
@@ -26,6 +29,9 @@ README = """# A domain-generalization project
     mdsdi --help
 
 After upgrading mdsdi, run `mdsdi init .` so that the pipeline notices.
+"""
+RECORDS_README = """`mdsdi runs export` writes finished runs here, without their weights. The report opens with those
+that the paper also prints. Keep this folder: the stage `records` depends on it.
 """
 
 
@@ -47,7 +53,8 @@ def make_project(directory: Path) -> None:
         *(source / name for name in FILES),
         *(file for pattern in FOLDERS for file in sorted(source.glob(pattern))),
     ]
-    contents = {str(file.relative_to(source)): file.read_text() for file in files} | {"README.md": README}
+    contents = {str(file.relative_to(source)): file.read_text() for file in files}
+    contents |= {"README.md": README, f"{RECORDS}/README.md": RECORDS_README}
     contents["dvc.yaml"] = contents["dvc.yaml"].replace("      - mdsdi\n", f"      - {STAMP_FILE}\n")
     for name, content in contents.items():
         file = directory / name

@@ -1,13 +1,16 @@
-"""The git revision `paper`: a commit whose metrics/results.json holds the published numbers."""
+"""The git revision `paper`: a commit whose files of metrics hold the published numbers."""
 
 import json
 import os
 import subprocess
 from pathlib import Path
 
+from mdsdi.evaluation.run_records import records_in
 from mdsdi.planning.grid import plan_stages
-from mdsdi.reporting.published import published_average
+from mdsdi.reporting.recorded import recorded_cells, recorded_metrics
+from mdsdi.reporting.summary import published_metrics
 from mdsdi.spec.config import Config
+from mdsdi.spec.paths import RECORDS
 from mdsdi.util.errors import UserError
 
 # Fixed, so that the same grid always gives the same commit.
@@ -45,10 +48,6 @@ def write_paper_ref(config: Config) -> None:
     """Write by plumbing, which touches no branch, index or file of the user's."""
     if not in_git_repository():
         raise UserError("This is no git repository. Run `mdsdi init DIR` to make a project.")
-    published: dict[str, dict[str, dict[str, float]]] = {}
-    for stage in plan_stages(config):
-        if number := published_average(stage.dataset, stage.name):
-            published.setdefault(stage.dataset, {})[stage.name] = {"accuracy": number.accuracy, "gap_to_paper": 0.0}
 
     def blob(name: str, text: str) -> str:
         return f"100644 blob {git('hash-object', '-w', '--stdin', given=text)}\t{name}\n"
@@ -56,8 +55,12 @@ def write_paper_ref(config: Config) -> None:
     def folder(name: str, entries: str) -> str:
         return f"040000 tree {git('mktree', given=entries)}\t{name}\n"
 
-    results = json.dumps({"profile": "published", **published}, indent=1) + "\n"
-    entries = folder("metrics", blob("results.json", results)) + blob("dvc.yaml", "metrics: [metrics/results.json]\n")
+    metrics = {
+        "results.json": published_metrics((stage.dataset, stage.name, stage.env) for stage in plan_stages(config)),
+        "records.json": recorded_metrics(recorded_cells(records_in(RECORDS)), of_paper=True),
+    }
+    files = "".join(blob(name, json.dumps(content, indent=1) + "\n") for name, content in metrics.items())
+    entries = folder("metrics", files) + blob("dvc.yaml", "metrics: [metrics/results.json, metrics/records.json]\n")
     for parent in reversed(Path(git("rev-parse", "--show-prefix")).parts):
         entries = folder(parent, entries)
     message = "Published numbers of Bui et al., NeurIPS 2021"

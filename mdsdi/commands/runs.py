@@ -66,7 +66,7 @@ def study_of_records(paths: list[Path], report: Report) -> Study:
         run, info = record.run, record.dataset
         for place, value, clash in (
             (info.name, info.fingerprint, f"were trained on different images of {info.name}"),
-            ((info.name, run.test_env, run.name, run.seed, run.draw), record.key, "are one run with two settings"),
+            ((info.name, run.env, run.name, run.seed, run.draw), record.key, "are one run with two settings"),
         ):
             other, expected = seen.setdefault(place, (file, value))
             if expected != value:
@@ -93,6 +93,7 @@ def study_of_records(paths: list[Path], report: Report) -> Study:
         settings={},
         code="",
         uneven_seeds=True,
+        searched=sorted({run.name for run in runs if run.draw}),
     )
     return Study(plan, results)
 

@@ -1,10 +1,12 @@
 """A dataset's runs once they are scored: what tables and figures are made from."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from statistics import fmean
 
 import numpy as np
 
 from mdsdi.data.stored import DatasetInfo
+from mdsdi.spec.paths import sources_env
 from mdsdi.spec.runs import RunResult
 
 RESULTS_FILE = "results.json"
@@ -13,12 +15,16 @@ SAMPLES_FILE = "samples.safetensors"
 
 @dataclass(frozen=True)
 class Score:
-    """One model on the held-out domain, in percent. A class with no image there has None."""
+    """One model on the held-out domain, in percent. A class with no image there has None.
+
+    With several domains held out, `by_domain` has each one's accuracy, and `accuracy` is their unweighted mean.
+    """
 
     step: int
     accuracy: float
     balanced: float
     per_class: list[float | None]
+    by_domain: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,17 @@ class ScoredRun:
         return str(self.result.spec.test_env)
 
     @property
+    def env(self) -> str:
+        """Its entry in grid.test_envs, without the dataset."""
+        return sources_env(self.result.sources) if self.result.spec.also_held_out else self.test_env
+
+    @property
+    def validation_accuracy(self) -> float | None:
+        """On the sources, of the model that they selected."""
+        selected = self.scores.get("validation")
+        return self.result.validation_at(selected.step).accuracy if selected else None
+
+    @property
     def seed(self) -> int:
         return self.result.spec.seed
 
@@ -61,6 +78,18 @@ def score(labels: np.ndarray, predictions: np.ndarray, classes: int, step: int) 
     per_class = [float(100 * right / size) if size else None for right, size in zip(correct, sizes, strict=True)]
     balanced = float(np.mean([value for value in per_class if value is not None]))
     return Score(step, 100 * int(correct.sum()) / len(labels), balanced, per_class)
+
+
+def score_by_domain(
+    labels: np.ndarray, predictions: np.ndarray, classes: int, step: int, sizes: dict[str, int]
+) -> Score:
+    """For rows that are those of the domains in `sizes`, one domain after another."""
+    pooled = score(labels, predictions, classes, step)
+    if len(sizes) == 1:
+        return pooled
+    parts = np.split(predictions == labels, np.cumsum(list(sizes.values()))[:-1])
+    by_domain = {domain: 100 * float(part.mean()) for domain, part in zip(sizes, parts, strict=True)}
+    return replace(pooled, accuracy=fmean(by_domain.values()), by_domain=by_domain)
 
 
 def confusion(labels: np.ndarray, predictions: np.ndarray, most: int) -> list[tuple[int, int, int]]:

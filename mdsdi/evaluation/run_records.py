@@ -22,7 +22,7 @@ class RunRecord:
     def file_name(self) -> str:
         """It holds part of the key, so that runs with other settings never share a file."""
         run = self.run
-        return f"{self.dataset.name}/{run.test_env}/{run.name}-seed{run.seed}-{self.key[:8]}.json"
+        return f"{self.dataset.name}/{run.env}/{run.name}-seed{run.seed}-{self.key[:8]}.json"
 
     def text(self) -> str:
         content = asdict(self)
@@ -45,11 +45,20 @@ def read_run_record(file: Path) -> RunRecord:
         ) from None
 
 
+def _record_files(folder: Path) -> list[Path]:
+    return sorted(folder.rglob("[!.]*.json"))
+
+
+def records_in(folder: Path) -> list[RunRecord]:
+    """The folder may be empty or absent."""
+    return [read_run_record(file) for file in _record_files(folder)]
+
+
 def read_run_records(paths: list[Path]) -> dict[Path, RunRecord]:
     """Every record in these files and folders, or an error for the first that is not sound."""
     files = []
     for path in paths:
-        found = sorted(path.rglob("[!.]*.json")) if path.is_dir() else [path]
+        found = _record_files(path) if path.is_dir() else [path]
         if not found or not path.exists():
             raise UserError(f"There is no record at {path}. Give the folder that `mdsdi runs export` wrote.")
         files += found

@@ -8,7 +8,7 @@ import numpy as np
 from mdsdi.data.digits import SWAPPED_CLASS
 from mdsdi.data.stored import DatasetInfo
 from mdsdi.evaluation import probe
-from mdsdi.evaluation.results import ScoredRun, confusion, score
+from mdsdi.evaluation.results import ScoredRun, confusion, score_by_domain
 from mdsdi.evaluation.run_records import read_run_record
 from mdsdi.evaluation.selection import by_oracle
 from mdsdi.planning.grid import PlannedRun, TrainStage
@@ -30,6 +30,7 @@ def scored_run(folder: Path, stage: TrainStage, planned: PlannedRun, info: Datas
         return run
     predictions, _ = read_arrays(folder / PREDICTIONS_FILE, "predictions")
     labels, swapped = predictions["label"], predictions.get("swapped")
+    sizes = {domain: info.sizes[domain] for domain in planned.spec.held_out}
     steps = {
         "validation": result.selected_step,
         "last": result.history[-1].step,
@@ -38,7 +39,7 @@ def scored_run(folder: Path, stage: TrainStage, planned: PlannedRun, info: Datas
     return replace(
         run,
         scores={
-            rule: score(labels, predictions[rule], len(info.classes), step)
+            rule: score_by_domain(labels, predictions[rule], len(info.classes), step, sizes)
             for rule, step in steps.items()
             if rule in predictions
         },

@@ -3,7 +3,7 @@
 from mdsdi.data.splits import write_split
 from mdsdi.data.stored import DATASET_FILES, StoredDataset, read_info
 from mdsdi.planning.stage_plans import DownloadPlan, SplitPlan, read_plan
-from mdsdi.spec.paths import DATASETS, split_file
+from mdsdi.spec.paths import DATASETS, FROM_SOURCES, split_file
 from mdsdi.store import Store
 from mdsdi.util.errors import UserError
 from mdsdi.util.files import atomic, link
@@ -23,7 +23,7 @@ def download(name: str) -> None:
 def split(name: str) -> None:
     plan, dataset = read_plan(f"split/{name}", SplitPlan), StoredDataset(DATASETS / name)
     for domain in plan.test_envs:
-        if dataset.info.held_out(domain) != domain:
+        if not domain.startswith(FROM_SOURCES) and dataset.info.held_out(domain) != domain:
             raise UserError(f"The grid names {name}/{domain}. Write it as {name}/{dataset.info.held_out(domain)}.")
     for seed in plan.seeds:
         first, *others = (split_file(name, domain, seed) for domain in plan.test_envs)

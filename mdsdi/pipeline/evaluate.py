@@ -24,14 +24,14 @@ SAMPLE_SIDE = 84
 def evaluate(name: str) -> None:
     plan, dataset = read_plan(f"evaluate/{name}", EvaluatePlan), StoredDataset(DATASETS / name)
     stages = [read_plan(f"train/{stage_id}", TrainStage) for stage_id in plan.cells]
-    held_out = [domain for domain in dataset.info.domains if any(stage.test_env == domain for stage in stages)]
-    featured_env = "photo" if "photo" in held_out else held_out[-1]  # the paper's figures hold out PACS's photos
+    stages = [stage for stage in stages if stage.runs]
+    featured_env = _featured_env(stages, dataset.info)
     runs: list[ScoredRun] = []
     with atomic(RESULTS / name) as folder:
         for stage in track(stages, f"Scoring {name}", len(stages)):
             scored = [scored_run(stage.folder(run), stage, run, dataset.info) for run in stage.runs]
             featured = None
-            if stage.test_env == featured_env and not any(run.featured and run.name == stage.name for run in runs):
+            if stage.env == featured_env and not any(run.featured and run.name == stage.name for run in runs):
                 featured = best_draw([run for run in scored if run.seed == scored[0].seed], "validation")
                 features = stage.folder(stage.runs[scored.index(featured)]) / FEATURES_FILE
                 if stage.name == "mdsdi" and features.exists():
@@ -39,6 +39,13 @@ def evaluate(name: str) -> None:
             runs += [replace(run, featured=True) if run is featured else _brief(run) for run in scored]
         write_record(folder / RESULTS_FILE, "results", DatasetResults(dataset.info, runs))
         write_arrays(folder / SAMPLES_FILE, "samples", _samples(dataset))
+
+
+def _featured_env(stages: list[TrainStage], info: DatasetInfo) -> str:
+    """The cell that figures and plots show. The paper's hold out PACS's photos."""
+    envs = [stage.env for stage in stages]
+    held_out_alone = [domain for domain in info.domains if domain in envs]
+    return "photo" if "photo" in envs else (held_out_alone or envs)[-1]
 
 
 def _brief(run: ScoredRun) -> ScoredRun:

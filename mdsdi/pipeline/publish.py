@@ -4,8 +4,9 @@ import json
 
 from mdsdi.evaluation.results import RESULTS_FILE, DatasetResults
 from mdsdi.planning.stage_plans import read_plan
+from mdsdi.reporting.recorded import CHART_FILE, RecordedCell, RecordedCells, opening, recorded_table
 from mdsdi.reporting.study import ReportPlan, Study
-from mdsdi.spec.paths import METRICS, RESULTS
+from mdsdi.spec.paths import METRICS, RECORDED_CELLS, RESULTS
 from mdsdi.spec.records import read_record
 from mdsdi.util.errors import warn
 from mdsdi.util.files import atomic, write_file
@@ -18,6 +19,11 @@ def _study() -> Study:
     )
 
 
+def _recorded() -> list[RecordedCell]:
+    """There are none under a dvc.yaml from before the stage `records`."""
+    return read_record(RECORDED_CELLS, "results", RecordedCells).cells if RECORDED_CELLS.exists() else []
+
+
 def tables() -> None:
     from mdsdi.reporting import formats, plots
     from mdsdi.reporting.captions import mixed_versions
@@ -25,11 +31,16 @@ def tables() -> None:
     from mdsdi.reporting.summary import metrics, winning_commands
 
     study = _study()
-    made = all_tables(study)
+    recorded = _recorded()
+    made = formats.files(
+        all_tables(study),
+        recorded=recorded_table(recorded) if recorded else None,
+        opening=opening(recorded, f"../figures/{CHART_FILE}"),
+    )
     for note in mixed_versions([study.cell(d, row, env) for d, row, env in study.places()]):
         warn(note)
     with atomic(METRICS / "tables") as folder:
-        for name, text in formats.files(made).items():
+        for name, text in made.items():
             write_file(folder / name, text)
         if commands := winning_commands(study):
             write_file(folder / "winners.sh", commands)
@@ -44,11 +55,11 @@ def figures() -> None:
     from mdsdi.reporting.figures import draw_all
 
     with atomic(METRICS / "figures") as folder:
-        draw_all(_study(), RESULTS, folder)
+        draw_all(_study(), RESULTS, folder, _recorded())
 
 
 def report() -> None:
     from mdsdi.reporting.html import render
 
-    write_file(METRICS / "report.html", render(_study(), METRICS / "figures"))
+    write_file(METRICS / "report.html", render(_study(), METRICS / "figures", _recorded()))
     print(f"Wrote {METRICS / 'report.html'}.")

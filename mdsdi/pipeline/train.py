@@ -9,14 +9,20 @@ from mdsdi.planning.stage_plans import read_plan
 from mdsdi.settings import parse
 from mdsdi.spec.config import Compute
 from mdsdi.spec.params_file import read_values
-from mdsdi.spec.paths import DATASETS, split_file
+from mdsdi.spec.paths import DATASETS, MODELS, split_file
 from mdsdi.spec.runs import RECORD_FILE
 from mdsdi.store import Store, link_run
-from mdsdi.util.files import link
+from mdsdi.util.files import link, write_file
 
 
 def train(stage_id: str) -> None:
-    stage, store = read_plan(f"train/{stage_id}", TrainStage), Store.open()
+    stage = read_plan(f"train/{stage_id}", TrainStage)
+    if stage.skipped:
+        # DVC requires every stage of its matrix to leave an output.
+        write_file(MODELS / stage.id / "skipped.txt", f"{stage.name} {stage.skipped}.\n")
+        print(f"Nothing to train: {stage.name} {stage.skipped}.")
+        return
+    store = Store.open()
     # Read here and not from the plan, so that changing it reruns nothing.
     compute = parse(Compute, read_values().get("compute"), "compute")
     jobs = [
@@ -26,7 +32,7 @@ def train(stage_id: str) -> None:
             compute,
             store,
             DATASETS / stage.dataset,
-            split_file(stage.dataset, stage.test_env, run.spec.seed),
+            split_file(stage.dataset, stage.env, run.spec.seed),
         )
         for run in stage.runs
     ]

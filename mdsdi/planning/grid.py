@@ -1,13 +1,13 @@
 """The runs that a configuration implies."""
 
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from mdsdi.planning.envs import Env, parse_env
 from mdsdi.planning.planner import Planner
-from mdsdi.spec.catalogue import CATALOGUE
+from mdsdi.planning.suitability import UnsuitableError
 from mdsdi.spec.config import Config
-from mdsdi.spec.paths import MODELS
+from mdsdi.spec.paths import MODELS, sources_env
 from mdsdi.spec.runs import RunSpec
 from mdsdi.util.errors import UserError, nearest
 
@@ -26,7 +26,11 @@ class PlannedRun:
 
 @dataclass(frozen=True)
 class TrainStage:
-    """One train stage: the seeds and draws of a method, or variant, on one held-out domain."""
+    """One train stage: the seeds and draws of a method, or variant, on one held-out domain.
+
+    With `sources` it trains on those alone, and `test_env` is the first of the others. One that is `skipped` has no
+    runs, for the reason given there.
+    """
 
     dataset: str
     test_env: str
@@ -34,42 +38,78 @@ class TrainStage:
     ablation: bool
     method_file: str | None
     runs: list[PlannedRun]
+    sources: tuple[str, ...] = ()
+    skipped: str = ""
+
+    @property
+    def env(self) -> str:
+        """Its entry in grid.test_envs, without the dataset."""
+        return sources_env(self.sources) if self.sources else self.test_env
 
     @property
     def id(self) -> str:
-        return f"{self.dataset}/{self.test_env}/{ABLATION_PREFIX if self.ablation else ''}{self.name}"
+        return f"{self.dataset}/{self.env}/{ABLATION_PREFIX if self.ablation else ''}{self.name}"
 
     def folder(self, run: PlannedRun) -> Path:
         return MODELS / self.id / run.folder_name
 
     def label(self, run: PlannedRun) -> str:
-        return f"{self.dataset}/{self.test_env} {self.name} {run.folder_name}"
+        return f"{self.dataset}/{self.env} {self.name} {run.folder_name}"
 
 
 def plan_stages(config: Config) -> list[TrainStage]:
+    """A stage for each cell of the grid. A dataset on which no row can run is refused."""
     _check_grid(config)
     grid = config.grid
     stages = []
-    for ablation, envs, names in ((False, grid.test_envs, grid.methods), (True, grid.ablation_envs, grid.ablations)):
+    refusals: dict[str, UnsuitableError] = {}
+    for ablation, key, names in ((False, "test_envs", grid.methods), (True, "ablation_envs", grid.ablations)):
+        envs = [parse_env(config, entry, f"grid.{key}") for entry in getattr(grid, key)]
         for name in names:
             planner = Planner(config, name)
+            file = config.own_methods.get(planner.method)
+            first_run = None
             for env in envs:
-                dataset, test_env = env.split("/")
-                runs = [
-                    PlannedRun(planner.spec(dataset, test_env, seed, draw), draw)
-                    for seed in grid.seeds
-                    for draw in range(grid.draws)
-                ]
-                stages.append(
-                    TrainStage(dataset, test_env, name, ablation, config.own_methods.get(planner.method), runs)
-                )
-            if planner.file and envs:
+                stage = TrainStage(env.dataset, env.held_out[0], name, ablation, file, [], env.sources)
+                try:
+                    stage = replace(stage, runs=_runs(planner, env, grid.seeds, grid.draws_of(name)))
+                except UnsuitableError as refusal:
+                    refusals.setdefault(env.dataset, refusal)
+                    stage = replace(stage, skipped=refusal.reason)
+                stages.append(stage)
+                if stage.runs:
+                    first_run = stage.runs[0]
+            if planner.file and first_run:
                 from mdsdi.planning.trial import try_one_step
 
-                try_one_step(runs[0].spec, planner.file)
+                try_one_step(first_run.spec, planner.file)
     if not stages:
         raise UserError("The grid is empty. Fill grid.test_envs and grid.methods, or run `mdsdi profile quick`.")
+    for dataset, first_refusal in refusals.items():
+        if all(stage.skipped for stage in stages if stage.dataset == dataset):
+            raise first_refusal
     return stages
+
+
+def _runs(planner: Planner, env: Env, seeds: list[int], draws: int) -> list[PlannedRun]:
+    fewest = planner.settings_class.min_sources
+    if 0 < len(env.sources) < fewest:
+        raise UnsuitableError(
+            f"{planner.method} needs {fewest} sources, and the grid gives it {len(env.sources)}. Add a method that "
+            "needs fewer, such as erm.",
+            f"needs {fewest} sources",
+        )
+    runs = []
+    for seed in seeds:
+        for draw in range(draws):
+            spec = planner.spec(env.dataset, env.held_out[0], seed, draw)
+            runs.append(PlannedRun(replace(spec, also_held_out=env.held_out[1:]), draw))
+    return runs
+
+
+def skipped_rows(stages: list[TrainStage]) -> list[str]:
+    """Each row that cannot run somewhere, with the reason, as in "arm needs pixels"."""
+    return list(dict.fromkeys(f"{stage.name} {stage.skipped}" for stage in stages if stage.skipped))
 
 
 def distinct_runs(stages: list[TrainStage]) -> list[tuple[TrainStage, PlannedRun]]:
@@ -83,7 +123,7 @@ def distinct_runs(stages: list[TrainStage]) -> list[tuple[TrainStage, PlannedRun
 
 def _check_grid(config: Config) -> None:
     grid = config.grid
-    for key in ("datasets", "test_envs", "methods", "ablation_envs", "ablations", "seeds"):
+    for key in ("datasets", "test_envs", "methods", "ablation_envs", "ablations", "seeds", "searched"):
         items = getattr(grid, key)
         for item in items:
             if items.count(item) > 1:
@@ -97,21 +137,16 @@ def _check_grid(config: Config) -> None:
         for name in getattr(grid, key):
             config.unwrap(name, f"grid.{key} names the unknown '{name}'.")
     for key in ("test_envs", "ablation_envs"):
-        for env in getattr(grid, key):
-            _check_env(env, f"grid.{key}", grid.datasets)
+        for entry in getattr(grid, key):
+            parse_env(config, entry, f"grid.{key}")
+    for name in grid.searched:
+        if name not in (rows := grid.methods + grid.ablations):
+            raise UserError(f"grid.searched names '{name}', which is no row of the grid. {nearest(name, rows)}")
+    if (name := config.report.under_test) is not None and name not in grid.methods:
+        raise UserError(f"report.under_test is '{name}', which grid.methods lacks. {nearest(name, grid.methods)}")
     envs = (grid.test_envs if grid.methods else []) + (grid.ablation_envs if grid.ablations else [])
     for dataset in set(grid.datasets) - {env.split("/")[0] for env in envs}:
         raise UserError(
             f"grid.datasets names {dataset}, but no run uses it. Give it grid.test_envs and grid.methods, or let "
             f"`mdsdi profile quick --datasets {','.join(grid.datasets)}` write the grid."
         )
-
-
-def _check_env(env: str, key: str, datasets: list[str]) -> None:
-    if not re.fullmatch(r"\w+/[\w-]+", env):
-        raise UserError(f"{key} names '{env}'. Write dataset/domain, such as rotated_mnist/rot30.")
-    dataset, domain = env.split("/")
-    if dataset not in datasets:
-        raise UserError(f"{key} names '{env}', but grid.datasets lacks {dataset}. {nearest(dataset, datasets)}")
-    if dataset in CATALOGUE and domain not in (known := CATALOGUE[dataset].test_envs):
-        raise UserError(f"{key} names '{env}', which cannot be held out. {nearest(domain, known)}")

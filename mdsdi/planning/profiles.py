@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from itertools import combinations
+from math import comb
 from typing import Any
 
 from ruamel.yaml.comments import CommentedSeq
@@ -9,15 +11,15 @@ from ruamel.yaml.comments import CommentedSeq
 from mdsdi.data.prepare import ensure_dataset
 from mdsdi.data.recipe import recipe_for
 from mdsdi.data.stored import read_info
+from mdsdi.planning.envs import domains_of, env_for_sources
 from mdsdi.planning.grid import plan_stages
 from mdsdi.planning.params import parse_config
 from mdsdi.planning.planner import backbone_section
 from mdsdi.spec.backbone_config import ConvNet, ResNet, SmallConvNet
 from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.config import Config, Grid
-from mdsdi.spec.method_names import ABLATIONS, LATER_METHODS, PAPER_METHODS
+from mdsdi.spec.method_names import ABLATIONS, LATER_METHODS, LINEAR_HEADS, PAPER_METHODS
 from mdsdi.spec.params_file import editing
-from mdsdi.spec.wrappers import WRAPPERS
 from mdsdi.store import Store
 from mdsdi.util.errors import UserError, nearest
 
@@ -27,7 +29,10 @@ PHOTO_DATASETS = [name for name in CATALOGUE if name not in DIGIT_DATASETS]
 
 @dataclass(frozen=True)
 class Profile:
-    """`ablations_only` are datasets that meet the ablations and not the methods. `steps` is set by section."""
+    """`ablations_only` are datasets that meet the ablations and not the methods. `steps` is set by section.
+
+    Without a `photo_backbone` the user's stays. `searched` are the rows that get the draws, and empty is all.
+    """
 
     datasets: list[str]
     methods: list[str]
@@ -36,18 +41,36 @@ class Profile:
     digit_backbone: str
     steps: dict[str, int]
     ablations_only: list[str] = field(default_factory=list)
-    photo_backbone: str = "resnet"
+    photo_backbone: str | None = None
     recommend: bool = False
+    searched: list[str] = field(default_factory=list)
+    scale_warmups: bool = False
+    under_test: str | None = None
 
 
 COMPARED_METHODS = ["erm", "coral", "groupdro", "mixup", "mdsdi"]
-MODERN_METHODS = ["erm", "coral", "mdsdi", *LATER_METHODS, *WRAPPERS, "miro_swad", "mdsdi_swad"]
+# The wrappers that never see the held-out images.
+SOURCE_ONLY_WRAPPERS = ["mixstyle", "swad", "diwa", "diwa_greedy", "eoa"]
+MODERN_METHODS = ["erm", "coral", "mdsdi", *LATER_METHODS, *SOURCE_ONLY_WRAPPERS, "miro_swad", "mdsdi_swad"]
+MOST_SOURCE_SETS = 1000
 _SMALL = {"digits": "auto", "digit_backbone": "small_convnet", "steps": {"small_convnet": SmallConvNet.steps}}
 PROFILES = {
     "quick": Profile(DIGIT_DATASETS, ["erm", "mdsdi"], ["background_colored_mnist"], **_SMALL),  # type: ignore[arg-type]
     "digits": Profile(DIGIT_DATASETS, list(PAPER_METHODS), ["background_colored_mnist"], **_SMALL),  # type: ignore[arg-type]
     "compare": Profile([], COMPARED_METHODS, [], "auto", "small_convnet", {}, photo_backbone="frozen", recommend=True),
-    "modern": Profile(PHOTO_DATASETS, MODERN_METHODS, [], "full", "convnet", {"resnet": ResNet.steps}),
+    "modern": Profile(PHOTO_DATASETS, MODERN_METHODS, [], "full", "convnet", {"resnet": ResNet.steps}, photo_backbone="resnet"),
+    "frozen": Profile(
+        datasets=PHOTO_DATASETS,
+        methods=[*LINEAR_HEADS, *PAPER_METHODS, *LATER_METHODS, *SOURCE_ONLY_WRAPPERS],
+        ablated=[],
+        digits="auto",
+        digit_backbone="small_convnet",
+        steps={},
+        photo_backbone="frozen",
+        searched=["erm", "coral", "swad", "mdsdi"],
+        scale_warmups=True,
+        under_test="probe",
+    ),
     "paper": Profile(
         datasets=list(CATALOGUE),
         methods=list(PAPER_METHODS),
@@ -56,13 +79,17 @@ PROFILES = {
         digit_backbone="convnet",
         steps={"convnet": ConvNet.steps, "resnet": ResNet.steps},
         ablations_only=["background_colored_mnist"],
+        photo_backbone="resnet",
     ),
 }
 
 
 @dataclass(frozen=True)
 class Choices:
-    """What the user changes about a profile. A dataset may be given as NAME=SOURCE, which also declares it."""
+    """What the user changes about a profile. A dataset may be given as NAME=SOURCE, which also declares it.
+
+    `sources` is the domains to train on, or how many, for every set of that size. `backbone` is the photos' `arch`.
+    """
 
     datasets: Sequence[str] | None = None
     methods: Sequence[str] | None = None
@@ -70,6 +97,11 @@ class Choices:
     seeds: Sequence[int] | None = None
     steps: int | None = None
     draws: int = 1
+    searched: Sequence[str] | None = None
+    sources: Sequence[str] | int | None = None
+    backbone: str | None = None
+    under_test: str | None = None
+    scale_warmups: bool = False
 
 
 def apply_profile(name: str, choices: Choices) -> Config:
@@ -86,9 +118,13 @@ def apply_profile(name: str, choices: Choices) -> Config:
             datasets.append(dataset)
             if source:
                 _section(document, "own_datasets")[dataset] = source
-        grid = _grid(name, datasets, choices, parse_config({**document, "grid": None}))
+        kept = {"photo_backbone": _section(document, "grid").get("photo_backbone", Grid.photo_backbone)}
+        grid = _grid(name, datasets, choices, parse_config({**document, "grid": kept}))
         for key, value in asdict(grid).items():
             _section(document, "grid")[key] = _flow(value) if isinstance(value, list) else value
+        if choices.backbone:
+            _section(document, grid.photo_backbone)["arch"] = choices.backbone
+        _name_method_under_test(document, choices.under_test, profile.under_test, grid.methods)
         config = parse_config(document)
         steps = dict(profile.steps)
         if choices.steps is not None:
@@ -98,6 +134,14 @@ def apply_profile(name: str, choices: Choices) -> Config:
         config = parse_config(document)
         plan_stages(config)
     return config
+
+
+def _name_method_under_test(document: Any, chosen: str | None, usual: str | None, methods: list[str]) -> None:
+    """The user's earlier choice stays for as long as the grid has that method."""
+    earlier = (document.get("report") or {}).get("under_test")
+    name = chosen or next((name for name in (earlier, usual) if name in methods), None)
+    if name != earlier:
+        _section(document, "report")["under_test"] = name
 
 
 def _section(document: Any, name: str) -> Any:
@@ -112,16 +156,31 @@ def _flow(items: list[Any]) -> CommentedSeq:
     return sequence
 
 
-def _test_envs(config: Config, dataset: str) -> list[str]:
+def _test_envs(config: Config, dataset: str, sources: Sequence[str] | int | None) -> list[str]:
     if dataset not in config.dataset_names:
         raise UserError(
             f"Unknown dataset '{dataset}'; give your own as NAME=PATH. {nearest(dataset, config.dataset_names)}"
         )
+    if sources is not None:
+        return _envs_of_sources(dataset, sources, domains_of(config, dataset))
     if dataset in CATALOGUE:
         domains = CATALOGUE[dataset].test_envs
     else:
         domains = read_info(ensure_dataset(Store.open(), recipe_for(config, dataset))).test_envs
     return [f"{dataset}/{domain}" for domain in domains]
+
+
+def _envs_of_sources(dataset: str, sources: Sequence[str] | int, domains: list[str]) -> list[str]:
+    if not isinstance(sources, int):
+        return [env_for_sources(dataset, sources, domains)]
+    if not 0 < sources < len(domains):
+        raise UserError(f"--sources is {sources}, and {dataset} has {len(domains)} domains. Give 1 or more, and fewer.")
+    if (count := comb(len(domains), sources)) > MOST_SOURCE_SETS:
+        raise UserError(
+            f"{dataset} has {count:,} sets of {sources} sources, and the limit is {MOST_SOURCE_SETS:,}. List those "
+            "that you want in grid.test_envs."
+        )
+    return [env_for_sources(dataset, chosen, domains) for chosen in combinations(domains, sources)]
 
 
 def _grid(name: str, datasets: list[str], choices: Choices, config: Config) -> Grid:
@@ -134,7 +193,10 @@ def _grid(name: str, datasets: list[str], choices: Choices, config: Config) -> G
         ablated = [dataset for dataset in datasets if dataset in profile.ablated]
     methods = list(choices.methods or profile.methods)
     compared = [d for d in datasets if choices.methods or not ablations or d not in profile.ablations_only]
-    envs = {dataset: _test_envs(config, dataset) for dataset in datasets}
+    envs = {dataset: _test_envs(config, dataset, choices.sources) for dataset in datasets}
+    searched = choices.searched
+    if searched is None:
+        searched = profile.searched if choices.draws > 1 and not choices.methods else []
     return Grid(
         profile=name,
         datasets=datasets,
@@ -146,6 +208,8 @@ def _grid(name: str, datasets: list[str], choices: Choices, config: Config) -> G
         draws=choices.draws,
         digits=profile.digits,  # type: ignore[arg-type]
         digit_backbone=profile.digit_backbone,  # type: ignore[arg-type]
-        photo_backbone=profile.photo_backbone,  # type: ignore[arg-type]
+        photo_backbone=profile.photo_backbone or config.grid.photo_backbone,  # type: ignore[arg-type]
         recommend=profile.recommend,
+        searched=list(searched),
+        scale_warmups=profile.scale_warmups or choices.scale_warmups,
     )

@@ -33,6 +33,11 @@ class EvaluatePlan:
     code: str
 
 
+@dataclass(frozen=True)
+class RecordsPlan:
+    code: str
+
+
 def write_plan(folder: Path, name: str, plan: object) -> None:
     write_record(folder / f"{name}.json", "plan", plan)
 

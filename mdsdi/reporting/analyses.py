@@ -7,19 +7,21 @@ from functools import partial
 from mdsdi.data.digits import SWAPPED_CLASS
 from mdsdi.evaluation.results import ScoredRun
 from mdsdi.evaluation.selection import by_tie_rules
-from mdsdi.reporting.captions import provenance
+from mdsdi.reporting.captions import provenance, row_labels
 from mdsdi.reporting.cells import Table, TableCell, method_heading, number_cell
 from mdsdi.reporting.later_papers import beside_later_papers
-from mdsdi.reporting.statistics import tests_against
+from mdsdi.reporting.significance import significance
+from mdsdi.reporting.sources_table import sources_table
 from mdsdi.reporting.study import Estimate, MethodRow, Study, averaged
 
 
 def tables(study: Study) -> list[Table]:
-    made = [_significance(study), beside_later_papers(study)]
-    for dataset in () if study.plan.foreign else study.results:
-        made += [
-            make(study, dataset) for make in (_beyond_the_mean, _per_class, _probe, _swapped_background, _tie_rules)
-        ]
+    made = [sources_table(study, dataset) for dataset in study.results]
+    made += [significance(study), beside_later_papers(study)]
+    if not study.plan.foreign:
+        makers = _beyond_the_mean, _per_class, _probe, _swapped_background, _tie_rules
+        details = [make(study, dataset) for dataset in study.results for make in makers]
+        made += [table for table in details if any(cell.runs for row in table.rows for cell in row)]
     return [table for table in made if table.rows]
 
 
@@ -36,31 +38,9 @@ def _table(
     return Table(name, title, f"{what} {provenance(study, runs, rule)}", header, rows, detail=True)
 
 
-def _significance(study: Study) -> Table:
-    rows = study.rows()
-
-    def complete(units: list[Callable[[MethodRow], Estimate]]) -> list[dict[MethodRow, Estimate]]:
-        found = [{row: unit(row) for row in rows} for unit in units]
-        return [unit for unit in found if not any(estimate.problem for estimate in unit.values())]
-
-    over, units = "datasets", complete([partial(study.average, dataset) for dataset in study.results])
-    if len(units) < 2:
-        cells = [
-            partial(study.cell, dataset, test_env=env) for dataset in study.results for env in study.test_envs(dataset)
-        ]
-        over, units = "held-out domains, which share training data and so are not independent", complete(list(cells))
-    lines = []
-    if len(rows) > 1 and len(units) > 1:
-        scores = {row.name: [unit[row].mean for unit in units] for row in rows}
-        reference = "mdsdi" if "mdsdi" in scores else max(scores, key=lambda name: sum(scores[name]))
-        for name, test in tests_against(reference, scores).items():
-            runs = [run for unit in units for run in unit[MethodRow(name)].runs + unit[MethodRow(reference)].runs]
-            numbers = [f"{test.low:+z.1f} to {test.high:+z.1f}", f"{test.p:.3f}", f"{test.holm_p:.3f}", str(test.pairs)]
-            label = TableCell(f"{study.label(MethodRow(reference))} minus {study.label(MethodRow(name))}")
-            lines.append([label, TableCell(f"{test.difference:+z.1f}", runs=runs), *map(TableCell, numbers)])
-    what = f"Two-sided t-tests of held-out accuracy, paired over {over}. The intervals are not corrected."
-    header = [method_heading(study), "Difference", "95% interval", "p", "Holm's p", "Pairs"]
-    return _table(study, "significance", "Paired tests", what, header, lines)
+def _labels(study: Study, dataset: str) -> dict[MethodRow, str]:
+    """Of the rows that have runs on the dataset."""
+    return row_labels(study, [{row: study.average(dataset, row) for row in study.rows_with_runs(dataset)}])
 
 
 def _beyond_the_mean(study: Study, dataset: str) -> Table:
@@ -68,7 +48,7 @@ def _beyond_the_mean(study: Study, dataset: str) -> Table:
         return run.result.validation_at(run.scores[study.rule].step).accuracy
 
     lines = []
-    for row in study.rows_with_runs(dataset):
+    for row, label in _labels(study, dataset).items():
         mean = study.average(dataset, row)
         worst = number_cell(study, mean)
         if not mean.problem:
@@ -83,7 +63,7 @@ def _beyond_the_mean(study: Study, dataset: str) -> Table:
         )
         lines.append(
             [
-                TableCell(study.label(row)),
+                TableCell(label),
                 number_cell(study, mean),
                 worst,
                 *(number_cell(study, other) for other in others),
@@ -103,7 +83,7 @@ def _where_measured(
 
 
 def _per_class(study: Study, dataset: str) -> Table:
-    rows = study.rows_with_runs(dataset)
+    rows = _labels(study, dataset)
 
     def of_class(index: int, row: MethodRow) -> TableCell:
         return number_cell(
@@ -112,7 +92,7 @@ def _per_class(study: Study, dataset: str) -> Table:
 
     classes = study.results[dataset].info.classes
     lines = [[TableCell(name), *(of_class(index, row) for row in rows)] for index, name in enumerate(classes)]
-    header = [method_heading(study).replace("Method", "Class"), *(study.label(row) for row in rows)]
+    header = [method_heading(study).replace("Method", "Class"), *rows.values()]
     what = "Accuracy (%) of each class, averaged over the held-out domains that have it."
     return _table(study, f"{dataset}-classes", f"{study.title(dataset)}: by class", what, header, lines)
 

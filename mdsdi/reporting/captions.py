@@ -1,12 +1,15 @@
 """What a reader must know about the runs behind a table."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 
 from mdsdi.evaluation.results import ScoredRun
 from mdsdi.reporting.comparability import departures
 from mdsdi.reporting.statistics import SPREAD_NAMES, at_chance
 from mdsdi.reporting.study import Estimate, MethodRow, Study
+from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.config import Augmentation
+from mdsdi.spec.method_names import LINEAR_HEADS
 from mdsdi.spec.runs import RunSpec
 from mdsdi.util.errors import listed
 
@@ -16,37 +19,110 @@ RULES = {
     "leave_one_out": "Selected by leave-one-domain-out cross-validation.",
     "oracle": "ORACLE: selected on the held-out domain, so the numbers are optimistic.",
 }
+MOST_NAMED = 6
+
+
+def _is_solved(spec: RunSpec) -> bool:
+    return spec.method in LINEAR_HEADS and spec.backbone.kind == "frozen"
+
+
+def _backbone_name(spec: RunSpec) -> str:
+    backbone = spec.backbone
+    if backbone.architecture:
+        name = backbone.arch.partition("@")[0] + (" from a random start" if backbone.weights == "none" else "")
+    elif backbone.width:
+        name = f"ConvNet of width {backbone.width}"
+    else:
+        name = f"{backbone.arch} with weights {backbone.weights}"
+    return f"{'frozen ' if backbone.kind == 'frozen' else ''}{name} at {backbone.image_size} px"
 
 
 def network(spec: RunSpec) -> str:
-    backbone = spec.backbone
-    name = (
-        f"ConvNet of width {backbone.width}" if backbone.width else f"{backbone.arch} with weights {backbone.weights}"
-    )
-    if backbone.architecture:
-        name = backbone.arch.partition("@")[0] + " from a random start" * (backbone.weights == "none")
-    if backbone.adapter_width:
-        name = f"adapters of width {backbone.adapter_width} on frozen {name}"
-    return f"{name} at {backbone.image_size} px, {backbone.steps:,} steps"
+    """What trains, and for how many steps."""
+    if _is_solved(spec):
+        return f"a linear head on {_backbone_name(spec)}"
+    adapters = f"adapters of width {spec.backbone.adapter_width} on " if spec.backbone.kind == "frozen" else ""
+    return f"{adapters}{_backbone_name(spec)}, {spec.backbone.steps:,} steps"
 
 
 def budget_text(spec: RunSpec, searched: bool = False) -> str:
+    """The network and how it was trained, leaving out what a search varies."""
+    if _is_solved(spec):
+        return network(spec)
     training = spec.training
-    parts = [network(spec) if searched else f"{network(spec)} of {spec.backbone.batch_size} images a source"]
-    parts += [] if searched else [f"learning rate {spec.backbone.lr:g}"]
-    parts += [] if training.precision == "float32" else [training.precision]
-    parts += [] if training.average_from is None else [f"weights averaged from step {training.average_from}"]
-    parts += [f"{training.head_steps} steps of heads alone"] if training.head_steps else []
-    parts += [f"{len(spec.members)} members"] * bool(spec.members)
-    parts += ["classes balanced"] * training.balance_classes
-    parts += [] if training.select_by == "accuracy" else [f"validated by {training.select_by.replace('_', ' ')}"]
-    parts += [] if spec.augmentation == Augmentation() else ["not the paper's augmentation"]
+    parts = [network(spec)]
+    if not searched:
+        parts = [f"{network(spec)} of {spec.backbone.batch_size} images a source, learning rate {spec.backbone.lr:g}"]
+    if training.precision != "float32":
+        parts.append(training.precision)
+    if training.average_from is not None:
+        parts.append(f"weights averaged from step {training.average_from}")
+    if training.head_steps:
+        parts.append(f"{training.head_steps} steps of heads alone")
+    if spec.members:
+        parts.append(f"{len(spec.members)} members")
+    if training.balance_classes:
+        parts.append("classes balanced")
+    if training.select_by != "accuracy":
+        parts.append(f"validated by {training.select_by.replace('_', ' ')}")
+    if spec.augmentation != Augmentation():
+        parts.append("not the paper's augmentation")
     return ", ".join(parts)
+
+
+def row_labels(study: Study, columns: Sequence[Mapping[MethodRow, Estimate]]) -> dict[MethodRow, str]:
+    """A row says its own network, weights and steps unless most of a column's rows share them."""
+    unusual: dict[MethodRow, dict[str, None]] = {row: {} for column in columns for row in column}
+    for column in columns:
+        specs = {row: estimate.runs[0].result.spec for row, estimate in column.items() if estimate.runs}
+        described = {row: network(spec) for row, spec in specs.items()}
+        if len({_backbone_name(spec) for spec in specs.values()}) == 1:
+            # A linear head's name says all that sets it apart.
+            described = {row: text for row, text in described.items() if not _is_solved(specs[row])}
+        counts = Counter(described.values())
+        for row, text in described.items():
+            if counts[text] <= len(described) / 2:
+                unusual[row][text] = None
+    return {
+        row: f"{study.label(row)} [{'; '.join(texts)}]" if texts else study.label(row) for row, texts in unusual.items()
+    }
 
 
 def _grouped(groups: dict[str, dict[str, None]]) -> str:
     """Descriptions with those that they apply to, unless one applies to all."""
-    return "; ".join(text if len(groups) == 1 else f"{text} ({listed(who, None)})" for text, who in groups.items())
+    if len(groups) == 1:
+        return next(iter(groups))
+    named = {text: listed(who, None) for text, who in groups.items()}
+    commonest = max(groups, key=lambda text: len(groups[text]))
+    if len(groups[commonest]) > MOST_NAMED:
+        del named[commonest]
+        named[commonest] = "all others"
+    return "; ".join(f"{text} ({who})" for text, who in named.items())
+
+
+def _budgets(study: Study, runs: list[ScoredRun]) -> str:
+    by_dataset: dict[str, dict[tuple[str, str], None]] = defaultdict(dict)
+    for run in runs:
+        text = budget_text(run.result.spec, study.plan.is_searched(run.name))
+        by_dataset[run.result.spec.dataset][run.name, text] = None
+    groups: dict[str, dict[str, None]] = defaultdict(dict)
+    for dataset, rows in by_dataset.items():
+        rows_differ = len({text for _, text in rows}) > 1
+        for name, text in rows:
+            who = [study.title(dataset)] if len(by_dataset) > 1 else []
+            if rows_differ:
+                who.append(study.label(MethodRow(name)))
+            groups[text][" ".join(who)] = None
+    return _grouped(groups)
+
+
+def _origins(study: Study, runs: list[ScoredRun]) -> str:
+    groups: dict[str, dict[str, None]] = defaultdict(dict)
+    for dataset in dict.fromkeys(run.result.spec.dataset for run in runs):
+        info = study.results[dataset].info
+        origin = info.origin if info.digit_shape else f"{sum(info.sizes.values()):,} images from {info.origin}"
+        groups[origin][info.title] = None
+    return _grouped(groups)
 
 
 def provenance(study: Study, runs: list[ScoredRun], rule: str | None = None) -> str:
@@ -54,40 +130,39 @@ def provenance(study: Study, runs: list[ScoredRun], rule: str | None = None) -> 
     if not runs:
         return "Not run."
     plan = study.plan
-    datasets = list(dict.fromkeys(run.result.spec.dataset for run in runs))
-    by_dataset: dict[str, set[str]] = defaultdict(set)
-    for run in runs:
-        by_dataset[run.result.spec.dataset].add(budget_text(run.result.spec, plan.draws > 1))
-    budgets: dict[str, dict[str, None]] = defaultdict(dict)
-    origins: dict[str, dict[str, None]] = defaultdict(dict)
-    for run in runs:
-        dataset = run.result.spec.dataset
-        who = [study.title(dataset)] * (len(datasets) > 1) + [study.label(MethodRow(run.name))] * (
-            len(by_dataset[dataset]) > 1
-        )
-        budgets[budget_text(run.result.spec, plan.draws > 1)][" ".join(who)] = None
-    for dataset in datasets:
-        info = study.results[dataset].info
-        origins[info.origin if info.digit_shape else f"{sum(info.sizes.values()):,} images from {info.origin}"][
-            info.title
-        ] = None
-    reasons = departures(study, runs)
-    lead = "NOT THE PAPER'S BUDGET. " if {"budget", "network"} & set(reasons) else ""
-    uneven = plan.uneven_seeds and len(plan.seeds) > 1
-    search = f" Best of {plan.draws} random draws for each seed." if plan.draws > 1 else ""
-    spread = f"; ± is {SPREAD_NAMES[plan.report.spread]} over seeds" if len(plan.seeds) > 1 else ", so no ±"
-    distinct = {id(run.result): run for run in runs}.values()
-    imported = sum(run.imported for run in distinct)
+    runs = list({id(run): run for run in runs}.values())
+    sentences = []
+    # The paper has no budget for a dataset of the user's own.
+    of_benchmarks = [run for run in runs if run.result.spec.dataset in CATALOGUE]
+    if {"budget", "network"} & set(departures(study, of_benchmarks)):
+        sentences.append("NOT THE PAPER'S BUDGET.")
+    if plan.foreign:
+        sentences.append(f"IMPORTED: measured by {plan.foreign}, with: {_budgets(study, runs)}.")
+    else:
+        sentences.append(f"Measured with: {_budgets(study, runs)}. Data: {_origins(study, runs)}.")
+    if plan.scale_warmups:
+        sentences.append("Warm-ups are shortened in step with the budget.")
     rule = rule or study.rule
     if rule == "validation" and all(run.result.spec.leave_one_out for run in runs):
         rule = "leave_one_out"
-    source = f"IMPORTED: measured by {plan.foreign}, with" if plan.foreign else "Measured with"
-    data = "" if plan.foreign else f" Data: {_grouped(origins)}."
-    return (
-        f"{lead}{source}: {_grouped(budgets)}.{data} {RULES[rule]}{search} "
-        f"Seeds: {listed(plan.seeds, None)} (n = {len(plan.seeds)}{' unless said' * uneven}){spread}."
-        + (f" Imported: {imported:,} of {len(distinct):,} runs." if imported and not plan.foreign else "")
-    )
+    sentences.append(RULES[rule])
+    if any(plan.is_searched(run.name) for run in runs):
+        where = "" if all(map(plan.is_searched, plan.methods)) else ", in the rows that say so"
+        sentences.append(f"Best of {plan.draws} random draws for each seed{where}.")
+    sentences.append(_seeds(study))
+    distinct = {id(run.result): run for run in runs}.values()
+    imported = sum(run.imported for run in distinct)
+    if imported and not plan.foreign:
+        sentences.append(f"Imported: {imported:,} of {len(distinct):,} runs.")
+    return " ".join(sentences)
+
+
+def _seeds(study: Study) -> str:
+    plan = study.plan
+    if len(plan.seeds) == 1:
+        return f"Seeds: {plan.seeds[0]} (n = 1), so no ±."
+    count = f"n = {len(plan.seeds)}{' unless said' if plan.uneven_seeds else ''}"
+    return f"Seeds: {listed(plan.seeds, None)} ({count}); ± is {SPREAD_NAMES[plan.report.spread]} over seeds."
 
 
 def warnings(study: Study, estimates: list[Estimate]) -> list[str]:
@@ -97,7 +172,7 @@ def warnings(study: Study, estimates: list[Estimate]) -> list[str]:
         notes.append(f"No average where runs are missing: {listed(dict.fromkeys(missing), 30)}.")
     cells: dict[str, dict[int, ScoredRun]] = defaultdict(dict)
     for run in (run for estimate in estimates for run in estimate.runs):
-        cells[f"{run.result.spec.dataset}/{run.test_env} {run.name}"][run.seed] = run
+        cells[f"{run.result.spec.dataset}/{run.env} {run.name}"][run.seed] = run
     for place, runs in cells.items():
         seeds = {seed: _seed_outcome(run, study.rule) for seed, run in runs.items()}
         if any(flagged for _, flagged in seeds.values()):
@@ -110,7 +185,9 @@ def warnings(study: Study, estimates: list[Estimate]) -> list[str]:
 def mixed_versions(estimates: list[Estimate]) -> list[str]:
     """A note for each method and dataset of which one cell pools runs of different versions of torch."""
     notes = {}
-    for estimate in (estimate for estimate in estimates if not estimate.problem):
+    for estimate in estimates:
+        if estimate.problem:
+            continue
         # What follows the + names the build, such as cu130.
         versions = sorted({run.result.environment.get("torch", "unknown").partition("+")[0] for run in estimate.runs})
         if len(versions) > 1:
@@ -124,4 +201,4 @@ def _seed_outcome(run: ScoredRun, rule: str) -> tuple[str, bool]:
         return f"diverged at step {run.result.diverged_at}", True
     accuracy = run.scores[rule].accuracy
     guessing = bool(run.result.classes) and at_chance(accuracy, len(run.result.classes), run.result.test_images)
-    return f"gave {accuracy:.1f}" + " (at chance)" * guessing, guessing
+    return f"gave {accuracy:.1f}" + (" (at chance)" if guessing else ""), guessing

@@ -9,12 +9,16 @@ from mdsdi.reporting.study import Estimate, Study
 
 @dataclass(frozen=True)
 class TableCell:
-    """`text` is plain; each format escapes it. `runs` are those behind it, and `value` its mean, if it has one."""
+    """`text` is plain; each format escapes it. `runs` are those behind it, and `value` its mean, if it has one.
+
+    A `final` cell has no value and never will, as its text explains.
+    """
 
     text: str
     bold: bool = False
     runs: list[ScoredRun] = field(default_factory=list)
     value: float | None = None
+    final: bool = False
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,7 @@ def method_heading(study: Study) -> str:
 
 def number_cell(study: Study, estimate: Estimate, digits: int = 1) -> TableCell:
     if estimate.problem:
-        return TableCell(estimate.problem, runs=estimate.runs)
+        return TableCell(estimate.problem, runs=estimate.runs, final=study.is_final(estimate.problem))
     error = spread(estimate.values, study.plan.report.spread)
     text = f"{estimate.mean:.{digits}f}" + ("" if error is None else f" ± {error:.2f}")
     if len(estimate.values) < len(study.plan.seeds):

@@ -4,15 +4,13 @@ import math
 
 from mdsdi.evaluation.results import ScoredRun
 from mdsdi.reporting.published import Published
-from mdsdi.reporting.statistics import spread
 from mdsdi.reporting.study import Estimate, Study
+from mdsdi.reporting.verdicts import PAPER_SEEDS, Judgement, judge
 from mdsdi.spec.backbone_config import PAPER_WEIGHTS, ConvNet, ResNet
 from mdsdi.spec.config import Augmentation, Training
 from mdsdi.spec.data_config import Data
 
-PAPER_SEEDS = 3
 ARM_RESNET_BATCH_SIZE = 8
-ROUNDING = 0.05
 
 
 def departures(study: Study, runs: list[ScoredRun]) -> list[str]:
@@ -38,23 +36,26 @@ def _run_departures(study: Study, run: ScoredRun) -> list[str]:
         and (backbone.arch, backbone.width) == network
         and backbone.image_size == paper.image_size,
         "data": info.as_published and spec.validation_fraction == Data.validation_fraction,
+        "sources": not spec.also_held_out,
         "weights": digits or backbone.weights in (PAPER_WEIGHTS, "timm/resnet50.tv_in1k"),
         "training": spec.training == Training(precision=spec.training.precision) and spec.wrapped_name == spec.method,
     }
     return [name for name, is_same in same.items() if not is_same]
 
 
-def verdict(study: Study, measured: Estimate, published: Published) -> str:
-    """Within the errors: at most two combined standard errors apart, allowing for the paper's rounding."""
+def judgement(study: Study, measured: Estimate, published: Published, span: float = math.inf) -> Judgement:
+    """As `verdicts.judge`, for runs that are the paper's. Any others get the reason, and no interval."""
     if measured.problem:
-        return measured.problem
+        return Judgement(measured.problem)
     if (reasons := departures(study, measured.runs)) not in ([], ["seeds"]):
-        return f"not comparable: {', '.join(reasons)}"
-    seeds, own_error = len(measured.values), spread(measured.values, "standard_error") or 0
-    if seeds < PAPER_SEEDS:
-        # Too few to know their own spread, so they borrow the paper's, which is its sample SD times √2 / 3.
-        own_error = max(own_error, (published.spread or 0) * 3 / math.sqrt(2 * seeds))
-    difference = measured.mean - published.accuracy
-    close = abs(difference) <= 2 * math.hypot(own_error, published.spread or 0) + ROUNDING
-    judgement = "within the errors" if close else "above" if difference > 0 else "below"
-    return judgement if seeds >= PAPER_SEEDS else f"{judgement} ({seeds} of {PAPER_SEEDS} seeds)"
+        return Judgement(f"not comparable: {', '.join(reasons)}")
+    return judge(measured.values, published, span)
+
+
+def verdict(study: Study, measured: Estimate, published: Published, span: float = math.inf) -> str:
+    """The judgement in words, which say so if it rests on fewer seeds than the paper's."""
+    found = judgement(study, measured, published, span)
+    seeds = len(measured.values)
+    if found.interval and seeds < PAPER_SEEDS:
+        return f"{found.verdict} ({seeds} of {PAPER_SEEDS} seeds)"
+    return found.verdict

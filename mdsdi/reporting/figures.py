@@ -12,6 +12,8 @@ from matplotlib.figure import Figure
 from mdsdi.data.stored import DatasetInfo
 from mdsdi.evaluation.results import SAMPLES_FILE, ScoredRun
 from mdsdi.reporting.captions import network
+from mdsdi.reporting.recorded import CHART_FILE, RecordedCell
+from mdsdi.reporting.recorded_chart import recorded_chart
 from mdsdi.reporting.study import Study
 from mdsdi.spec.records import read_arrays, write_json
 from mdsdi.spec.runs import FEATURES_FILE
@@ -32,8 +34,8 @@ LOSSES = {
 ACCURACIES = {"accuracy_D_I": "D_I", "accuracy_D_S": "D_S", "accuracy_F": "F"}
 
 
-def draw_all(study: Study, results_folder: Path, folder: Path) -> None:
-    """Write each figure as a PNG, and captions.json, which lists them in order."""
+def draw_all(study: Study, results_folder: Path, folder: Path, recorded: Sequence[RecordedCell] = ()) -> None:
+    """Write each figure as a PNG, and captions.json, which lists those of the grid in order."""
     captions: dict[str, str] = {}
 
     def save(name: str, figure: Figure, caption: str) -> None:
@@ -42,19 +44,22 @@ def draw_all(study: Study, results_folder: Path, folder: Path) -> None:
 
     samples = {name: read_arrays(results_folder / name / SAMPLES_FILE, "samples")[0] for name in study.results}
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
+        if recorded:
+            write_file(folder / CHART_FILE, as_png(recorded_chart(list(recorded))))
         save("figure5", one_class(study, samples), "Figure 5. One class in every domain of each dataset.")
         for name, results in study.results.items():
             info = results.info
             if name == "background_colored_mnist":
                 save("figure4", class_grid(info, samples[name]), f"Figure 4. {info.title}, by class and domain.")
             for run in (run for run in results.runs if run.featured and run.name == "mdsdi" and run.scores):
-                about = f"mDSDI on {info.title}, {run.test_env} held out, seed {run.seed}"
+                held_out = run.result.spec.held_out
+                about = f"mDSDI on {info.title}, {' and '.join(held_out)} held out, seed {run.seed}"
                 detail = f"{about}: {network(run.result.spec)}; {info.origin}."
                 # A record has no features.
                 features = {} if run.imported else read_arrays(results_folder / name / FEATURES_FILE, "features")[0]
                 if len(features.get("label", ())) >= FEWEST_POINTS:
                     caption = f"Figure 3. t-SNE of the features of images not trained on. {detail}"
-                    save(f"figure3-{name}", embeddings(features, info, run.test_env, about), caption)
+                    save(f"figure3-{name}", embeddings(features, info, held_out, about), caption)
                 save(
                     f"figure6-{name}",
                     curves(run, about),
@@ -74,7 +79,7 @@ def held_out_traces(study: Study) -> Iterator[tuple[str, Figure, str]]:
     """For each held-out domain that was scored during training: a name, a panel for each method, and a caption."""
     for dataset, results in study.results.items():
         for test_env, title in study.test_envs(dataset).items():
-            traced = [run for run in results.runs if run.test_env == test_env and run.result.spec.oracle and run.scores]
+            traced = [run for run in results.runs if run.env == test_env and run.result.spec.oracle and run.scores]
             rows = [row for row in study.rows_with_runs(dataset) if any(run.name == row.name for run in traced)]
             if not rows:
                 continue
@@ -120,12 +125,13 @@ def _scatter(axes: Axes, points: np.ndarray, groups: np.ndarray, names: Sequence
         axes.legend(handles, names, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, markerscale=2.5)
 
 
-def embeddings(features: Mapping[str, np.ndarray], info: DatasetInfo, test_env: str, title: str) -> Figure:
+def embeddings(features: Mapping[str, np.ndarray], info: DatasetInfo, test_env: str | list[str], title: str) -> Figure:
     from sklearn.manifold import TSNE
 
     figure = Figure((8.5, 6.5), layout="constrained")
     figure.suptitle(title)
-    domains = [f"{name} (held out)" if domain == test_env else name for domain, name in info.domains.items()]
+    held_out = [test_env] if isinstance(test_env, str) else test_env
+    domains = [f"{name} (held out)" if domain in held_out else name for domain, name in info.domains.items()]
     for axes, name in zip(figure.subplots(2, 2).T, ("Z_I", "Z_S"), strict=True):
         perplexity = min(30, (len(features[name]) - 1) / 3)
         points = TSNE(perplexity=perplexity, init="random", max_iter=500, random_state=0).fit_transform(features[name])

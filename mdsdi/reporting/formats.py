@@ -8,7 +8,7 @@ from itertools import count
 import pandas as pd
 from tabulate import tabulate
 
-from mdsdi.reporting.cells import Table
+from mdsdi.reporting.cells import Table, TableCell
 from mdsdi.reporting.escaping import csv_text, latex_text, markdown_text
 from mdsdi.reporting.study import NOT_RUN
 
@@ -46,19 +46,27 @@ def markdown(table: Table) -> str:
 
 
 def measured_only(table: Table) -> Table:
-    """Without the rows and columns that hold no number."""
-    rows = [row for row in table.rows if any(cell.value is not None for cell in row)]
+    """Without the rows and columns that hold no number. Beside those with one, a row stays that never can."""
+    rows = [row for row in table.rows if any(cell.value is not None or cell.final for cell in row)]
+    if all(cell.value is None for row in rows for cell in row):
+        rows = []
     kept = [c for c in range(len(table.header)) if c < table.labels or any(row[c].value is not None for row in rows)]
     return replace(table, header=[table.header[c] for c in kept], rows=[[row[c] for c in kept] for row in rows])
+
+
+def _is_best(cell: TableCell, column: list[float]) -> bool:
+    return len(column) > 1 and cell.value == max(column)
 
 
 def for_a_paper(table: Table) -> Table:
     """Only what was measured, with the best of each column in bold and a dash for a run that is missing."""
     table = measured_only(table)
     values = [[cell.value for cell in column if cell.value is not None] for column in zip(*table.rows, strict=True)]
+    if table.labels > 1:  # its rows differ in more than the method, and do not compete
+        return replace(table, notes=[])
     rows = [
         [
-            replace(cell, text="--" if cell.text == NOT_RUN else cell.text, bold=len(v) > 1 and cell.value == max(v))
+            replace(cell, text="--" if cell.text == NOT_RUN else cell.text, bold=_is_best(cell, v))
             for cell, v in zip(row, values, strict=True)
         ]
         for row in table.rows
@@ -113,13 +121,19 @@ def csv(table: Table) -> str:
     return str(frame.to_csv(index=False, lineterminator="\n"))
 
 
-def files(tables: list[Table]) -> dict[str, str]:
-    """Every table in each format; README.md with the main ones, all.tex with all that ran, and paper/."""
-    made = {
-        f"{table.name}.{suffix}": render(table)
-        for table in tables
-        for suffix, render in (("md", markdown), ("tex", latex), ("csv", csv))
-    }
+def _in_each_format(table: Table) -> dict[str, str]:
+    return {f"{table.name}.md": markdown(table), f"{table.name}.tex": latex(table), f"{table.name}.csv": csv(table)}
+
+
+def files(tables: list[Table], recorded: Table | None = None, opening: str = "") -> dict[str, str]:
+    """Each table that ran in each format; README.md with the main ones, all.tex with them all, and paper/.
+
+    README.md starts with the Markdown `opening` and the `recorded` table, if there is one.
+    """
+    made = _in_each_format(recorded) if recorded else {}
+    for table in tables:
+        if table.ran:
+            made |= _in_each_format(table)
     for short in (for_a_paper(table) for table in tables if not table.detail):
         if short.rows:
             made |= {f"paper/{short.name}.tex": latex(short), f"paper/{short.name}-body.tex": latex_body(short)}
@@ -127,9 +141,11 @@ def files(tables: list[Table]) -> dict[str, str]:
     main = [markdown(short if (short := measured_only(t)).rows else t) for t in tables if t.ran and not t.detail]
     absent = "; ".join(markdown_text(table.title) for table in tables if not table.ran)
     links = "".join(f"- [{markdown_text(table.title)}]({table.name}.md)\n" for table in tables if table.detail)
-    made["README.md"] = "\n".join(
-        ["# Results\n", *main, "## More\n", *([f"Not run: {absent}.\n"] if absent else []), links]
-    )
+    parts = [opening, markdown(recorded), "# This grid's results\n"] if recorded else ["# Results\n"]
+    parts += [*main, "## More\n"]
+    if absent:
+        parts.append(f"Not run: {absent}.\n")
+    made["README.md"] = "\n".join([*parts, links])
     made["all.tex"] = _latex_document([table for table in tables if table.ran])
     return made
 

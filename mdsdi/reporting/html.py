@@ -13,13 +13,14 @@ from mdsdi.evaluation.results import ScoredRun, best_draw
 from mdsdi.reporting.captions import RULES
 from mdsdi.reporting.cells import Table
 from mdsdi.reporting.paper_tables import all_tables, setting_text
+from mdsdi.reporting.recorded import CHART_FILE, OUTCOMES, RecordedCell, by_outcome, recorded_table
 from mdsdi.reporting.study import Study
 from mdsdi.spec.records import read_json
 
 
 def anchor(runs: list[ScoredRun]) -> str:
     """The narrowest part of the list of runs that holds them all: a held-out domain's, a method's or a dataset's."""
-    parts = [{run.result.spec.dataset for run in runs}, {run.name for run in runs}, {run.test_env for run in runs}]
+    parts = [{run.result.spec.dataset for run in runs}, {run.name for run in runs}, {run.env for run in runs}]
     shared = next((index for index, names in enumerate(parts) if len(names) > 1), len(parts))
     return ".".join(["runs", *(names.pop() for names in parts[:shared])])
 
@@ -38,7 +39,7 @@ def _run_lists(study: Study) -> dict[str, dict[str, dict[str, list[tuple[ScoredR
     for dataset, results in study.results.items():
         searches: dict[tuple[str, str, int], dict[int, ScoredRun]] = {}
         for run in results.runs:
-            searches.setdefault((run.name, run.test_env, run.seed), {})[run.draw] = run
+            searches.setdefault((run.name, run.env, run.seed), {})[run.draw] = run
         for (name, test_env, _), draws in searches.items():
             winner = best_draw(list(draws.values()), study.rule)
             entries = lists.setdefault(dataset, {}).setdefault(name, {}).setdefault(test_env, [])
@@ -51,14 +52,26 @@ def _verdicts(tables: list[Table]) -> dict[str, int]:
     return {verdict: verdicts.count(verdict) for verdict in sorted(set(verdicts))}
 
 
-def render(study: Study, figures_folder: Path) -> str:
+def _encoded(file: Path) -> str:
+    return base64.b64encode(file.read_bytes()).decode()
+
+
+def _evidence(cells: list[RecordedCell], figures_folder: Path) -> dict[str, object]:
+    return {
+        "outcomes": by_outcome(cells),
+        "meanings": OUTCOMES,
+        "chart": _encoded(figures_folder / CHART_FILE),
+        "table": recorded_table(cells),
+    }
+
+
+def render(study: Study, figures_folder: Path, recorded: Sequence[RecordedCell] = ()) -> str:
     captions = read_json(figures_folder / "captions.json", "figures")["captions"]
-    figures = [
-        (base64.b64encode((figures_folder / name).read_bytes()).decode(), text) for name, text in captions.items()
-    ]
+    figures = [(_encoded(figures_folder / name), text) for name, text in captions.items()]
     tables = all_tables(study)
     return _template("report").render(
         study=study,
+        evidence=_evidence(list(recorded), figures_folder) if recorded else None,
         rule=RULES[study.rule],
         tables=tables,
         verdicts=_verdicts(tables),

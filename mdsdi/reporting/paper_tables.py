@@ -1,13 +1,12 @@
 """The paper's Tables 1 to 11, the same for the user's datasets, and each beside the published one."""
 
-from collections import Counter
 from dataclasses import dataclass, replace
 
 from mdsdi.reporting import analyses
-from mdsdi.reporting.captions import network, provenance, warnings
+from mdsdi.reporting.captions import provenance, row_labels, warnings
 from mdsdi.reporting.cells import Table, TableCell, method_heading, number_cell
-from mdsdi.reporting.comparability import verdict
-from mdsdi.reporting.published import ABLATION_TABLES, AVERAGE, METHOD_TABLES, published
+from mdsdi.reporting.comparability import judgement, verdict
+from mdsdi.reporting.published import ABLATION_TABLES, AVERAGE, METHOD_TABLES, published, published_span, table_with
 from mdsdi.reporting.statistics import ALPHA, tests_against
 from mdsdi.reporting.study import Estimate, MethodRow, Study, averaged
 from mdsdi.spec import method_names
@@ -30,11 +29,17 @@ def all_tables(study: Study) -> list[Table]:
     others = []
     for ablation, numbers in ((False, METHOD_TABLES), (True, ABLATION_TABLES)):
         for dataset, number in numbers.items():
-            numbered[number] = _by_domain(study, dataset, ablation, number)
+            if _has_a_benchmark(study):
+                numbered[number] = _by_domain(study, dataset, ablation, number)
         for dataset, results in study.results.items():
             if dataset not in numbers and any(run.ablation == ablation for run in results.runs):
                 others += _by_domain(study, dataset, ablation, None)
     return [table for number in sorted(numbered) for table in numbered[number]] + others + analyses.tables(study)
+
+
+def _has_a_benchmark(study: Study) -> bool:
+    """Otherwise the grid is the user's own, and what the paper also ran is beside the point."""
+    return not study.results or any(dataset in CATALOGUE for dataset in study.results)
 
 
 def _rows(study: Study, ablation: bool) -> list[MethodRow]:
@@ -87,30 +92,18 @@ def _by_domain(study: Study, dataset: str, ablation: bool, number: int | None) -
     return _accuracy_tables(study, name, title, "Accuracy (%) on each held-out domain.", number, columns)
 
 
-def _row_labels(study: Study, columns: list[Column]) -> dict[MethodRow, str]:
-    """A row whose network, weights or steps differ from the usual ones in a column says so."""
-    labels = {row: study.label(row) for row in columns[0].estimates}
-    unusual: dict[MethodRow, dict[str, None]] = {row: {} for row in labels}
-    for column in (column for column in columns if column.dataset not in ("", "all")):
-        used = {
-            row: network(estimate.runs[0].result.spec) for row, estimate in column.estimates.items() if estimate.runs
-        }
-        for usual, _ in Counter(used.values()).most_common(1):
-            for row in (row for row, description in used.items() if description != usual):
-                unusual[row][used[row]] = None
-    return {row: f"{label} [{'; '.join(unusual[row])}]" if unusual[row] else label for row, label in labels.items()}
-
-
 def _accuracy_tables(
     study: Study, name: str, title: str, what: str, number: int | None, columns: list[Column]
 ) -> list[Table]:
     """The measured table, and its comparison if the paper has one."""
-    labels = _row_labels(study, columns)
+    # The last column of Table 1 mixes datasets, and with them networks.
+    labels = row_labels(study, [column.estimates for column in columns if column.dataset not in ("", "all")])
     estimates = [estimate for column in columns for estimate in column.estimates.values()]
     runs = [run for estimate in estimates for run in estimate.runs]
     notes = warnings(study, estimates)
     of_paper = method_names.ABLATIONS if next(iter(labels)).ablation else method_names.PAPER_METHODS
-    if number and (absent := [label for key, label in of_paper.items() if key not in {row.name for row in labels}]):
+    absent = [label for key, label in of_paper.items() if key not in {row.name for row in labels}]
+    if absent and number and _has_a_benchmark(study):
         notes.append(f"Not run: {listed(absent, None)}.")
     table = Table(
         name=name,
@@ -130,7 +123,7 @@ def _accuracy_tables(
     caption = (
         f"Published (Bui et al., 2021, Table {number}, with its printed ±) against measured. {provenance(study, runs)}"
     )
-    header = [method_heading(study), "Column", "Published", "Measured", "Difference", "Verdict"]
+    header = [method_heading(study), "Column", "Published", "Measured", "Difference", "95% interval", "Verdict"]
     return [
         table,
         Table(f"{name}-comparison", f"{title}, against the paper", caption, header, lines, labels=2, detail=True),
@@ -143,21 +136,21 @@ def _comparison(
     lines = []
     for row, label in labels.items():
         for column in columns:
-            measured, printed = column.estimates[row], published(column.dataset, row.name, column.test_env, number)
+            measured = column.estimates[row]
+            printed = published(column.dataset, row.name, column.test_env, number)
             if printed is None or not measured.runs or measured.problem == "incomplete":
                 continue
-            shown = f"{printed.accuracy:.1f}" + ("" if printed.spread is None else f" ± {printed.spread:.1f}")
+            cells = [TableCell(label), TableCell(column.title), TableCell(printed.text), number_cell(study, measured)]
             if printed.spread is None and not row.ablation:  # an average's ± is printed in Table 1 alone
                 printed = printed._replace(spread=(published(column.dataset, row.name, AVERAGE) or printed).spread)
-            difference = "n/a" if measured.problem else f"{measured.mean - printed.accuracy:+z.1f}"
-            cells = [
-                TableCell(label),
-                TableCell(column.title),
-                TableCell(shown),
-                number_cell(study, measured),
-                TableCell(difference),
+            source = table_with(column.dataset, row.name, column.test_env, number) or number
+            span = published_span(source, column.dataset, column.test_env)
+            texts = [
+                "n/a" if measured.problem else f"{measured.mean - printed.accuracy:+z.1f}",
+                judgement(study, measured, printed, span).interval_text,
+                verdict(study, measured, printed, span),
             ]
-            lines.append([*cells, TableCell(verdict(study, measured, printed))])
+            lines.append([*cells, *map(TableCell, texts)])
     return lines
 
 

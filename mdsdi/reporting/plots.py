@@ -62,7 +62,7 @@ def files(study: Study) -> dict[str, str]:
     for dataset, results in study.results.items():
         classes = [csv_text(name) for name in results.info.classes]
         for run in (run for run in results.runs if run.featured):
-            place = f"{dataset}/{run.test_env}, seed {run.seed}"
+            place = f"{dataset}/{run.env}, seed {run.seed}"
             validation += [(place, run.name, entry.step, entry.accuracy) for entry in run.result.history]
             confusion += [(f"{place}: {run.name}", classes[a], classes[p], count) for a, p, count in run.confusion]
             for name, points in run.result.curves.items():

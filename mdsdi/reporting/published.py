@@ -25,6 +25,10 @@ class Published(NamedTuple):
     accuracy: float
     spread: float | None
 
+    @property
+    def text(self) -> str:
+        return f"{self.accuracy:.1f}" + ("" if self.spread is None else f" ± {self.spread:.1f}")
+
 
 @cache
 def _cells() -> dict[tuple[int, str, str, str], Published]:
@@ -37,10 +41,25 @@ def _cells() -> dict[tuple[int, str, str, str], Published]:
         }
 
 
+def table_with(dataset: str, method: str, test_env: str, table: int | None = None) -> int | None:
+    """The number of `table` if it has this cell, or else of the first table that does."""
+    numbers = [table, 1, METHOD_TABLES.get(dataset), ABLATION_TABLES.get(dataset)]
+    return next((number for number in numbers if (number, dataset, method, test_env) in _cells()), None)
+
+
 def published(dataset: str, method: str, test_env: str, table: int | None = None) -> Published | None:
     """A cell of `table`, or else of the first table that has it."""
-    tables = [table, 1, METHOD_TABLES.get(dataset), ABLATION_TABLES.get(dataset)]
-    return next((cell for number in tables if (cell := _cells().get((number or 0, dataset, method, test_env)))), None)
+    number = table_with(dataset, method, test_env, table)
+    return _cells()[number, dataset, method, test_env] if number else None
+
+
+def published_span(table: int, dataset: str, test_env: str) -> float:
+    """How far the best and the worst method of a column lie apart."""
+    column = []
+    for (number, its_dataset, _, its_env), cell in _cells().items():
+        if (number, its_dataset, its_env) == (table, dataset, test_env):
+            column.append(cell.accuracy)
+    return max(column) - min(column)
 
 
 def published_average(dataset: str, method: str) -> Published | None:

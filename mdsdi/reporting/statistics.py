@@ -32,7 +32,10 @@ def at_chance(accuracy: float, classes: int, images: int) -> bool:
 
 @dataclass(frozen=True)
 class PairedTest:
-    """The mean of first - second with its 95% interval, and the two-sided p before and after Holm's correction."""
+    """The mean of first - second with its 95% interval, and the two-sided p before and after Holm's correction.
+
+    Differences that are all equal are not `testable`, and have a p of 1.
+    """
 
     pairs: int
     difference: float
@@ -40,18 +43,28 @@ class PairedTest:
     high: float
     p: float
     holm_p: float
+    testable: bool = True
+
+
+def critical_t(freedom: float) -> float:
+    """The half-width of a two-sided interval at ALPHA, in standard errors."""
+    from scipy.special import stdtrit  # scipy.stats takes a second longer to import
+
+    return float(stdtrit(freedom, 1 - ALPHA / 2))
 
 
 def paired_test(first: Sequence[float], second: Sequence[float]) -> PairedTest:
-    from scipy.stats import ttest_rel
+    from scipy.special import stdtr
 
     differences = np.subtract(first, second)
+    pairs = len(differences)
     mean = float(differences.mean())
-    if np.ptp(differences) < 1e-9:  # the statistic is undefined without any spread
-        return PairedTest(len(differences), mean, mean, mean, float(mean == 0), float(mean == 0))
-    test = ttest_rel(first, second)
-    low, high = test.confidence_interval(1 - ALPHA)
-    return PairedTest(len(differences), mean, float(low), float(high), float(test.pvalue), float(test.pvalue))
+    if np.ptp(differences) < 1e-9:
+        return PairedTest(pairs, mean, mean, mean, 1.0, 1.0, testable=False)
+    error = float(differences.std(ddof=1)) / math.sqrt(pairs)
+    margin = critical_t(pairs - 1) * error
+    p = float(2 * stdtr(pairs - 1, -abs(mean) / error))
+    return PairedTest(pairs, mean, mean - margin, mean + margin, p, p)
 
 
 def tests_against(reference: str, scores: Mapping[str, Sequence[float]]) -> dict[str, PairedTest]:

@@ -22,6 +22,8 @@ class ReportPlan:
 
     `replacements` gives each method's keys that replace one of `resnet`. With `uneven_seeds` a cell pools the
     seeds that it has; otherwise it needs them all. `foreign` names another tool whose accuracies these are.
+    `skipped` gives the reason for each cell that cannot run, by "dataset/env/name". `searched` is as in the grid.
+    `already_applied` are the assignments that keep a run's own values from being scaled a second time.
     """
 
     profile: str
@@ -38,6 +40,13 @@ class ReportPlan:
     replacements: dict[str, dict[str, str]] = field(default_factory=dict)
     uneven_seeds: bool = False
     foreign: str = ""
+    skipped: dict[str, str] = field(default_factory=dict)
+    searched: list[str] = field(default_factory=list)
+    already_applied: dict[str, list[str]] = field(default_factory=dict)
+    scale_warmups: bool = False
+
+    def is_searched(self, name: str) -> bool:
+        return self.draws > 1 and (name in self.searched or not self.searched)
 
 
 class MethodRow(NamedTuple):
@@ -94,9 +103,12 @@ class Study:
         self.rule = "validation" if plan.report.selection == "leave_one_out" else plan.report.selection
         self.results = {entry.info.name: entry for entry in results}
         self._draws: dict[tuple[str, MethodRow, str, int], list[ScoredRun]] = defaultdict(list)
+        self._source_envs: dict[str, dict[str, list[str]]] = defaultdict(dict)
         for dataset, entry in self.results.items():
             for run in entry.runs:
-                self._draws[dataset, MethodRow(run.name, run.ablation), run.test_env, run.seed].append(run)
+                if run.result.spec.also_held_out:
+                    self._source_envs[dataset][run.env] = run.result.sources
+                self._draws[dataset, MethodRow(run.name, run.ablation), run.env, run.seed].append(run)
 
     def rows(self, ablation: bool = False) -> list[MethodRow]:
         """The grid's methods or ablations, those of the paper first and in its order."""
@@ -114,7 +126,15 @@ class Study:
         return [row for row in rows if not (row.ablation and MethodRow(row.name) in present)]
 
     def label(self, row: MethodRow) -> str:
-        return self.plan.display_names.get(row.name) or row.label
+        """A row that had more draws than others says so."""
+        label = self.plan.display_names.get(row.name) or row.label
+        if self.plan.is_searched(row.name) and not all(map(self.plan.is_searched, self.plan.methods)):
+            label += f" (best of {self.plan.draws})"
+        return label
+
+    def is_final(self, problem: str | None) -> bool:
+        """Whether more training would leave this problem as it is."""
+        return problem is not None and (problem.startswith("diverged") or problem in self.plan.skipped.values())
 
     def title(self, dataset: str) -> str:
         return CATALOGUE[dataset].title if dataset in CATALOGUE else dataset
@@ -125,9 +145,16 @@ class Study:
             return {domain: domain for domain in CATALOGUE[dataset].test_envs}
         return self.results[dataset].info.domains
 
+    def source_envs(self, dataset: str) -> dict[str, list[str]]:
+        """The grid's entries that hold out several domains, each with its sources."""
+        return self._source_envs[dataset]
+
+    def envs(self, dataset: str) -> list[str]:
+        return [*self.test_envs(dataset), *self.source_envs(dataset)]
+
     def places(self) -> list[tuple[str, MethodRow, str]]:
         """The dataset, row and held-out domain of each cell, in the order of the tables."""
-        return [(d, row, env) for d in self.results for row in self.rows_with_runs(d) for env in self.test_envs(d)]
+        return [(d, row, env) for d in self.results for row in self.rows_with_runs(d) for env in self.envs(d)]
 
     def cell(
         self, dataset: str, row: MethodRow, test_env: str, measure: Measure | None = None, rule: str | None = None
@@ -137,6 +164,8 @@ class Study:
         draws = {seed: self._draws.get((dataset, row, test_env, seed)) for seed in self.plan.seeds}
         runs = [best_draw(found, rule) for found in draws.values() if found]
         place = f"{dataset}/{test_env} {row.name}"
+        if reason := self.plan.skipped.get(f"{dataset}/{test_env}/{row.name}"):
+            return Estimate(problem=reason)
         if not runs:
             return Estimate(problem=NOT_RUN, missing=[place])
         if len(runs) < len(draws) and not self.plan.uneven_seeds:

@@ -2,39 +2,78 @@
 
 import json
 import shlex
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 from mdsdi.evaluation.results import ScoredRun
-from mdsdi.reporting.published import published_average
-from mdsdi.reporting.study import Study
+from mdsdi.reporting.published import Published, published, published_average
+from mdsdi.reporting.study import Estimate, Study
 from mdsdi.spec import method_names
+from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.config import Augmentation
 
 
 def metrics(study: Study) -> dict[str, Any]:
-    """Measured values alone, and a dataset's only when every held-out domain ran. No lists: DVC's diff drops them."""
+    """Each cell that has a value, and a dataset's average once all have. No lists: DVC's diff drops them."""
     content: dict[str, Any] = {"profile": study.plan.profile}
     for dataset in study.results:
         for row in study.rows() + study.rows(ablation=True):
-            estimate, printed = study.average(dataset, row), published_average(dataset, row.name)
-            if estimate.problem:
-                continue
-            accuracy = round(estimate.mean, 2)
-            entry = {"oracle_accuracy" if study.rule == "oracle" else "accuracy": accuracy}
-            if printed and study.rule != "oracle":
-                entry["gap_to_paper"] = round(accuracy - printed.accuracy, 2)
-            if imported := sum(run.imported for run in estimate.runs):
-                entry["imported_runs"] = imported
-            content.setdefault(dataset, {})[row.name] = entry
+            entry = _values(study, partial(study.average, dataset, row), published_average(dataset, row.name))
+            for env in study.envs(dataset):
+                values = _values(study, partial(study.cell, dataset, row, env), published(dataset, row.name, env))
+                if values and _is_one_of_several(dataset):
+                    entry.setdefault("cells", {})[env] = values
+            if entry:
+                content.setdefault(dataset, {}).setdefault(row.name, {}).update(entry)
     return content
+
+
+def _is_one_of_several(dataset: str) -> bool:
+    """Where only one domain can be held out, its cell is the dataset's average."""
+    return dataset not in CATALOGUE or not CATALOGUE[dataset].only_held_out
+
+
+def _values(study: Study, estimate_of: Callable[..., Estimate], printed: Published | None) -> dict[str, Any]:
+    estimate = estimate_of()
+    if estimate.problem:
+        return {}
+    accuracy = round(estimate.mean, 2)
+    values: dict[str, Any] = {"oracle_accuracy" if study.rule == "oracle" else "accuracy": accuracy}
+    # Always of the run that the sources choose, so that tuning by it never reads the held-out domain.
+    validation = estimate_of(lambda run: run.validation_accuracy, "validation")
+    if not validation.problem:
+        values["validation_accuracy"] = round(validation.mean, 2)
+    if printed and study.rule != "oracle":
+        values["gap_to_paper"] = round(accuracy - printed.accuracy, 2)
+    if imported := sum(run.imported for run in estimate.runs):
+        values["imported_runs"] = imported
+    return values
+
+
+def published_metrics(cells: Iterable[tuple[str, str, str]]) -> dict[str, Any]:
+    """The paper's numbers under the keys of `metrics`, for these datasets, methods and held-out domains."""
+    content: dict[str, Any] = {"profile": "published"}
+    for dataset, method, env in cells:
+        if average := published_average(dataset, method):
+            entry = content.setdefault(dataset, {}).setdefault(method, _as_published(average))
+            cell = published(dataset, method, env)
+            if cell and _is_one_of_several(dataset):
+                entry.setdefault("cells", {})[env] = _as_published(cell)
+    return content
+
+
+def _as_published(cell: Published) -> dict[str, Any]:
+    return {"accuracy": cell.accuracy, "gap_to_paper": 0.0}
 
 
 def winning_commands(study: Study) -> str:
     """A script that trains each search's winner again. Empty without a search."""
     if study.plan.draws == 1:
         return ""
-    lines = [_command(study, run) for place in study.places() for run in study.cell(*place).runs if run.scores]
+    winners = [run for place in study.places() for run in study.cell(*place).runs if run.scores]
+    lines = [_command(study, run) for run in winners if study.plan.is_searched(run.name)]
     rule = "the ORACLE, on the held-out domain" if study.rule == "oracle" else "the sources"
     return "\n".join([f"# Each search's winner, chosen by {rule}. Run a line in the project's folder.", *lines, ""])
 
@@ -46,9 +85,9 @@ def _command(study: Study, run: ScoredRun) -> str:
     settings = {key: value for key, value in spec.settings.items() if key not in method_names.preset(spec.method)}
     if section == "resnet":
         settings |= {key: backbone[replaced] for key, replaced in study.plan.replacements.get(module, {}).items()}
-    words = ["mdsdi", "train", "--params", "params.yaml", "--data", spec.dataset, "--test-env", run.test_env]
+    words = ["mdsdi", "train", "--params", "params.yaml", "--data", spec.dataset, "--test-env", ",".join(spec.held_out)]
     words += ["--method", spec.wrapped_name, "--seed", str(spec.seed)]
-    words += ["--out", f"winners/{spec.dataset}/{run.test_env}/{run.name}/seed{spec.seed}"]
+    words += ["--out", f"winners/{spec.dataset}/{run.env}/{run.name}/seed{spec.seed}"]
     changed = {section: backbone, module: settings, "training": asdict(spec.training)}
     if spec.augmentation != Augmentation():
         changed["augmentation"] = asdict(spec.augmentation)
@@ -58,4 +97,8 @@ def _command(study: Study, run: ScoredRun) -> str:
         changed[spec.recipe.removesuffix("_greedy")] = {"members": len(spec.members), **probe}
     for name, values in changed.items():
         words += [word for key, value in values.items() for word in ("-S", f"{name}.{key}={json.dumps(value)}")]
+    for assignment in study.plan.already_applied.get(module, []):
+        words += ["-S", assignment]
+    if study.plan.scale_warmups:
+        words += ["-S", "grid.scale_warmups=false"]
     return f"{shlex.join(words)}  # draw {run.draw}"

@@ -36,6 +36,12 @@ class Grid:
     digit_backbone: Literal["convnet", "small_convnet"] = "convnet"
     photo_backbone: Literal["resnet", "frozen"] = "resnet"
     recommend: bool = False
+    searched: list[str] = field(default_factory=list)
+    scale_warmups: bool = False
+
+    def draws_of(self, name: str) -> int:
+        """An empty `searched` gives every row the draws."""
+        return self.draws if name in self.searched or not self.searched else 1
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,7 @@ class Report:
     selection: Selection = "validation"
     spread: Spread = "standard_error"
     trace_held_out: bool = False
+    under_test: str | None = None
 
 
 @dataclass(frozen=True)

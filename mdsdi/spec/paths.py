@@ -1,6 +1,7 @@
 """Where a pipeline project keeps things. dvc.yaml names the same paths."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 PARAMS = Path("params.yaml")
@@ -13,6 +14,15 @@ RESULTS = Path("data/results")
 RECOMMENDED = Path("data/recommended")
 LIVE = Path("dvclive")
 METRICS = Path("metrics")
+RECORDS = Path("records")
+# No dataset's name starts with an underscore.
+RECORDED_CELLS = RESULTS / "_records.json"
+FROM_SOURCES = "from+"
+
+
+def sources_env(sources: Iterable[str]) -> str:
+    """What stands in a path for the held-out domain, where several are held out."""
+    return FROM_SOURCES + "+".join(sources)
 
 
 def checkout() -> Path:

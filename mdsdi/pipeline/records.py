@@ -1,0 +1,17 @@
+"""The stage `records`: judge the runs of records/ against the paper."""
+
+import json
+
+from mdsdi.evaluation.run_records import records_in
+from mdsdi.reporting.recorded import RecordedCells, recorded_cells, recorded_metrics
+from mdsdi.spec.paths import METRICS, RECORDED_CELLS, RECORDS
+from mdsdi.spec.records import write_record
+from mdsdi.util.files import write_file
+
+
+def records() -> None:
+    found = records_in(RECORDS)
+    cells = recorded_cells(found)
+    write_record(RECORDED_CELLS, "results", RecordedCells(cells))
+    write_file(METRICS / "records.json", json.dumps(recorded_metrics(cells), indent=1) + "\n")
+    print(f"{RECORDS}/ holds {len(found):,} runs, which give {len(cells):,} of the paper's cells.")

@@ -1,0 +1,181 @@
+"""The cells that records/ shares with the paper, each judged. They never enter a table of the user's own grid."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from mdsdi.evaluation.results import DatasetResults
+from mdsdi.evaluation.run_records import RunRecord
+from mdsdi.reporting.captions import budget_text
+from mdsdi.reporting.cells import Table, TableCell
+from mdsdi.reporting.comparability import judgement
+from mdsdi.reporting.escaping import markdown_text
+from mdsdi.reporting.published import AVERAGE, Published, published, published_span, table_with
+from mdsdi.reporting.statistics import spread
+from mdsdi.reporting.study import Estimate, MethodRow, ReportPlan, Study, budget
+from mdsdi.reporting.verdicts import ABOVE, BELOW, INCONCLUSIVE, PAPER_SEEDS, WITHIN, Judgement
+from mdsdi.spec.config import Report
+
+REPRODUCED, NOT_REPRODUCED, UNDECIDED, NOT_COMPARABLE = "Reproduced", "Not reproduced", "Undecided", "No verdict"
+OUTCOMES = {
+    REPRODUCED: "The interval of the difference holds zero, and is narrow enough to tell the paper's methods apart.",
+    NOT_REPRODUCED: "The interval of the difference excludes zero.",
+    UNDECIDED: "The interval holds zero, but could hold both the paper's best and its worst method.",
+    NOT_COMPARABLE: "These runs are not the paper's, so they neither confirm nor refute it.",
+}
+PAPER_STEPS = 5000
+CHART_FILE = "records.png"
+OUTCOME_OF_VERDICT = {WITHIN: REPRODUCED, ABOVE: NOT_REPRODUCED, BELOW: NOT_REPRODUCED, INCONCLUSIVE: UNDECIDED}
+
+
+@dataclass(frozen=True)
+class RecordedCell:
+    """`test_env` may be AVERAGE. `accuracies` has one for each seed, and `budget` says how they were trained."""
+
+    dataset: str
+    title: str
+    method: str
+    test_env: str
+    published: float
+    published_spread: float | None
+    accuracies: list[float]
+    steps: int
+    budget: str
+    judgement: Judgement
+
+    @property
+    def label(self) -> str:
+        return MethodRow(self.method).label
+
+    @property
+    def mean(self) -> float:
+        return sum(self.accuracies) / len(self.accuracies)
+
+    @property
+    def error(self) -> float | None:
+        return spread(self.accuracies, "standard_error")
+
+    @property
+    def outcome(self) -> str:
+        return OUTCOME_OF_VERDICT.get(self.judgement.verdict, NOT_COMPARABLE)
+
+    @property
+    def measured_text(self) -> str:
+        error = "" if self.error is None else f" ± {self.error:.2f}"
+        seeds = "" if len(self.accuracies) == PAPER_SEEDS else f" (n = {len(self.accuracies)})"
+        return f"{self.mean:.1f}{error}{seeds}"
+
+    @property
+    def published_text(self) -> str:
+        return Published(self.published, self.published_spread).text
+
+
+@dataclass(frozen=True)
+class RecordedCells:
+    """What the stage `records` writes."""
+
+    cells: list[RecordedCell]
+
+
+def recorded_cells(records: Iterable[RunRecord]) -> list[RecordedCell]:
+    """Runs on other images or with another budget make lines of their own. Those with a verdict come first."""
+    groups: dict[tuple[object, ...], dict[str, RunRecord]] = defaultdict(dict)
+    for record in records:
+        run, info = record.run, record.dataset
+        if table_with(info.name, run.name, run.env):
+            groups[info.name, info.fingerprint, run.name, budget(run.result.spec.backbone)][record.key] = record
+    cells = [cell for group in groups.values() for cell in _cells_of(list(group.values()))]
+    return sorted(cells, key=lambda cell: (cell.outcome == NOT_COMPARABLE, cell.dataset, cell.label.lower()))
+
+
+def _cells_of(records: list[RunRecord]) -> Iterator[RecordedCell]:
+    """Of one method, dataset and budget: each held-out domain that has a value, and their average."""
+    info = records[0].dataset
+    runs = [replace(record.run, ablation=False) for record in records]
+    row = MethodRow(runs[0].name)
+    seeds = sorted({run.seed for run in runs})
+    plan = ReportPlan("records", [info.name], [row.name], [], seeds, 1, Report(), {}, {}, "", uneven_seeds=True)
+    study = Study(plan, [DatasetResults(info, runs)])
+    estimates = {env: study.cell(info.name, row, env) for env in study.test_envs(info.name)}
+    if len(estimates) > 1:
+        estimates[AVERAGE] = study.average(info.name, row)
+    places = [(run.env, run.seed, run.draw) for run in runs]
+    for env, estimate in estimates.items():
+        # Choosing among several settings of one seed would be a search that nobody declared.
+        ambiguous = any(places.count((run.env, run.seed, run.draw)) > 1 for run in estimate.runs)
+        if estimate.by_seed:
+            cell = _cell(study, estimate, env)
+            yield replace(cell, judgement=Judgement("not comparable: mixed settings")) if ambiguous else cell
+
+
+def _cell(study: Study, estimate: Estimate, test_env: str) -> RecordedCell:
+    run = estimate.runs[0]
+    dataset = run.result.spec.dataset
+    number = table_with(dataset, run.name, test_env)
+    printed = published(dataset, run.name, test_env, number)
+    assert number and printed
+    return RecordedCell(
+        dataset=dataset,
+        title=study.title(dataset),
+        method=run.name,
+        test_env=test_env,
+        published=printed.accuracy,
+        published_spread=printed.spread,
+        accuracies=estimate.values,
+        steps=run.result.spec.backbone.steps,
+        budget=budget_text(run.result.spec, searched=any(entry.draw for entry in estimate.runs)),
+        judgement=judgement(study, estimate, printed, published_span(number, dataset, test_env)),
+    )
+
+
+def by_outcome(cells: list[RecordedCell]) -> dict[str, list[str]]:
+    """For each outcome, a line for each method and dataset, such as "ERM on Colored-MNIST: flip10, flip20"."""
+    places: dict[str, dict[str, list[str]]] = {outcome: defaultdict(list) for outcome in OUTCOMES}
+    for cell in cells:
+        subject = f"{cell.label} on {cell.title}"
+        place = cell.test_env
+        if cell.steps != PAPER_STEPS:
+            subject += f" after {cell.steps:,} steps"
+        if cell.outcome == NOT_REPRODUCED:
+            place += f" ({cell.mean:.1f} against {cell.published:.1f} published)"
+        places[cell.outcome][subject].append(place)
+    return {
+        outcome: [f"{subject}: {', '.join(envs)}" for subject, envs in subjects.items()]
+        for outcome, subjects in places.items()
+    }
+
+
+def opening(cells: list[RecordedCell], chart: str) -> str:
+    """The outcomes as Markdown, above the picture at the path `chart`."""
+    items = [f"- **{name}.** {markdown_text('; '.join(lines))}." for name, lines in by_outcome(cells).items() if lines]
+    return "\n".join(["# What has been reproduced\n", *items, f"\n![Measured against published]({chart})\n"])
+
+
+def recorded_table(cells: list[RecordedCell]) -> Table:
+    rows = []
+    budgets: dict[str, dict[str, None]] = defaultdict(dict)
+    for cell in cells:
+        texts = [cell.title, cell.test_env, cell.label, f"{cell.steps:,}", cell.published_text, cell.measured_text]
+        texts += [f"{cell.mean - cell.published:+z.1f}", cell.judgement.interval_text, cell.judgement.verdict]
+        rows.append([TableCell(text) for text in texts])
+        budgets[cell.budget][cell.title] = None
+    caption = (
+        "From the runs in records/, not from this grid. Held-out accuracy (%), selected by source validation, ± the "
+        f"standard error of {PAPER_SEEDS} seeds unless n is given. The interval is Welch's, of measured minus "
+        f"published (Bui et al., 2021); under {PAPER_SEEDS} seeds it borrows the paper's spread."
+    )
+    header = "Dataset,Held out,Method,Steps,Published,Measured,Difference,95% interval,Verdict".split(",")
+    notes = [f"{', '.join(titles)}: {text}." for text, titles in budgets.items()]
+    return Table("records", "Recorded runs against the paper", caption, header, rows, notes, labels=3)
+
+
+def recorded_metrics(cells: list[RecordedCell], of_paper: bool = False) -> dict[str, Any]:
+    """metrics/records.json, or with `of_paper` its published twin. Of two lines for a cell, the first counts."""
+    content: dict[str, Any] = {}
+    for cell in cells:
+        entry = {"accuracy": round(cell.mean, 2), "steps": cell.steps, "verdict": cell.judgement.verdict}
+        if of_paper:
+            entry = {"accuracy": cell.published, "steps": PAPER_STEPS}
+        content.setdefault(cell.dataset, {}).setdefault(cell.method, {}).setdefault(cell.test_env, entry)
+    return content
