@@ -81,6 +81,7 @@ frozen:
   weight_decay: 0.0
   dropout: 0.0
   validate_every: null  # null is 20 steps
+  embedding: float32  # or bf16: quicker on some CPUs
 
 # Of photos, in training; the paper's recipe. Frozen features take none.
 augmentation:
@@ -278,6 +279,7 @@ compute:
   runs_per_gpu: 1
   processes: 1  # for one run, through `accelerate launch`
   threads: 1  # torch's, in each process
+  embedding_threads: null  # for frozen features; null is every core that OMP_NUM_THREADS allows
   loader_threads: null  # null is none on a CPU, and up to 8 beside a GPU
   compile: false  # torch.compile the backbones
   save_memory: false  # recompute activations in the backward pass

@@ -13,6 +13,7 @@ from torch.special import ndtr
 from mdsdi.methods.base import Batch, Logs, Method
 from mdsdi.methods.shared.precision import widened
 from mdsdi.methods.shared.restart import restart
+from mdsdi.methods.shared.warm_up import warm_up
 from mdsdi.search import power, uniform, whole_power
 from mdsdi.settings import MethodSettings, Natural, Positive
 
@@ -27,7 +28,7 @@ class Settings(MethodSettings):
     search = {"quantile": uniform(0.5, 0.99), "warmup": whole_power(10, 2.5, 3.5), "late_lr": power(10, -7, -5)}
 
     quantile: Annotated[float, Field(gt=0, lt=1)] = 0.75
-    warmup: Natural = 2500
+    warmup: Natural = warm_up(2500)
     late_lr: Positive | None = 1e-6
     as_released: bool = False
 

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mdsdi.methods.base import Batch, Logs, Method
+from mdsdi.methods.shared.warm_up import warm_up
 from mdsdi.settings import MethodSettings, Natural, Positive, learning_rate, overrides
 
 # A plateau is this many validations in a row that fail to lower the best loss by this share.
@@ -17,9 +18,9 @@ LR_CUT = 0.1
 
 @dataclass(frozen=True)
 class Settings(MethodSettings):
-    linear_steps: Natural = 500
+    linear_steps: Natural = warm_up(500)
     linear_lr: Positive | None = learning_rate(None)
-    average_from: Natural = 600
+    average_from: Natural = warm_up(600)
     plateaus: Natural = 3
     resnet_weights: str | None = overrides("resnet", "weights", "timm/resnet50.ram_in1k")
 

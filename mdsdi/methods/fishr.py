@@ -9,6 +9,7 @@ from torch import Tensor
 from mdsdi.methods.base import Batch, Logs, Method
 from mdsdi.methods.shared.restart import restart
 from mdsdi.methods.shared.spaces import whole_uniform
+from mdsdi.methods.shared.warm_up import warm_up
 from mdsdi.search import power, uniform
 from mdsdi.settings import Fraction, MethodSettings, Natural, NonNegative
 
@@ -20,7 +21,7 @@ class Settings(MethodSettings):
     search = {"lambda": power(10, 1, 4), "warmup": whole_uniform(0, 5000), "ema": uniform(0.9, 0.99)}
 
     lambda_: NonNegative = 1000.0
-    warmup: Natural = 1500
+    warmup: Natural = warm_up(1500)
     ema: Fraction = 0.95
 
 

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from mdsdi.methods.base import Batch, Logs, Method
 from mdsdi.methods.shared.bottleneck import feature_variance
 from mdsdi.methods.shared.restart import restart
+from mdsdi.methods.shared.warm_up import warm_up
 from mdsdi.search import power, whole_power
 from mdsdi.settings import MethodSettings, Natural, NonNegative
 
@@ -18,7 +19,7 @@ class Settings(MethodSettings):
     search = {"ib_lambda": power(10, -1, 5), "ib_warmup": whole_power(10, 0, 4)}
 
     ib_lambda: NonNegative = 100.0
-    ib_warmup: Natural = 500
+    ib_warmup: Natural = warm_up(500)
 
 
 class IBERM(Method[Settings]):

@@ -9,6 +9,7 @@ from mdsdi.methods.base import Batch, Logs, Method
 from mdsdi.methods.shared.bottleneck import feature_variance
 from mdsdi.methods.shared.restart import restart
 from mdsdi.methods.shared.settings import WarmupSettings
+from mdsdi.methods.shared.warm_up import warm_up
 from mdsdi.search import power, whole_power
 from mdsdi.settings import Natural, NonNegative
 
@@ -20,7 +21,7 @@ class Settings(WarmupSettings):
 
     lambda_: NonNegative = 100.0
     ib_lambda: NonNegative = 100.0
-    ib_warmup: Natural = 500
+    ib_warmup: Natural = warm_up(500)
 
 
 def irm_penalty(logits: Tensor, batch: Batch) -> Tensor:

@@ -8,6 +8,7 @@ from mdsdi.methods.base import Batch, Logs, Method
 from mdsdi.methods.shared.discrepancy import gaussian_mmd
 from mdsdi.methods.shared.restart import restart
 from mdsdi.methods.shared.spaces import whole_uniform
+from mdsdi.methods.shared.warm_up import warm_up
 from mdsdi.search import uniform
 from mdsdi.settings import Count, MethodSettings, Natural, NonNegative, Positive, overrides
 
@@ -28,7 +29,7 @@ class Settings(MethodSettings):
 
     lambda_: NonNegative = 5.0
     variance_weight: NonNegative = 0.004
-    warmup: Natural = 1500
+    warmup: Natural = warm_up(1500)
     late_lr: Positive | None = 1.5e-5
     resnet_batch_size: Count | None = overrides("resnet", "batch_size", 88)
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.autograd import grad
 
 from mdsdi.methods.base import Batch, Logs, Method
+from mdsdi.methods.shared.warm_up import warm_up
 from mdsdi.search import power, whole_power
 from mdsdi.settings import MethodSettings, Natural, NonNegative
 
@@ -21,7 +22,7 @@ class Settings(MethodSettings):
     search = {"lambda": power(10, -5, 0), "warmup": whole_power(10, 0, 4), "eta": power(10, -3, -1)}
 
     lambda_: NonNegative = 1e-4
-    warmup: Natural = 200
+    warmup: Natural = warm_up(200)
     eta: NonNegative = 0.01
 
 

@@ -5,14 +5,15 @@ from dataclasses import asdict
 from pathlib import Path
 
 from mdsdi.data.recipe import recipe_for
-from mdsdi.planning.grid import TrainStage, distinct_runs, plan_stages
+from mdsdi.planning.grid import TrainStage, distinct_runs, plan_stages, skipped_rows
 from mdsdi.planning.params import load_config
 from mdsdi.planning.planner import Planner, backbone_section
-from mdsdi.planning.stage_plans import DownloadPlan, EvaluatePlan, SplitPlan, write_plan
+from mdsdi.planning.stage_plans import DownloadPlan, EvaluatePlan, RecordsPlan, SplitPlan, write_plan
 from mdsdi.reporting.study import ReportPlan
 from mdsdi.spec import method_names
 from mdsdi.spec.code_digest import PACKAGE, code_digest
 from mdsdi.spec.config import Config, parse_without_methods
+from mdsdi.spec.identity import stage_code
 from mdsdi.spec.own_code import helpers_digest
 from mdsdi.spec.params_file import read_values
 from mdsdi.spec.paths import INPUTS, PLAN, user_path
@@ -74,31 +75,43 @@ def plan() -> None:
             write_plan(folder, f"train/{stage.id}", stage)
         for dataset in config.grid.datasets:
             _plan_dataset(folder, config, dataset, [stage for stage in stages if stage.dataset == dataset])
-        write_plan(folder, "report", _report_plan(config))
+        write_plan(folder, "report", _report_plan(config, stages))
+        write_plan(folder, "records", RecordsPlan(_code_with_assets("mdsdi.pipeline.records")))
     if list_optional_stages(config, stages):
         warn("DVC listed its stages before it knew of grid.recommend. Run `dvc repro` once more for that stage.")
     store, runs = Store.open(), distinct_runs(stages)
     for stage, run in runs:
         store.adopt(stage.folder(run))
     print(f"Planned {len(runs):,} runs in {len(stages):,} train stages.")
+    if skipped := skipped_rows(stages):
+        print(f"Rows that will say why they did not run: {'; '.join(skipped)}.")
 
 
 def _plan_dataset(folder: Path, config: Config, dataset: str, stages: list[TrainStage]) -> None:
     write_plan(folder, f"download/{dataset}", DownloadPlan(recipe_for(config, dataset), _source_stamp(config, dataset)))
-    held_out = sorted({stage.test_env for stage in stages})
-    split = SplitPlan(config.grid.seeds, config.data.validation_fraction, held_out, code_digest("mdsdi.data.splits"))
+    held_out = sorted({stage.env for stage in stages})
+    split = SplitPlan(config.grid.seeds, config.data.validation_fraction, held_out, stage_code("mdsdi.data.splits"))
     write_plan(folder, f"split/{dataset}", split)
     digests = {stage.id: digest([run.spec.identity for run in stage.runs]) for stage in stages}
-    write_plan(folder, f"evaluate/{dataset}", EvaluatePlan(digests, code_digest("mdsdi.pipeline.evaluate")))
+    write_plan(folder, f"evaluate/{dataset}", EvaluatePlan(digests, stage_code("mdsdi.pipeline.evaluate")))
     if config.grid.recommend:
         write_plan(folder, f"recommend/{dataset}", EvaluatePlan(digests, code_digest("mdsdi.pipeline.recommend")))
 
 
-def _report_plan(config: Config) -> ReportPlan:
+def _code_with_assets(module: str) -> str:
+    return digest([code_digest(module), [file_digest(PACKAGE / "reporting" / name) for name in ASSETS]])
+
+
+def _already_applied(planner: Planner) -> list[str]:
+    """Assignments under which a run's own values pass through the method's factors unchanged."""
+    factors = [key for key, override in planner.declared("overrides").items() if override.multiplies]
+    return [f"{planner.module}.{key}=1" for key in factors]
+
+
+def _report_plan(config: Config, stages: list[TrainStage]) -> ReportPlan:
     grid = config.grid
     sections = {name: backbone_section(config, name) for name in grid.datasets}
     backbones = {name: asdict(getattr(config, name)) for name in ("convnet", "resnet", *sections.values())}
-    assets = [file_digest(PACKAGE / "reporting" / name) for name in ASSETS]
     planners = {name: Planner(config, name) for name in grid.methods + grid.ablations}
     shown = {*method_names.RESERVED, *config.own_methods, *(planner.module for planner in planners.values())}
     return ReportPlan(
@@ -111,7 +124,11 @@ def _report_plan(config: Config) -> ReportPlan:
         report=config.report,
         sections=sections,
         settings=backbones | {name: values for name, values in config.method_values.items() if name in shown},
-        code=digest([code_digest("mdsdi.pipeline.publish"), assets]),
+        code=_code_with_assets("mdsdi.pipeline.publish"),
         display_names={name: planner.display_name for name, planner in planners.items() if planner.display_name},
         replacements={planner.module: planner.replaced_keys("resnet") for planner in planners.values()},
+        skipped={f"{stage.dataset}/{stage.env}/{stage.name}": stage.skipped for stage in stages if stage.skipped},
+        searched=sorted({stage.name for stage in stages if any(run.draw for run in stage.runs)}),
+        already_applied={planner.module: _already_applied(planner) for planner in planners.values()},
+        scale_warmups=grid.scale_warmups,
     )

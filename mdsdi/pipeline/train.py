@@ -6,8 +6,7 @@ from mdsdi.execution.jobs import job_for
 from mdsdi.execution.local import train_locally
 from mdsdi.planning.grid import TrainStage
 from mdsdi.planning.stage_plans import read_plan
-from mdsdi.settings import parse
-from mdsdi.spec.config import Compute
+from mdsdi.spec.config import parse_compute
 from mdsdi.spec.params_file import read_values
 from mdsdi.spec.paths import DATASETS, MODELS, split_file
 from mdsdi.spec.runs import RECORD_FILE
@@ -24,7 +23,7 @@ def train(stage_id: str) -> None:
         return
     store = Store.open()
     # Read here and not from the plan, so that changing it reruns nothing.
-    compute = parse(Compute, read_values().get("compute"), "compute")
+    compute = parse_compute(read_values())
     jobs = [
         job_for(
             stage,

@@ -101,7 +101,7 @@ def _runs(planner: Planner, env: Env, seeds: list[int], draws: int) -> list[Plan
         )
     runs = []
     for seed in seeds:
-        for draw in range(draws):
+        for draw in range(1 if planner.is_solved else draws):
             spec = planner.spec(env.dataset, env.held_out[0], seed, draw)
             runs.append(PlannedRun(replace(spec, also_held_out=env.held_out[1:]), draw))
     return runs

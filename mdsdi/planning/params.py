@@ -8,7 +8,7 @@ from typing import Any
 from mdsdi.methods import lookup
 from mdsdi.settings import as_mapping, declared, parse, to_values
 from mdsdi.spec.config import VARIANT_SECTIONS, Config, Variant, merged, named_entries, parse_without_methods
-from mdsdi.spec.method_names import BUILT_IN, MODULES, module_name
+from mdsdi.spec.method_names import KNOWN, MODULES, module_name
 from mdsdi.spec.params_file import read_values
 from mdsdi.spec.paths import PARAMS
 from mdsdi.spec.wrappers import WRAPPERS, unwrap
@@ -29,7 +29,7 @@ def parse_config(values: Mapping[str, Any]) -> Config:
             for name in [*MODULES, *config.own_methods]
         },
         variants={
-            name: _variant(name, entry, values, [*BUILT_IN, *config.own_methods])
+            name: _variant(name, entry, values, [*KNOWN, *config.own_methods])
             for name, entry in named_entries(values, "variants", config.own_methods).items()
         },
     )

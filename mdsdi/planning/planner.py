@@ -7,19 +7,20 @@ from typing import Any
 from mdsdi.methods import lookup
 from mdsdi.planning.overriding import laid_over
 from mdsdi.planning.pretrained import completed
+from mdsdi.planning.suitability import UnsuitableError
 from mdsdi.planning.weights import weights_digest
 from mdsdi.planning.wrapping import swad_interval, wrapped
 from mdsdi.search import Space, backbone_space, sample
 from mdsdi.settings import MethodSettings, added_at_default, declared, fields_by_key, implied_declarations, parse
 from mdsdi.spec import method_names
-from mdsdi.spec.backbone_config import TIMM_PREFIX
+from mdsdi.spec.backbone_config import TIMM_PREFIX, ResNet
 from mdsdi.spec.backbone_kinds import KIND_OF_SECTION, KINDS
 from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.config import Augmentation, Compute, Config
 from mdsdi.spec.identity import training_code
 from mdsdi.spec.own_code import helpers_digest
 from mdsdi.spec.runs import BackboneSpec, RunSpec
-from mdsdi.spec.wrappers import WRAPPERS
+from mdsdi.spec.wrappers import RECIPES, WRAPPERS
 from mdsdi.util.errors import UserError, require_library
 
 
@@ -86,6 +87,8 @@ class Planner:
             own_space = dict.fromkeys(self.declared("learning_rate"), space["lr"]) | dict(self.settings_class.search)
             network |= sample(self._left_free(section, space), dataset, seed, draw)
             values |= sample(self._left_free(self.module, own_space), dataset, seed, draw)
+        if config.grid.scale_warmups:
+            values |= self._shortened_warm_ups(values, network["steps"])
         overrides = self.declared("overrides")
         of_network, of_method = laid_over(config, section, self.module, overrides, network, values)
         network |= of_network
@@ -116,14 +119,37 @@ class Planner:
         check_run(config.compute, settings, spec)
         return spec
 
+    @property
+    def is_solved(self) -> bool:
+        """A linear head makes no steps, so it has nothing to draw or to average."""
+        return self.method in method_names.LINEAR_HEADS and not self.file
+
+    def _shortened_warm_ups(self, values: dict[str, Any], steps: int) -> dict[str, int]:
+        share = min(1, steps / ResNet.steps)
+        return {key: round(values[key] * share) for key in self.declared("warm_up")}
+
     def _left_free(self, section: str, space: Space) -> Space:
         return {key: distribution for key, distribution in space.items() if key not in self.fixed.get(section, ())}
 
+    def _check_suitable(self, settings: MethodSettings, backbone: BackboneSpec) -> None:
+        on_pixels = backbone.traits.on_pixels
+        if settings.needs_pixels and not on_pixels:
+            message = f"{self.method} needs pixels, so it cannot train on frozen features. Use another method."
+            raise UnsuitableError(message, "needs pixels")
+        if "mixstyle" in self.wrappers and backbone.family not in ("convnet", "resnet"):
+            message = "MixStyle needs pixels, and the layers of the ConvNet or a torchvision ResNet. Use one of them."
+            raise UnsuitableError(message, "needs a ResNet" if on_pixels else "needs pixels")
+        if settings.needs_features and on_pixels:
+            message = f"{self.method} needs frozen features. Add --frozen, or set grid.photo_backbone: frozen."
+            raise UnsuitableError(message, "needs frozen features")
+        if getattr(settings, "needs_text", False) and not backbone.reads_text:
+            message = f"{self.method} needs a backbone with a text tower, such as SigLIP or CLIP. Set frozen.arch."
+            raise UnsuitableError(message, "needs a text tower")
+        if self.is_solved and (of_steps := [name for name in self.wrappers if name in ("swad", *RECIPES)]):
+            raise UserError(f"{self.method} is solved and makes no steps, so {of_steps[0]} has nothing to average.")
+
     def _check(self, settings: MethodSettings, backbone: BackboneSpec, section: str) -> None:
-        if settings.needs_pixels and not backbone.traits.on_pixels:
-            raise UserError(f"{self.method} needs pixels, so it cannot train on frozen features. Use another method.")
-        if settings.needs_features and backbone.traits.on_pixels:
-            raise UserError(f"{self.method} needs frozen features. Add --frozen, or set grid.photo_backbone: frozen.")
+        self._check_suitable(settings, backbone)
         if backbone.batch_size < settings.min_batch_size:
             raise UserError(
                 f"{section}.batch_size is {backbone.batch_size}, and {self.method} needs at least "

@@ -58,7 +58,9 @@ PROFILES = {
     "quick": Profile(DIGIT_DATASETS, ["erm", "mdsdi"], ["background_colored_mnist"], **_SMALL),  # type: ignore[arg-type]
     "digits": Profile(DIGIT_DATASETS, list(PAPER_METHODS), ["background_colored_mnist"], **_SMALL),  # type: ignore[arg-type]
     "compare": Profile([], COMPARED_METHODS, [], "auto", "small_convnet", {}, photo_backbone="frozen", recommend=True),
-    "modern": Profile(PHOTO_DATASETS, MODERN_METHODS, [], "full", "convnet", {"resnet": ResNet.steps}, photo_backbone="resnet"),
+    "modern": Profile(
+        PHOTO_DATASETS, MODERN_METHODS, [], "full", "convnet", {"resnet": ResNet.steps}, photo_backbone="resnet"
+    ),
     "frozen": Profile(
         datasets=PHOTO_DATASETS,
         methods=[*LINEAR_HEADS, *PAPER_METHODS, *LATER_METHODS, *SOURCE_ONLY_WRAPPERS],

@@ -40,7 +40,7 @@ def _backbone_name(spec: RunSpec) -> str:
 def network(spec: RunSpec) -> str:
     """What trains, and for how many steps."""
     if _is_solved(spec):
-        return f"a linear head on {_backbone_name(spec)}"
+        return f"a solved linear head on {_backbone_name(spec)}"
     adapters = f"adapters of width {spec.backbone.adapter_width} on " if spec.backbone.kind == "frozen" else ""
     return f"{adapters}{_backbone_name(spec)}, {spec.backbone.steps:,} steps"
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -92,6 +92,7 @@ class Compute:
     live: Literal["auto", "dvclive", "tensorboard", "none"] = "auto"
     cudnn_tf32: bool = False  # as in a params.yaml from before this key; a new one turns it on
     deterministic: bool = False
+    embedding_threads: Count | None = None
 
 
 @dataclass(frozen=True)
@@ -164,7 +165,7 @@ class Config:
 
     @property
     def method_names(self) -> list[str]:
-        return [*method_names.BUILT_IN, *self.own_methods, *self.variants]
+        return [*method_names.KNOWN, *self.own_methods, *self.variants]
 
     def unwrap(self, name: str, complaint: str) -> tuple[str, list[str]]:
         """A method or variant, and the wrappers that end its name. An unknown one is refused with `complaint`."""
@@ -208,11 +209,21 @@ def parse_without_methods(values: Mapping[str, Any]) -> Config:
     sections: dict[str, Any] = {
         name: parse(cls, None if name in own_methods else values.get(name), name) for name, cls in SECTIONS.items()
     }
+    sections["compute"] = parse_compute(values)
     own_datasets = {
         name: parse(OwnDataset, {"source": entry} if isinstance(entry, str) else entry, f"own_datasets.{name}")
         for name, entry in named_entries(values, "own_datasets").items()
     }
     return Config(**sections, own_datasets=own_datasets, own_methods=own_methods, method_values={}, variants={})
+
+
+def parse_compute(values: Mapping[str, Any]) -> Compute:
+    """The section `compute` of params.yaml. Where only `threads` is given, embedding obeys it too."""
+    section = as_mapping(values.get("compute"), "compute")
+    compute = parse(Compute, section, "compute")
+    if "threads" in section and "embedding_threads" not in section:
+        return replace(compute, embedding_threads=compute.threads)
+    return compute
 
 
 def named_entries(values: Mapping[str, Any], section: str, also_taken: Collection[str] = ()) -> dict[str, Any]:

@@ -118,7 +118,12 @@ def test_a_missing_domain_leaves_no_average_and_is_named():
     found = table(partial)
     assert (cell(found, "sketch"), cell(found, "Average")) == ("not run", "incomplete")
     assert "pacs/sketch erm" in found.notes[0]
-    assert metrics(partial) == {"profile": "paper"}
+    assert list(metrics(partial)["pacs"]["erm"]) == ["cells"]
+    assert metrics(partial)["pacs"]["erm"]["cells"]["photo"] == {
+        "accuracy": 80,
+        "validation_accuracy": 90,
+        "gap_to_paper": -17.2,
+    }
     assert cell(table(partial, "table01"), "VLCS") == "not run" and not table(partial, "table10").ran
 
 
@@ -159,7 +164,8 @@ def test_other_selection_rules_and_the_oracles_label(tmp_path):
     runs = [run(80, env) for env in PACS]
     assert cell(table(study(runs, selection="last")), "Average") == "79.0"
     oracle = study(runs, selection="oracle")
-    assert metrics(oracle)["pacs"] == {"erm": {"oracle_accuracy": 81}}
+    values = {"oracle_accuracy": 81, "validation_accuracy": 90}
+    assert metrics(oracle)["pacs"] == {"erm": values | {"cells": dict.fromkeys(PACS, values)}}
     for name, text in formats.files(
         [found for found in all_tables(oracle) if found.ran and found.name != "table03"]
     ).items():
@@ -169,7 +175,7 @@ def test_other_selection_rules_and_the_oracles_label(tmp_path):
 @pytest.mark.parametrize(
     ("runs", "options", "verdict"),
     [
-        (seeds(96.5, 97, 97.5), {}, "within the errors"),
+        (seeds(96.5, 97, 97.5), {}, "inconclusive"),
         (seeds(99, 99.1, 99.2), {}, "above"),
         (seeds(90, 91, 92), {}, "below"),
         (seeds(97, 97, 97, steps=100), {}, "not comparable: budget"),
@@ -260,8 +266,8 @@ def test_hostile_names_stay_text_and_every_link_leads_somewhere(tmp_path):
 
 
 def test_fewer_seeds_are_judged_by_the_papers_spread_and_say_so():
-    verdicts = [cell(table(study(seeds(value)), "table07-comparison"), "Verdict") for value in (96.0, 95.5)]
-    assert verdicts == ["within the errors (1 of 3 seeds)", "below (1 of 3 seeds)"]  # 97.2 ± 0.3: the limit is 1.46
+    verdicts = [cell(table(study(seeds(value)), "table07-comparison"), "Verdict") for value in (94.1, 93.9)]
+    assert verdicts == ["inconclusive (1 of 3 seeds)", "below (1 of 3 seeds)"]  # 97.2 ± 0.3: the limit is 3.21
 
 
 def test_a_cell_of_two_torch_versions_is_flagged():
@@ -313,3 +319,40 @@ def test_the_table_by_class_has_the_ablations_beside_the_methods():
     both = Study(replace(both.plan, methods=["erm"], ablations=["ds"]), list(both.results.values()))
     found = table(both, "pacs-classes")
     assert [cell(found, "ERM"), cell(found, "DS")] == ["80.0", "70.0"]
+
+
+def test_the_paired_tests_are_of_the_method_that_the_user_names():
+    gains = {"erm": [0, 0, 0, 0], "coral": [1, 2, 3, 6], "mdsdi": [0, 1, 0, 1]}
+    runs = [run(80 + gain, env, method=name) for name in gains for env, gain in zip(PACS, gains[name], strict=True)]
+    assert table(study(runs), "significance").rows[0][0].text == "mDSDI minus ERM"
+    named = table(study(runs, under_test="coral"), "significance")
+    assert [[entry.text for entry in row[:2]] for row in named.rows] == [
+        ["CORAL minus ERM", "+3.0"],
+        ["CORAL minus mDSDI", "+2.5"],
+    ]
+
+
+def test_one_cell_is_paired_over_its_seeds_and_a_diverged_row_spoils_no_other():
+    runs = seeds(80, 82, 84) + seeds(81, 84, 87, method="mdsdi") + seeds(80, None, 80, method="irm")
+    found = table(study(runs), "significance")
+    assert [cell(found, column) for column in ("Difference", "Pairs")] == ["+2.0", "3"]
+    assert "seeds of one cell" in found.caption and found.notes == ["Not tested: IRM (diverged (1 of 3))."]
+
+
+def test_equal_differences_cannot_be_tested():
+    found = table(study(seeds(80, 82) + seeds(81, 83, method="mdsdi")), "significance")
+    assert (cell(found, "95% interval"), cell(found, "p")) == ("no spread to test", "n/a")
+
+
+def test_two_rows_on_two_backbones_each_say_their_own_in_every_table():
+    both = study([run(80, env) for env in PACS] + [run(90, env, method="coral", arch="resnet18") for env in PACS])
+    for name in ("table01", "table07", "pacs-summary"):
+        labels = [row[0].text.split(" with")[0] for row in table(both, name).rows]
+        assert labels == ["ERM [resnet50", "CORAL [resnet18"]
+
+
+def test_only_the_rows_that_were_searched_say_so():
+    searched = study([run(70), run(60, draw=1, lr=0.0123), run(75, method="coral")])
+    searched.plan.searched.append("erm")
+    assert [row[0].text for row in table(searched).rows] == ["ERM (best of 2)", "CORAL"]
+    assert "coral" not in winning_commands(searched)

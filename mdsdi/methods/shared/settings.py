@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from mdsdi.methods.shared.warm_up import warm_up
 from mdsdi.search import choice, power, whole_power
 from mdsdi.settings import (
     Count,
@@ -24,7 +25,7 @@ class WarmupSettings(MethodSettings):
     search = {"lambda": power(10, -1, 5), "warmup": whole_power(10, 0, 4)}
 
     lambda_: NonNegative = 1.0
-    warmup: Natural = 500
+    warmup: Natural = warm_up(500)
 
 
 @dataclass(frozen=True)
