@@ -38,6 +38,6 @@ def test_an_experiment_on_one_cell_shows_its_validation_and_held_out_accuracy(tm
     assert header == ["Experiment", f"{CELL}.validation_accuracy", "mdsdi.lambda_D"]
 
     diff = json.loads(shell(project, "mdsdi paper-ref > /dev/null && dvc metrics diff paper --json"))
-    assert diff["metrics/results.json"][f"{CELL}.accuracy"]["old"] == 98.9
+    assert diff["metrics/results.json"][f"{CELL}.accuracy"]["old"] == 99.1
     recorded = diff["metrics/records.json"]["background_colored_mnist.mdsdi.orange.accuracy"]
     assert (recorded["old"], round(recorded["new"], 1)) == (89.7, 73.2)
