@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
+PYTEST = $(VENV)/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: repro test lint certify bench install
+.PHONY: repro test test-full lint style types other-systems certify lock bench install
 
 repro: install
 	$(VENV)/bin/mdsdi paper-ref
@@ -11,16 +12,34 @@ repro: install
 	@cat metrics/tables/README.md
 
 test: install
-	$(VENV)/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
 
-lint: install
+test-full: install
+	$(PYTEST) $(ARGS)
+
+lint: types style other-systems
+
+style: install
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
-	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports --no-cache
 
+types: install
+	$(VENV)/bin/mypy
+
+# What differs between systems is the standard library. Leaving the other libraries to `types` saves minutes.
+other-systems: install
+	for system in win32 darwin; do \
+		$(VENV)/bin/mypy --platform $$system --no-site-packages --no-warn-unused-ignores \
+			--cache-dir .mypy_cache/$$system || exit; \
+	done
+
 certify: install
-	$(VENV)/bin/python -m tests.golden
+	$(VENV)/bin/python -m tests.golden $(ARGS)
+
+# A stage whose plan is as it was is skipped, even where its inputs and outputs are not on this machine.
+lock: certify
+	$(VENV)/bin/dvc repro --allow-missing
 
 bench: install
 	$(VENV)/bin/python -m benchmarks $(ARGS)

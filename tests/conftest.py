@@ -18,7 +18,6 @@ for name in ("MDSDI_STORE", "MDSDI_RETRAIN", "DVC_ROOT"):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "hub: downloads a model from the Hugging Face Hub; skipped when offline")
-    config.addinivalue_line("markers", "slow: left to `make test-full`")
 
 
 def pytest_collection_modifyitems(items):

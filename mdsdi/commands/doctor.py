@@ -1,6 +1,5 @@
 """Proving an installation, with no project and no download."""
 
-import multiprocessing
 import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -11,6 +10,7 @@ from typing import NamedTuple
 import torch
 
 from mdsdi.execution.checkup import TOLERANCE, Checkup
+from mdsdi.execution.workers import main_hidden, warm_context
 from mdsdi.planning.params import parse_config
 from mdsdi.planning.planner import Planner
 from mdsdi.spec.method_names import BUILT_IN
@@ -23,6 +23,16 @@ from mdsdi.util.machine import keep_freed_memory, peak_memory, usable_cores
 SOURCES = 3
 WORTH_IT = 1.15  # anything but plain float32 is advised only where it is this much quicker
 COMPILED = "compiled"
+
+
+class Load(NamedTuple):
+    title: str
+    method: str
+    dataset: str
+
+
+SMALL_LOAD = Load("ERM, the paper's ConvNet, 3 × 64 images", "erm", "rotated_mnist")
+LARGE_LOAD = Load("mDSDI, ResNet-50, 3 × 32 images", "mdsdi", "pacs")
 
 
 class Speed(NamedTuple):
@@ -38,7 +48,8 @@ def doctor(device_name: str, methods: Sequence[str] | None, say: Callable[[str],
     compute = parse_config({"compute": {"device": device_name}}).compute
     if device_name == "auto" and torch.backends.mps.is_available():
         compute = replace(compute, device="mps")
-    device, names = hardware.device_for(compute), list(methods or [*BUILT_IN, *WRAPPERS])
+    device = hardware.device_for(compute)
+    names = list(methods or [*BUILT_IN, *WRAPPERS])
     say(f"torch {torch.__version__}. Devices: {listed(_devices(), None)}. Checking {device.type}.")
     with tempfile.TemporaryDirectory() as folder:
         checkup = Checkup(Path(folder), compute)
@@ -95,41 +106,58 @@ def _speed(
     return Speed(1 / seconds, peak / 1e9)
 
 
+def _speed_alone(device: str, load: Load, precision: str, save_memory: bool, compiled: bool = False) -> Speed | None:
+    """`_speed` in a new process."""
+    with ProcessPoolExecutor(1, warm_context(parse_config({"compute": {"device": device}}).compute)) as pool:
+        with main_hidden():
+            timing = pool.submit(_speed, device, load.method, load.dataset, precision, save_memory, compiled)
+        return timing.result()
+
+
 def _advice(device: torch.device, say: Callable[[str], None]) -> str:
-    precisions = ["float32", *["tf32"] * (device.type == "cuda"), *["bf16"] * hardware.has_bf16(device)]
-    loads = {"ERM, the paper's ConvNet, 3 × 64 images": ("erm", "rotated_mnist")}
-    if device.type != "cpu":
-        loads["mDSDI, ResNet-50, 3 × 32 images"] = ("mdsdi", "pacs")
-    save_memory, speeds = False, dict[str, Speed]()
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        for title, load in loads.items():
-            say(f"\n{title}{', on one core' * (device.type == 'cpu')}:")
-            for precision in precisions:
-                speed = pool.submit(_speed, device.type, *load, precision, save_memory).result()
-                if not speed and not save_memory:
-                    say("  It needs compute.save_memory, which the rest are timed with.")
-                    speed = pool.submit(_speed, device.type, *load, precision, save_memory := True).result()
-                if speed:
-                    speeds[precision] = speed
-                    say(f"  {precision:8} {speed}")
-                else:
-                    say(f"  {precision:8} does not fit; lower resnet.batch_size")
-        if device.type == "cpu":
-            try:
-                if speed := pool.submit(_speed, "cpu", "erm", "rotated_mnist", "float32", False, True).result():
-                    speeds[COMPILED] = speed
-                    say(f"  {COMPILED} {speed}")
-            except UserError as error:
-                say(f"  {COMPILED} is not available: {error}")
-    best = max(
-        speeds, key=lambda name: speeds[name].steps_a_second * (WORTH_IT if name == "float32" else 1), default="float32"
-    )
-    lines = [
-        f"training.precision: {'float32' if best == COMPILED else best}",
-        *["compute.compile: true  # for the paper's ConvNet"] * (best == COMPILED),
-        f"compute.device: {device.type}",
-        *["compute.save_memory: true"] * save_memory,
-    ]
-    if device.type == "cpu":
+    """Time each way to run, and return the settings of the best."""
+    on_cpu, precisions = device.type == "cpu", ["float32"]
+    if device.type == "cuda":
+        precisions.append("tf32")
+    if hardware.has_bf16(device):
+        precisions.append("bf16")
+    save_memory = False
+    speeds: dict[str, Speed] = {}
+    for load in [SMALL_LOAD] if on_cpu else [SMALL_LOAD, LARGE_LOAD]:
+        say(f"\n{load.title}, on one core:" if on_cpu else f"\n{load.title}:")
+        for precision in precisions:
+            speed = _speed_alone(device.type, load, precision, save_memory)
+            if not speed and not save_memory:
+                say("  It needs compute.save_memory, which the rest are timed with.")
+                save_memory = True
+                speed = _speed_alone(device.type, load, precision, save_memory)
+            if speed:
+                speeds[precision] = speed
+                say(f"  {precision:8} {speed}")
+            else:
+                say(f"  {precision:8} does not fit; lower resnet.batch_size")
+    if on_cpu:
+        try:
+            if speed := _speed_alone("cpu", SMALL_LOAD, "float32", save_memory=False, compiled=True):
+                speeds[COMPILED] = speed
+                say(f"  {COMPILED} {speed}")
+        except UserError as error:
+            say(f"  {COMPILED} is not available: {error}")
+    return "\n".join(f"  {line}" for line in _settings(device.type, speeds, save_memory))
+
+
+def _settings(device: str, speeds: dict[str, Speed], save_memory: bool) -> list[str]:
+    def merit(name: str) -> float:
+        return speeds[name].steps_a_second * (WORTH_IT if name == "float32" else 1)
+
+    best = max(speeds, key=merit, default="float32")
+    if best == COMPILED:
+        lines = ["training.precision: float32", "compute.compile: true  # for the paper's ConvNet"]
+    else:
+        lines = [f"training.precision: {best}"]
+    lines.append(f"compute.device: {device}")
+    if save_memory:
+        lines.append("compute.save_memory: true")
+    if device == "cpu":
         lines.append("grid.photo_backbone: frozen  # ResNet-50 takes days a run on a CPU")
-    return "\n".join(f"  {line}" for line in lines)
+    return lines

@@ -1,7 +1,6 @@
 """The cores, GPUs and memory that this process may use."""
 
 import ctypes
-import importlib.util
 import os
 import platform
 import sys
@@ -43,7 +42,7 @@ def usable_cores() -> int:
 
 def peak_memory() -> int:
     """The most bytes that this process has held."""
-    if sys.platform == "win32" or not importlib.util.find_spec("resource"):
+    if sys.platform == "win32":
         import psutil
 
         memory = psutil.Process().memory_info()

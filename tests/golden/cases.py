@@ -100,10 +100,21 @@ def _write_weights(network, file):
     safetensors.numpy.save_file({name: values.astype(np.float32) for name, values in weights.items()}, file)
 
 
-def make_inputs(folder):
-    import timm
-    import transformers
+def make_inputs(folder, family):
+    """Write what a family's cases read, unless it is there. Importing timm or transformers takes seconds."""
+    if not (folder / "photos").exists():
+        _write_images(folder)
+    if family == "resnet" and not (folder / "resnet.safetensors").exists():
+        _write_weights(thin_resnet(), folder / "resnet.safetensors")
+    if family == "timm" and not (folder / "timm.safetensors").exists():
+        import timm
 
+        _write_weights(timm.create_model("test_efficientnet", num_classes=0), folder / "timm.safetensors")
+    if family in ("transformers", "frozen") and not (folder / "vit").exists():
+        _write_vit(folder)
+
+
+def _write_images(folder):
     # Bitmaps, whose bytes no version of a compressor changes.
     photos = {name.replace(".png", ".bmp"): picture(name, format="BMP") for name in layout(count=5)}
     rows = [f"{name},{name[0]},{name.split('/')[1]},{name[-5]}" for name in photos]
@@ -112,8 +123,11 @@ def make_inputs(folder):
     write_files(folder / "root", stand_ins.mnist_files())
     for name in stand_ins.FOLDERS:
         write_files(folder / "root", stand_ins.original_files(name))
-    _write_weights(thin_resnet(), folder / "resnet.safetensors")
-    _write_weights(timm.create_model("test_efficientnet", num_classes=0), folder / "timm.safetensors")
+
+
+def _write_vit(folder):
+    import transformers
+
     sizes = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 8}
     config = transformers.ViTConfig(**sizes, image_size=16, patch_size=8)
     transformers.ViTModel(config, add_pooling_layer=False).save_pretrained(folder / "vit")

@@ -7,7 +7,8 @@ import numpy as np
 
 from mdsdi.methods.lookup import settings_class
 from mdsdi.spec import identity
-from mdsdi.spec.method_names import BUILT_IN
+from mdsdi.spec.code_digest import module_digests
+from mdsdi.spec.method_names import BUILT_IN, LINEAR_HEADS
 from tests.golden import cases
 
 GOLDEN = Path(__file__).with_name("golden.json")
@@ -27,6 +28,7 @@ def all_cases():
     runs = [
         f"{method}/{family}" for family in identity.FAMILY_MODULES for method in BUILT_IN if _can_train(method, family)
     ]
+    runs += [f"{head}/frozen" for head in LINEAR_HEADS]
     return [*runs, *cases.OPTIONS, *(f"dataset/{name}" for name in cases.DATASETS)]
 
 
@@ -35,8 +37,18 @@ def identity_of(case):
     return identity.dataset_code() if subject == "dataset" else identity.training_code(subject, None, family)
 
 
+def modules_of(case):
+    """Our files that the case runs."""
+    subject, family, *_ = case.split("/")
+    if subject == "dataset":
+        return set(module_digests(identity.DATASET))
+    return set(identity.training_modules(subject, None, family))
+
+
 def observe(case, folder):
+    """Run the case in `folder`, which keeps the inputs for later ones."""
     subject, _, name = case.partition("/")
+    cases.make_inputs(folder, name.partition("/")[0])
     return cases.observe_dataset(name, folder) if subject == "dataset" else cases.observe_run(case, folder)
 
 

@@ -6,7 +6,6 @@ import sys
 import pytest
 
 from mdsdi.spec import identity
-from tests.golden import cases
 from tests.golden.compare import agrees, all_cases, identity_of, observe, read_golden
 from tests.harness import ROOT
 
@@ -23,8 +22,7 @@ def test_the_digests_are_certified():
 
 @pytest.fixture(scope="module")
 def inputs(tmp_path_factory):
-    cases.make_inputs(folder := tmp_path_factory.mktemp("golden"))
-    return folder
+    return tmp_path_factory.mktemp("golden")
 
 
 @pytest.mark.parametrize("case", SAMPLE)
@@ -48,16 +46,19 @@ def checkout(tmp_path):
     return edit, python
 
 
+@pytest.mark.slow
 def test_a_reworded_error_keeps_every_name_once_it_is_certified(checkout):
     edit, python = checkout
     released = [GOLDEN["coral/convnet"]["identity"], GOLDEN["dataset/photos"]["identity"]]
-    edit("mdsdi/methods/base.py", "must define loss", "has to define loss")
+    edit("mdsdi/methods/coral.py", "class CORAL(", 'NOTE = "Reworded."\n\n\nclass CORAL(')
     edit("mdsdi/data/mnist.py", "Fetch it again", "Download it again")
     assert [name in released for name in python("-c", NAME).stdout.split()] == [False, False]
-    assert python("-m", "tests.golden", "coral/convnet").returncode == 0
+    certifying = python("-m", "tests.golden")
+    assert certifying.returncode == 0 and "Certified 2 changed file(s)" in certifying.stdout, certifying.stderr
     assert python("-c", NAME).stdout.split() == released
 
 
+@pytest.mark.slow
 def test_a_changed_update_rule_cannot_be_certified(checkout):
     edit, python = checkout
     edit("mdsdi/methods/coral.py", "(rows - 1)", "rows")
