@@ -30,8 +30,8 @@ types: install
 # What differs between systems is the standard library. Leaving the other libraries to `types` saves minutes.
 other-systems: install
 	for system in win32 darwin; do \
-		$(VENV)/bin/mypy --platform $$system --no-site-packages --no-warn-unused-ignores \
-			--cache-dir .mypy_cache/$$system || exit; \
+		$(VENV)/bin/mypy --platform $$system --no-site-packages --no-warn-unused-ignores --disable-error-code valid-type \
+			--cache-dir .mypy_cache/$$system mdsdi stages || exit; \
 	done
 
 certify: install

@@ -1,5 +1,6 @@
 """Proving an installation, with no project and no download."""
 
+import os
 import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -10,7 +11,7 @@ from typing import NamedTuple
 import torch
 
 from mdsdi.execution.checkup import TOLERANCE, Checkup
-from mdsdi.execution.workers import main_hidden, warm_context
+from mdsdi.execution.workers import main_hidden, warm_context, with_environment
 from mdsdi.planning.params import parse_config
 from mdsdi.planning.planner import Planner
 from mdsdi.spec.method_names import BUILT_IN
@@ -108,9 +109,10 @@ def _speed(
 
 def _speed_alone(device: str, load: Load, precision: str, save_memory: bool, compiled: bool = False) -> Speed | None:
     """`_speed` in a new process."""
+    arguments = (device, load.method, load.dataset, precision, save_memory, compiled)
     with ProcessPoolExecutor(1, warm_context(parse_config({"compute": {"device": device}}).compute)) as pool:
         with main_hidden():
-            timing = pool.submit(_speed, device, load.method, load.dataset, precision, save_memory, compiled)
+            timing = pool.submit(with_environment, dict(os.environ), _speed, *arguments)
         return timing.result()
 
 

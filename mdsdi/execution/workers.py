@@ -14,13 +14,14 @@ from multiprocessing.connection import Connection
 from multiprocessing.context import BaseContext
 from multiprocessing.process import BaseProcess
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from mdsdi.execution.launch import become_child, carry_out
 from mdsdi.spec.config import Compute
 from mdsdi.training.job import Job
 from mdsdi.training.outcome import Outcome
 
+T = TypeVar("T")
 PRELOAD = "mdsdi.execution.preload"
 
 
@@ -49,8 +50,15 @@ def main_hidden() -> Iterator[None]:
         sys.modules["__main__"] = main
 
 
+def with_environment(environment: dict[str, str], body: Callable[..., T], *arguments: object) -> T:
+    """Call `body` with its starter's present variables. The fork server has those of the moment when it began."""
+    os.environ.update(environment)
+    return body(*arguments)
+
+
 def start_process(compute: Compute, body: Callable[..., None], *arguments: object) -> BaseProcess:
-    process: BaseProcess = warm_context(compute).Process(target=body, args=arguments)  # type: ignore[attr-defined]
+    context: Any = warm_context(compute)
+    process: BaseProcess = context.Process(target=with_environment, args=(dict(os.environ), body, *arguments))
     with main_hidden():
         process.start()
     return process
