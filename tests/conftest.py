@@ -7,6 +7,7 @@ import pytest
 
 from tests.pictures import make_folder
 
+LONGEST_FILES = ("test_dvc", "test_own_work", "test_walkthrough", "test_upgrade", "test_one_cell", "test_portability")
 # Stages run `python`, which must be this one. The machine's own GPUs and stores stay out of the tests.
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
@@ -21,8 +22,8 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
-    """The files that drive real DVC go first, so that no worker is left with one after the others have ended."""
-    items.sort(key=lambda item: item.path.stem not in ("test_dvc", "test_own_work", "test_walkthrough", "test_upgrade"))
+    """The longest files go first, so that no worker is left with one after the others have ended."""
+    items.sort(key=lambda item: item.path.stem not in LONGEST_FILES)
 
 
 @pytest.fixture(autouse=True)

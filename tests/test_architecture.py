@@ -2,11 +2,14 @@
 
 import importlib
 import json
+import pkgutil
+import re
 import subprocess
 import sys
 
 import pytest
 
+import mdsdi
 from tests.harness import ROOT
 
 RELEASED_NAMES = json.loads((ROOT / "tests/stored/v1/names.json").read_text())
@@ -39,3 +42,9 @@ def test_an_old_name_warns_of_its_successor(tmp_path):
         assert Store(tmp_path).slot("key").taken is False
     with pytest.raises(ImportError):
         from mdsdi.plan import nothing  # noqa: F401
+
+
+def test_the_api_page_lists_what_the_package_exports_and_nothing_that_is_missing():
+    listed = set(re.findall(r"`(mdsdi\.[\w.]+)`", (ROOT / "docs/api.md").read_text()))
+    assert all(callable(pkgutil.resolve_name(name)) for name in listed)
+    assert {f"mdsdi.{name}" for name in mdsdi.__all__} - listed == {"mdsdi.__version__"}

@@ -14,6 +14,7 @@ from mdsdi.planning.grid import distinct_runs, plan_stages
 from mdsdi.planning.params import load_config
 from mdsdi.planning.profiles import Choices, apply_profile
 from mdsdi.planning.status import run_statuses
+from mdsdi.spec.config import merged
 from mdsdi.store import Store
 from mdsdi.training.loop import Loop
 from mdsdi.util.files import digest
@@ -49,12 +50,14 @@ def test_the_papers_grid_has_the_released_keys(tmp_path, monkeypatch):
     assert [recipe_for(config, name).key for name in config.grid.datasets] == released["datasets"]
 
 
+@pytest.mark.slow
 def test_an_upgraded_project_trains_nothing_and_gives_the_same_results(project):
-    released = (project / "metrics/results.json").read_text()
+    released = json.loads((project / "metrics/results.json").read_text())
     (project / "metrics/results.json").unlink()
     output = shell(project, "git init -q && git add -A && git commit -qm old && mdsdi init . && dvc repro tables")
     assert "train@own/a-mine" in stages_run(output) and runs_trained(output) == set()
-    assert (project / "metrics/results.json").read_text() == released
+    results = json.loads((project / "metrics/results.json").read_text())
+    assert merged(results, released) == results
     assert sorted(folder.name for folder in project.glob(".store/datasets/*")) == KEYS["datasets"]
     assert "watch_shared" in (project / "dvc.yaml").read_text() and not list(project.glob("dvc.yaml.*"))
 

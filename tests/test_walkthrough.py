@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.harness import ROOT
 from tests.pictures import make_folder
 from tests.projects import runs_trained, shell
@@ -10,6 +12,7 @@ BLOCKS = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/walkthrough.md").read_text
 RUN = "background_colored_mnist/orange {} seed0"
 
 
+@pytest.mark.slow
 def test_every_command_runs_and_trains_what_the_text_says(vit, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     make_folder(tmp_path / "demo/photos", domains=("cartoon", "photo", "sketch"), count=6)

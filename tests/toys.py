@@ -1,5 +1,6 @@
 """Tiny problems for methods, with no files or harness."""
 
+import pytest
 import torch
 from torch import nn
 
@@ -10,6 +11,9 @@ from mdsdi.settings import parse
 from mdsdi.spec import method_names
 
 ALL_METHODS = list(method_names.BUILT_IN)
+# One of each structure: a plain loss, a meta step on two backbones, an adversary, a cleared optimizer, a lookahead,
+# a prediction that reads its batch, running statistics, and a frozen copy of the backbone.
+DIFFERENT_METHODS = ["erm", "mdsdi", "cdann", "irm", "mldg", "arm", "fishr", "miro"]
 # Values that bring a later method's every phase into four steps, with no penalty too heavy for a toy.
 BRIEF = {
     "fishr": {"warmup": 2},
@@ -22,6 +26,12 @@ BRIEF = {
     "adrmx": {"steps": 1, "width": 8, "depth": 3},
     "erm_plus_plus": {"linear_steps": 1, "average_from": 2, "resnet_weights": None},
 }
+
+
+def mostly_slow(names, quick=()):
+    """As parameters, of which `make test` takes DIFFERENT_METHODS and `quick`, and `make test-full` all."""
+    kept = {*DIFFERENT_METHODS, *quick}
+    return [name if name in kept else pytest.param(name, marks=pytest.mark.slow) for name in names]
 
 
 def build(name, task, **settings):

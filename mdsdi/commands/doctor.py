@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -109,10 +110,10 @@ def _speed(
 
 def _speed_alone(device: str, load: Load, precision: str, save_memory: bool, compiled: bool = False) -> Speed | None:
     """`_speed` in a new process."""
-    arguments = (device, load.method, load.dataset, precision, save_memory, compiled)
+    work = partial(_speed, device, load.method, load.dataset, precision, save_memory, compiled)
     with ProcessPoolExecutor(1, warm_context(parse_config({"compute": {"device": device}}).compute)) as pool:
         with main_hidden():
-            timing = pool.submit(with_environment, dict(os.environ), _speed, *arguments)
+            timing = pool.submit(with_environment, dict(os.environ), work)
         return timing.result()
 
 

@@ -6,12 +6,17 @@ import sys
 import pytest
 
 from mdsdi.spec import identity
+from mdsdi.spec.method_names import LINEAR_HEADS
 from tests.golden.compare import agrees, all_cases, identity_of, observe, read_golden
 from tests.harness import ROOT
+from tests.toys import DIFFERENT_METHODS, mostly_slow
 
 GOLDEN = read_golden()
 # `make certify` runs them all. These are every method once, and every family, option and dataset.
 SAMPLE = [case for case in all_cases() if "/convnet" in case or case.split("/")[0] in ("dataset", "erm", "mdsdi")]
+SAMPLE += [f"{head}/frozen" for head in LINEAR_HEADS]
+QUICK = [f"{method}/convnet" for method in DIFFERENT_METHODS]
+QUICK += ["erm/resnet", "erm/frozen", "probe/frozen", "dataset/photos", "dataset/background_colored_mnist"]
 NAME = "from mdsdi.spec.identity import *; print(training_code('coral', None), dataset_code())"
 
 
@@ -25,7 +30,7 @@ def inputs(tmp_path_factory):
     return tmp_path_factory.mktemp("golden")
 
 
-@pytest.mark.parametrize("case", SAMPLE)
+@pytest.mark.parametrize("case", mostly_slow(SAMPLE, QUICK))
 def test_a_golden_run_holds(case, inputs):
     assert agrees(observe(case, inputs), GOLDEN[case])
 

@@ -21,7 +21,7 @@ from mdsdi.util.signals import Interrupted
 from tests.fake_device import DEVICE, DeviceFault, OnDevice, fake_device
 from tests.harness import make_job, saved_weights, train
 from tests.methods.test_contract import image_method, separable_batch
-from tests.toys import ALL_METHODS
+from tests.toys import ALL_METHODS, mostly_slow
 
 SMALL = {"training": {"precision": "float64"}, "irm": {"warmup": 2}, "diwa": {"members": 2}, "eoa": {"members": 2}}
 
@@ -42,7 +42,7 @@ def run_on_device(job, monkeypatch, stop_after=None):
         Run(job, accelerator, stop).complete()
 
 
-@pytest.mark.parametrize("method", [*ALL_METHODS, *WRAPPERS])
+@pytest.mark.parametrize("method", mostly_slow([*ALL_METHODS, *WRAPPERS], quick=["swad", "eoa"]))
 def test_it_trains_validates_and_resumes_on_another_device_as_on_the_cpu(method, photos, tmp_path, monkeypatch):
     job = make_job(tmp_path, photos, method, **SMALL, compute={"loader_threads": 0})
     for member in job.ingredients:
@@ -122,7 +122,7 @@ def test_evaluation_on_a_device_takes_no_more_rows_than_a_step(photos, tmp_path,
     assert set(rows) == {12, 10, 4}  # a step; the rest of the 22 held-out images; a source's validation images
 
 
-@pytest.mark.parametrize("name", ALL_METHODS)
+@pytest.mark.parametrize("name", mostly_slow(ALL_METHODS))
 def test_no_update_needs_float64_on_apples_gpu(name, monkeypatch):
     monkeypatch.setattr(OnDevice, "is_mps", True)
     method, batch = image_method(name, 2), separable_batch(0, 2)

@@ -24,7 +24,7 @@ from mdsdi.training.outcome import Outcome
 from mdsdi.training.worker import attempt
 from mdsdi.util.errors import UserError
 from tests.harness import make_job, saved_weights, stored, train
-from tests.toys import ALL_METHODS
+from tests.toys import ALL_METHODS, mostly_slow
 
 # Nine rows a step and three a source, which two processes cannot share evenly.
 FLOAT64 = {"training": {"precision": "float64"}, "convnet": {"batch_size": 3}, "irm": {"warmup": 2}}
@@ -57,7 +57,9 @@ def assert_matches_one_process(job, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def on_two_processes(photos, tmp_path_factory):
+def on_two_processes(request, photos, tmp_path_factory):
+    """The jobs that the selected tests ask for, trained by one launcher."""
+    wanted = {item.callspec.params["name"] for item in request.session.items if "on_two_processes" in item.fixturenames}
     folder = tmp_path_factory.mktemp("two")
     jobs = {name: make_job(folder, photos, name, **FLOAT64, compute={"processes": 2}) for name in FIRST_ORDER}
     extras = {
@@ -68,6 +70,7 @@ def on_two_processes(photos, tmp_path_factory):
     jobs["penalty"] = make_job(folder, photos, "dann", **FLOAT64, dann={"grad_penalty": 1}, compute={"processes": 2})
     for name in WRAPPED:
         jobs[name] = make_job(folder, photos, name, **FLOAT64, **FEW, compute={"processes": 2})
+    jobs = {name: job for name, job in jobs.items() if name in wanted}
     for number, job in enumerate(job for phase in in_phases(list(jobs.values())) for job in phase):
         write_record(folder / f"{number:03}.json", "job", job)
     launch = "-m accelerate.commands.launch --multi_gpu --num_processes 2 --main_process_ip 127.0.0.1".split()
@@ -83,17 +86,19 @@ def on_two_processes(photos, tmp_path_factory):
     return jobs
 
 
-@pytest.mark.parametrize("name", [*FIRST_ORDER, *WRAPPED, "options", "penalty"])
+@pytest.mark.parametrize("name", [*mostly_slow(FIRST_ORDER), *WRAPPED, "options", "penalty"])
 def test_two_processes_match_one(name, on_two_processes, tmp_path):
     assert_matches_one_process(on_two_processes[name], tmp_path)
 
 
+@pytest.mark.slow
 def test_three_processes_by_the_setting_count_22_test_images(photos, tmp_path):
     job = make_job(tmp_path, photos, "coral", **FLOAT64, compute={"processes": 3})
     train_locally([job], job.compute)
     assert_matches_one_process(job, tmp_path)
 
 
+@pytest.mark.slow
 def test_two_launchers_act_as_two_nodes(photos, tmp_path):
     job, port = make_job(tmp_path, photos, "mdsdi", **FLOAT64, compute={"processes": 2}), free_port()
     with ThreadPoolExecutor(2) as pool:
@@ -114,6 +119,7 @@ def test_second_order_gradients_are_refused_on_several_processes(method, photos,
         make_job(tmp_path, photos, method, mdsdi={"meta_rule": "paper"}, compute={"processes": 2})
 
 
+@pytest.mark.slow
 def test_a_loss_that_is_not_finite_ends_every_process_though_their_clocks_differ(photos, tmp_path):
     (file := tmp_path / "lost.py").write_text(LOST)
     compute = {"processes": 2, "checkpoint_seconds": 1000}

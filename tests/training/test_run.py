@@ -18,7 +18,7 @@ from mdsdi.training.outcome import Outcome
 from mdsdi.training.worker import attempt
 from tests.harness import make_job, same_bits, saved_weights, stored, train
 from tests.pictures import layout, picture, write_files
-from tests.toys import ALL_METHODS, linear_method, trained
+from tests.toys import ALL_METHODS, linear_method, mostly_slow, trained
 
 
 @pytest.mark.parametrize("method", ["erm", "mdsdi", "arm"])
@@ -98,7 +98,7 @@ def test_averaging_selects_the_mean_and_leaves_the_steps_as_they_were(photos, tm
         )
 
 
-@pytest.mark.parametrize("method", ALL_METHODS)
+@pytest.mark.parametrize("method", mostly_slow(ALL_METHODS))
 def test_the_first_phase_trains_only_the_heads(method, photos, tmp_path, trajectory):
     unmasked = {"andmask": {"tau": 0.0}, "sandmask": {"tau": 0.0}}  # a mask can hold a small weight for some steps
     train(make_job(tmp_path, photos, method, convnet={"steps": 5}, training={"head_steps": 3}, **unmasked))
