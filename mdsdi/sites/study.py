@@ -1,0 +1,98 @@
+"""All that a model needs at a new site, worked out once from its sources."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mdsdi.evaluation.calibration import CALIBRATION_FILE, Basis, Calibration, calibrate, calibration_text
+from mdsdi.methods.shared.linear import LinearHead, fit_probe
+from mdsdi.sites.adaptation import STRENGTH
+from mdsdi.sites.expectation import misses
+from mdsdi.sites.rehearsal import rehearse
+from mdsdi.sites.sample import Sample, folds, sample_rows
+from mdsdi.sites.shift import familiar_distance
+from mdsdi.sites.statistics import STATISTICS_FILE, Findings, Statistics, statistics_bytes
+
+SHOWN_ERROR = 5.0
+
+
+@dataclass(frozen=True)
+class SourceStudy:
+    statistics: Statistics
+    calibration: Calibration
+
+    def files(self, model_file: Path) -> dict[str, bytes]:
+        """What belongs beside that file, which must be written already."""
+        return {
+            CALIBRATION_FILE: calibration_text(self.calibration, model_file).encode(),
+            STATISTICS_FILE: statistics_bytes(self.statistics, model_file),
+        }
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "rehearsal": self.statistics.findings.rehearsal.as_json(),
+            "calibration": {
+                "temperature": self.calibration.temperature,
+                "basis": self.calibration.basis,
+                "max_error": SHOWN_ERROR,
+                "kept": self.calibration.threshold(SHOWN_ERROR).kept,
+            },
+        }
+
+    @property
+    def sentences(self) -> list[str]:
+        unsure = 100 - self.calibration.threshold(SHOWN_ERROR).kept
+        return [
+            self.statistics.findings.rehearsal.verdict,
+            f"`mdsdi predict --max-error {SHOWN_ERROR:g}` would mark about {unsure:.0f}% of the answers as unsure.",
+        ]
+
+
+def study_sources(
+    features: np.ndarray,
+    labels: np.ndarray,
+    sites: np.ndarray,
+    classes: Sequence[str],
+    site_names: Sequence[str],
+    held_out_logits: np.ndarray | None = None,
+    head: LinearHead | None = None,
+    held_out_heads: Mapping[int, LinearHead] | None = None,
+) -> SourceStudy:
+    """Calibrate, measure how far the sites lie apart, and rehearse adapting. `features` have length 1.
+
+    `held_out_logits` come from models that did not train on the image's site, or with one site, on the image.
+    `held_out_heads` are those models by site, if they are linear. Probes stand in for whatever is not given.
+    """
+    everything = Sample(features.astype(np.float32, copy=False), labels.astype(int), sites.astype(int))
+    rows = sample_rows(everything.labels, everything.sites)
+    sample = everything.take(rows)
+    has_sites = len(np.unique(sites)) > 1
+    basis: Basis = "held-out sites" if has_sites else "cross-validation"
+    if held_out_logits is None:
+        held_out_logits = _held_out_by_probes(everything, len(classes), has_sites)
+        calibration = head_calibration = calibrate(held_out_logits, labels, basis)
+    else:
+        calibration = head_calibration = calibrate(held_out_logits, labels, basis)
+        if head is None:
+            head_calibration = calibrate(_held_out_by_probes(sample, len(classes), has_sites), sample.labels, basis)
+    findings = Findings(
+        sites=list(site_names),
+        familiar_distance=familiar_distance(sample),
+        head_calibration=head_calibration,
+        misses=misses(held_out_logits, everything.labels, everything.sites) if has_sites else [],
+        rehearsal=rehearse(sample, held_out_logits[rows], held_out_heads or {}, site_names),
+    )
+    head = head or fit_probe(sample.features, sample.labels, len(classes), STRENGTH)
+    return SourceStudy(Statistics(sample, head, findings), calibration)
+
+
+def _held_out_by_probes(sample: Sample, classes: int, has_sites: bool) -> np.ndarray:
+    logits = np.zeros((len(sample.labels), classes), np.float32)
+    for is_held_out in folds(sample.sites if has_sites else np.arange(len(sample.labels))):
+        rest = sample.take(~is_held_out)
+        probe = fit_probe(rest.features, rest.labels, classes, STRENGTH)
+        logits[is_held_out] = probe.logits(sample.features[is_held_out])
+    return logits
