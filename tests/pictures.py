@@ -16,6 +16,28 @@ def picture(*names, bright=False, size=12, format="PNG"):
     return file.getvalue()
 
 
+def saved(image, format, **options):
+    image.save(file := io.BytesIO(), format, **options)
+    return file.getvalue()
+
+
+def dicom(pixels, **tags):
+    """A CT slice of these 16-bit values, or a colour picture of 8-bit ones."""
+    import pydicom
+
+    file = pydicom.Dataset()
+    file.SOPClassUID, file.SOPInstanceUID = pydicom.uid.CTImageStorage, "1.2.3"
+    file.set_pixel_data(
+        pixels,
+        "RGB" if pixels.dtype == np.uint8 and pixels.ndim == 3 else "MONOCHROME2",
+        8 * pixels.itemsize,
+        generate_instance_uid=False,
+    )
+    file.update(tags)
+    file.save_as(content := io.BytesIO(), enforce_file_format=True)
+    return content.getvalue()
+
+
 def layout(domains=("a", "b", "c", "d"), classes=("cat", "dog"), count=11):
     """Files by path. The first class is dark and the others are bright."""
     return {

@@ -6,6 +6,8 @@ import typer
 
 from mdsdi.cli.options import SOURCE_HELP, Assignments, settings_with_source
 
+MOST_NAMED = 10
+
 
 def check(
     source: Annotated[str, typer.Argument(metavar="SOURCE", help=SOURCE_HELP)],
@@ -14,16 +16,20 @@ def check(
     params: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Take settings and names from this params.yaml.")
     ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Receives a page of each site and class as the network sees it.")
+    ] = None,
 ) -> None:
     """Count domains and classes, and list every problem. Exits with 1 if training would be refused."""
     from tabulate import tabulate
 
-    from mdsdi.commands.data_check import check_dataset
+    from mdsdi.commands.data_check import SHEET, check_dataset
     from mdsdi.spec.config import parse_without_methods
 
     values, name = settings_with_source(source, params, assignments)
-    found = check_dataset(parse_without_methods(values), name)
-    domains, classes, images = list(found.counts), found.classes, sum(found.sizes.values())
+    found = check_dataset(parse_without_methods(values), name, out, None if as_json else MOST_NAMED)
+    domains, classes = list(found.counts), found.classes
+    images = sum(found.sizes.values())
     if as_json:
         report = {"domains": domains, "classes": classes, "images": images, "counts": found.counts}
         problems = found.errors + found.advice + found.warnings
@@ -34,4 +40,7 @@ def check(
         print(f"\n{images:,} images, {len(domains)} domains, {len(classes)} classes.")
         errors, warnings = (f"Error: {e}" for e in found.errors), (f"Warning: {w}" for w in found.warnings)
         print("\n".join([*errors, *found.advice, *warnings]) or "No problem found.")
+        print(
+            f"The pictures are in {out / SHEET}." if out else "--out DIR shows the pictures as the network sees them."
+        )
     raise typer.Exit(bool(found.errors))

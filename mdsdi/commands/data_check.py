@@ -7,7 +7,12 @@ from pathlib import Path
 from mdsdi.data.recipe import recipe_for
 from mdsdi.data.sources import open_source
 from mdsdi.data.survey import Survey
+from mdsdi.planning.planner import backbone_section
+from mdsdi.reporting.contact_sheet import Sample, contact_sheet
 from mdsdi.spec.config import Config
+from mdsdi.util.outputs import check_outputs, write_outputs
+
+SHEET = "report.html"
 
 
 @dataclass(frozen=True)
@@ -25,17 +30,31 @@ class Findings:
         return {domain: sum(row.values()) for domain, row in self.counts.items()}
 
 
-def check_dataset(config: Config, name: str) -> Findings:
+def check_dataset(config: Config, name: str, out: Path | None = None, most: int | None = None) -> Findings:
+    """`out` gets a contact sheet. A warning names at most `most` examples."""
+    if out:
+        check_outputs(out, [SHEET])
     recipe = recipe_for(config, name)
+    sample = Sample()
     with tempfile.TemporaryDirectory() as work:
         survey = Survey(recipe, open_source(recipe, Path(work, name)))
-        for _ in survey.sound_examples():
-            pass
-    classes = survey.classes
-    return Findings(
-        classes=classes,
-        counts={name: {label: survey.counts[name][label] for label in classes} for name in survey.domains.values()},
-        errors=survey.errors(),
-        advice=survey.advice(),
-        warnings=survey.departures() + survey.observations(most=None),
-    )
+        for example, _ in survey.sound_examples():
+            if out:
+                sample.offer(example)
+        classes = survey.classes
+        found = Findings(
+            classes=classes,
+            counts={site: {label: survey.counts[site][label] for label in classes} for site in survey.domains.values()},
+            errors=survey.errors(),
+            advice=survey.advice(),
+            warnings=survey.notes(most),
+        )
+        if out:
+            write_outputs(out, {SHEET: contact_sheet(survey, sample, _image_size(config, name))})
+    return found
+
+
+def _image_size(config: Config, name: str) -> int | None:
+    """None where the pretrained model brings its own, which is larger than a thumbnail."""
+    size: int | None = getattr(config, backbone_section(config, name)).image_size
+    return size

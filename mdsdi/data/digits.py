@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from mdsdi.data.example import Example
-from mdsdi.data.mnist import Digits
+from mdsdi.data.mnist import SIDE, Digits
 from mdsdi.util.seeds import stream
 
 LABEL_NOISE = 0.25
@@ -38,6 +38,13 @@ def _examples(
     """`images` is [n, channels, 28, 28]; an example holds its raw bytes."""
     for image, label, row in zip(images, labels, rows, strict=True):
         yield Example(domain, str(label), str(row), image.tobytes(), str(row) if grouped else None)
+
+
+def as_picture(content: bytes) -> Image.Image:
+    """A digit's raw channels as RGB. Colored-MNIST's two are red and green."""
+    channels = list(np.frombuffer(content, np.uint8).reshape(-1, SIDE, SIDE))
+    rgb = channels * 3 if len(channels) == 1 else [*channels, np.zeros_like(channels[0])][:3]
+    return Image.fromarray(np.stack(rgb, -1))
 
 
 def _deal(digits: Digits, name: str, hands: int) -> list[np.ndarray]:

@@ -27,6 +27,7 @@ class Source:
     """`origin` says, for captions, where the examples came from.
 
     `notes` tell what was left out or differs from the published files, and `remarks` how the rest was read.
+    `excluded` are the images that the option `exclude` has already kept out of `examples`.
     """
 
     origin: str
@@ -34,3 +35,4 @@ class Source:
     total: int | None = None
     notes: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
+    excluded: list[str] = field(default_factory=list)

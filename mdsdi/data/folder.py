@@ -9,13 +9,22 @@ from pathlib import Path
 from mdsdi.data import dicom
 from mdsdi.data.example import Example, Source
 from mdsdi.data.images import IMAGE_SUFFIXES
-from mdsdi.data.layout import TEST_SPLITS, WHOLE_SPLITS, LayoutError, Placed, place, place_as_told, wrapper_of
+from mdsdi.data.layout import (
+    TEST_SPLITS,
+    WHOLE_SPLITS,
+    LayoutError,
+    Placed,
+    are_splits_of_one_site,
+    place,
+    place_as_told,
+    wrapper_of,
+)
 from mdsdi.spec.data_config import COMMAND_LINE_SECTION, to_type
 from mdsdi.util.errors import UserError, listed
 from mdsdi.util.files import digest, file_digest
 
 CLUTTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
-# Pictures that cannot be read. Passing over them silently, like notes, would lose data.
+# Pictures that Pillow does not read. Adding one has a stored dataset read again, so that it gets named.
 UNSUPPORTED_SUFFIXES = (".dcm", ".dng", ".cr2", ".nef", ".svg", ".psd")
 NOTE_SUFFIXES = (".txt", ".md", ".db", ".ini")
 NOTE_NAMES = ("README", "LICENSE", "LICENCE", "DICOMDIR")
@@ -96,10 +105,18 @@ def locate(folder: Path, name: str) -> Path:
     return files[0] if name.isascii() else next(filter(os.path.exists, files), files[0])
 
 
-def read_folder(root: Path, origin: str, layout: str | None = None, section: str = COMMAND_LINE_SECTION) -> Source:
-    """`layout` names the levels of folders. Messages offer options under `section` of params.yaml."""
-    names = list(visible_files(root))
-    images = [tuple(name.split("/")) for name in names if is_image(name)]
+def read_folder(
+    root: Path,
+    origin: str,
+    layout: str | None = None,
+    section: str = COMMAND_LINE_SECTION,
+    names: list[str] | None = None,
+) -> Source:
+    """`layout` names the levels of folders, and `names` the files to consider. Options are offered under `section`."""
+    names = list(visible_files(root)) if names is None else names
+    pictures = pictures_among(root, names)
+    others = sorted(set(names) - set(pictures))
+    images = [tuple(name.split("/")) for name in pictures]
     levels = layout.split("/") if layout else ["domain", "class"]
     wrapper = wrapper_of(images, len(levels))
     if levels[0] in wrapper:
@@ -108,51 +125,80 @@ def read_folder(root: Path, origin: str, layout: str | None = None, section: str
     placed = place_as_told(inside, levels) if layout else place(inside, section)
     if not placed:
         how = "do not fit" if layout else "lie too high"
-        found = f"Its images {how}, such as {'/'.join(images[0])}" if images else "It has no image files"
-        raise LayoutError(
-            f"{root} is not laid out as {layout or '<domain>/<class>/<image> or <class>/<image>'}. {found}. "
-            "Move them there, or describe them in a manifest or in lists of `path label`."
-        )
-    top, fitting = root.joinpath(*wrapper), {wrapper + image.parts for image in placed}
+        found = f"Its images {how}, such as {pictures[0]}" if images else "It has no image files"
+        expected = layout or "<domain>/<class>/<image> or <class>/<image>"
+        fix = "Move them there, or describe them in a manifest or in lists of `path label`."
+        raise LayoutError(" ".join([f"{root} is not laid out as {expected}. {found}. {fix}", *passed_over(others)]))
+    top = root.joinpath(*wrapper)
+    fitting = {wrapper + image.parts for image in placed}
     strays = ["/".join(parts) for parts in images if parts not in fitting]
-    notes = left_out(strays, f"outside {layout or 'any class folder'}")
-    notes += left_out([n for n in names if n.lower().endswith(UNSUPPORTED_SUFFIXES)], "in formats that cannot be read")
-    notes += imageless_folders(names, len(wrapper))
-    remarks = []
+    notes = left_out(strays, f"outside {layout or 'any class folder'}") + unread_files(pictures, others, len(wrapper))
+    domains, remarks = _folder_names({image.domain for image in placed})
+    labels, merged_labels = _folder_names({image.label for image in placed})
+    remarks += merged_labels
     if splits := sorted({image.split for image in placed if image.split}):
         remarks.append(f"Pooled the splits {listed(splits)}; data.validation_fraction draws the validation set.")
+    if not layout and are_splits_of_one_site(domains):
+        option = to_type(section, "layout", "any/class")
+        remarks.append(f"The domains {listed(sorted(domains))} look like splits. To pool them as one site: {option}")
     if copies := _copies_in_whole_splits(placed, top, section):
         wholes = listed(sorted({str(image.split) for image in copies}))
         remarks.append(f"{len(copies):,} image(s) in {wholes} repeat those of the other splits, and count once.")
     examples = [
-        Example(tidy(image.domain), tidy(image.label), tidy("/".join(image.parts)), top.joinpath(*image.parts))
+        Example(domains[image.domain], labels[image.label], tidy("/".join(image.parts)), top.joinpath(*image.parts))
         for image in placed
         if image not in copies
     ]
     return Source(origin, examples, len(examples), notes, remarks)
 
 
+def _folder_names(folders: set[str]) -> tuple[dict[str, str], list[str]]:
+    """Each folder's name as a domain or a class, and remarks on those that come to share one."""
+    names = {folder: tidy(folder) for folder in folders}
+    uses = Counter(names.values())
+    remarks = []
+    # `tidy` loses the bytes that are not UTF-8, and with them what tells these names apart.
+    if blurred := sorted(folder for folder, name in names.items() if uses[name] > 1 and "\ufffd" in name):
+        names |= {folder: tidy(os.fsencode(folder).decode("latin-1")) for folder in blurred}
+        remarks.append(f"Read as Latin-1, since they are not UTF-8: {listed(names[folder] for folder in blurred)}.")
+    # Composed and decomposed accents are the same text, and need no word.
+    paddings = {(name, len(folder) - len(folder.strip())) for folder, name in names.items()}
+    spellings = Counter(name for name, _ in paddings)
+    if padded := sorted(name for name, count in spellings.items() if count > 1):
+        remarks.append(f"Folders that differ only in spaces at their ends count as one: {listed(padded)}.")
+    return names, remarks
+
+
 def left_out(names: list[str], why: str) -> list[str]:
     return [f"Left out {len(names):,} image(s) {why}: {listed(map(tidy, names), 3)}."] if names else []
 
 
-def imageless_folders(names: list[str], wrappers: int) -> list[str]:
-    """A note on the folders that stand where a domain or a class would, and hold files but no image."""
-    with_images = {""}
-    for folder in {name.rpartition("/")[0] for name in names if is_image(name)}:
-        while folder not in with_images:
-            with_images.add(folder)
+def unread_files(pictures: list[str], others: list[str], wrappers: int) -> list[str]:
+    """Notes on `others`: the folders that stand where a domain or a class would and hold no picture, and the rest."""
+    with_pictures = {""}
+    for folder in {name.rpartition("/")[0] for name in pictures}:
+        while folder not in with_pictures:
+            with_pictures.add(folder)
             folder = folder.rpartition("/")[0]
     kinds = defaultdict(set)
-    for name in names:
-        if name.rpartition("/")[0] not in with_images:
-            depth = wrappers + (1 if name.lower().endswith(NOTE_SUFFIXES) else 2)
-            parts = name.split("/")[:-1][:depth]
-            above = ("/".join(parts[: index + 1]) for index in range(len(parts)))
-            if highest := next((folder for folder in above if folder not in with_images), None):
-                kinds[highest].add(os.path.splitext(name)[1].lower() or "no suffix")
-    folders = [tidy(f"{folder} (only {listed(sorted(suffixes), 3)})") for folder, suffixes in kinds.items()]
-    return [f"Left out {len(folders):,} folder(s) with no readable image: {listed(folders)}."] if folders else []
+    loose = []
+    for name in others:
+        depth = wrappers + (1 if _is_note(name) else 2)
+        parts = name.split("/")[:-1][:depth]
+        above = ("/".join(parts[: index + 1]) for index in range(len(parts)))
+        if highest := next((folder for folder in above if folder not in with_pictures), None):
+            kinds[highest].add(os.path.splitext(name)[1].lower() or "no suffix")
+        else:
+            loose.append(name)
+    notes = passed_over(loose)
+    if folders := [tidy(f"{folder} (only {listed(sorted(suffixes), 3)})") for folder, suffixes in kinds.items()]:
+        notes.append(f"Left out {len(folders):,} folder(s) with no readable image: {listed(folders)}.")
+    return notes
+
+
+def imageless_folders(names: list[str], wrappers: int) -> list[str]:
+    """`unread_files` for a whole listing, going by suffixes alone."""
+    return unread_files(list(filter(is_image, names)), [name for name in names if not is_image(name)], wrappers)
 
 
 def _copies_in_whole_splits(placed: list[Placed], top: Path, section: str) -> set[Placed]:

@@ -1,93 +1,158 @@
-"""Choosing how to read a folder: by its subfolders, by the lists in it, or by its metadata.csv."""
+"""Choosing how to read a folder: by its subfolders, or by the lists, tables or annotations in it."""
 
 import os
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
+from mdsdi.data.camera_traps import find_annotations, read_camera_traps
 from mdsdi.data.example import Source
-from mdsdi.data.folder import imageless_folders, is_image, left_out, read_folder, visible_files
-from mdsdi.data.layout import LayoutError
+from mdsdi.data.folder import left_out, pictures_among, read_folder, unread_files, visible_files
+from mdsdi.data.layout import SPLITS, LayoutError
 from mdsdi.data.lists import anchor_of, find_lists, read_lists
-from mdsdi.data.manifest import MissingColumnsError, read_manifest
+from mdsdi.data.manifest import MissingColumnsError
+from mdsdi.data.masks import MASK_FOLDER, find_masks, without_masks
+from mdsdi.data.sifting import COLUMN_OPTIONS, is_excluded, options_given, refuse_unread
+from mdsdi.data.tables import METADATA, highest_tables, metadata_files, read_tables
 from mdsdi.spec.data_config import FORMS, OwnDataset, to_type
 from mdsdi.util.errors import UserError, listed
 
-METADATA = "metadata.csv"
-
-
-def metadata_files(root: Path, names: list[str]) -> list[Path]:
-    """The highest first."""
-    found = [name for name in names if os.path.basename(name).lower() == METADATA]
-    return [root / name for name in sorted(found, key=lambda name: name.count("/"))]
-
 
 def read_any_form(root: Path, origin: str, entry: OwnDataset, section: str) -> Source:
-    if entry.layout not in (None, "lists", "metadata"):
-        return read_folder(root, origin, None if entry.layout in FORMS else entry.layout, section)
-    names = list(visible_files(root))
-    tables = metadata_files(root, names)
-    names_columns = entry != OwnDataset(entry.source, entry.backbone, revision=entry.revision, layout=entry.layout)
-    if entry.layout == "metadata" or (not entry.layout and (entry.path_pattern or (tables and names_columns))):
-        return _by_table(root, tables, entry, section)
-    lists = find_lists(root, names, numbered=not entry.layout)
-    if entry.layout == "lists":
-        return _by_lists(root, names, lists, origin)
+    folder = _Folder(root, origin, entry, section)
+    if entry.layout == "metadata":
+        return folder.by_annotations() if not folder.tables and folder.annotations else folder.by_tables()
+    if entry.layout:
+        refuse_unread(entry, section, COLUMN_OPTIONS, f"`layout: {entry.layout}` reads no table")
+        return folder.by_lists(folder.lists) if entry.layout == "lists" else folder.by_folders()
+    if options_given(entry, COLUMN_OPTIONS):
+        if not folder.tables and not folder.annotations:
+            why = f"{root} holds no {METADATA} (a table of another name is given as the source itself)"
+            refuse_unread(entry, section, COLUMN_OPTIONS, why)
+        return folder.by_tables() if folder.tables else folder.by_annotations()
     try:
-        by_folders = read_folder(root, origin, None, section)
+        by_folders = folder.by_folders()
     except LayoutError:
-        if not lists and not tables:
+        if folder.lists:
+            return folder.by_lists(folder.lists)
+        if folder.tables:
+            return folder.by_tables()
+        if folder.annotations:
+            return folder.by_annotations()
+        raise
+    return folder.weigh_against(by_folders)
+
+
+class _Folder:
+    """A folder's files, and each way to read them."""
+
+    def __init__(self, root: Path, origin: str, entry: OwnDataset, section: str) -> None:
+        self.root, self.origin, self.entry, self.section = root, origin, entry, section
+        self.names = list(visible_files(root))
+        pictures = pictures_among(root, self.names)
+        self.excluded = [name for name in pictures if is_excluded(name, entry.exclude or [])]
+        self.pictures = sorted(set(pictures) - set(self.excluded), key=lambda name: name.split("/"))
+        self.others = sorted(set(self.names) - set(pictures))
+        self.tables = highest_tables(metadata_files(root, self.others))
+        self.take_folders = f"To go by the folders alone: {to_type(section, 'layout', 'folders')}"
+
+    @cached_property
+    def lists(self) -> list[Path]:
+        return find_lists(self.root, self.names, numbered=not self.entry.layout)
+
+    @cached_property
+    def annotations(self) -> list[Path]:
+        return find_annotations(self.root, self.others)
+
+    def by_folders(self) -> Source:
+        layout = None if self.entry.layout in FORMS else self.entry.layout
+        masks = find_masks(self.pictures)
+        offer = without_masks(masks, self.entry.exclude or [], self.section)
+        # Tables get a remark of their own, in `weigh_against`.
+        others = self._others_but([] if self.entry.layout else self.tables)
+        try:
+            source = read_folder(self.root, self.origin, layout, self.section, [*self.pictures, *others])
+        except LayoutError as error:
+            if masks:
+                raise LayoutError(f"{error}\n  {offer}") from None
             raise
-        return _by_lists(root, names, lists, origin) if lists else _by_table(root, tables, entry, section)
-    return _weigh_against_folders(by_folders, root, names, lists, entry, section)
+        if masks and not self.entry.layout and any(MASK_FOLDER.fullmatch(e.label) for e in source.examples):
+            raise LayoutError(
+                f"A folder of masks would be a class. Choose a reading.\n  {offer}\n"
+                f"  To take them as pictures: {to_type(self.section, 'layout', 'folders')}"
+            )
+        remarks = [offer, *source.remarks] if masks else source.remarks
+        return replace(source, remarks=remarks, excluded=self.excluded)
 
+    def by_tables(self) -> Source:
+        return self._with_the_rest(read_tables(self.root, self.tables, self.entry, self.section), self.tables, "table")
 
-def _weigh_against_folders(
-    by_folders: Source, root: Path, names: list[str], lists: list[Path], entry: OwnDataset, section: str
-) -> Source:
-    """Lists win, unless they leave out much. A metadata.csv wins over folders that give a single domain."""
-    domains, tables = {example.domain for example in by_folders.examples}, metadata_files(root, names)
-    take_folders = f"To go by the folders alone: {to_type(section, 'layout', 'folders')}"
-    try:
-        usable = [file for file in lists if anchor_of(file, root)]
-        by_lists = _by_lists(root, names, usable, by_folders.origin) if usable else None
-    except UserError as error:
-        raise UserError(f"{error} {take_folders}") from None
-    remarks = []
-    if stale := [file.name for file in lists if file not in usable]:
-        remarks.append(f"Not used, since the images that they name are not here: {listed(stale, 3)}.")
-    if by_lists:
-        count, whole, covered = by_lists.total or 0, by_folders.total or 0, {e.domain for e in by_lists.examples}
+    def by_annotations(self) -> Source:
+        source = read_camera_traps(self.annotations, self.entry, self.section)
+        # Its own note tells only of the images that it lists, which are among these.
+        return self._with_the_rest(replace(source, notes=[]), self.annotations, "annotation")
+
+    def by_lists(self, lists: list[Path]) -> Source:
+        if not lists:
+            raise UserError(f"{self.root} holds no list. Add a DOMAIN.txt for each domain, with lines of `path label`.")
+        return self._with_the_rest(read_lists(lists, self.root, self.origin), lists, "list")
+
+    def _others_but(self, files: list[Path]) -> list[str]:
+        used = set(files)
+        return [name for name in self.others if self.root / name not in used]
+
+    def _with_the_rest(self, source: Source, indexes: list[Path], kind: str) -> Source:
+        """With notes on the files that these lists, tables or annotations do not name."""
+        taken = {os.path.abspath(example.image) for example in source.examples if isinstance(example.image, Path)}
+
+        def unnamed(names: list[str]) -> list[str]:
+            return [name for name in names if os.path.abspath(self.root / name) not in taken]
+
+        notes = left_out(unnamed(self.pictures), f"that no {kind} names")
+        notes += unread_files(self.pictures, unnamed(self._others_but(indexes)), 0)
+        return replace(source, notes=source.notes + notes, excluded=unnamed(self.excluded))
+
+    def weigh_against(self, by_folders: Source) -> Source:
+        """Lists win, unless they leave out much. Tables win over folders that give no sites.
+
+        Annotations win, unless the folders bear the names of their classes.
+        """
+        domains = {example.domain for example in by_folders.examples}
+        try:
+            usable = [file for file in self.lists if anchor_of(file, self.root)]
+            by_lists = self.by_lists(usable) if usable else None
+            by_annotations = self.by_annotations() if self.annotations and not by_lists else None
+        except UserError as error:
+            raise UserError(f"{error} {self.take_folders}") from None
+        remarks = []
+        if stale := [file.name for file in self.lists if file not in usable]:
+            remarks.append(f"Not used, since the images that they name are not here: {listed(stale, 3)}.")
+        if by_lists:
+            self._refuse_scant_lists(by_lists, by_folders, usable)
+            return replace(by_lists, remarks=by_lists.remarks + remarks)
+        if by_annotations and (len(domains) == 1 or not _classes_of(by_folders) <= _classes_of(by_annotations)):
+            return by_annotations
+        if self.tables and (len(domains) == 1 or all(domain.lower() in SPLITS for domain in domains)):
+            try:
+                return self.by_tables()
+            except MissingColumnsError as error:
+                if len(domains) == 1 and self.tables[0].name.lower() == METADATA:
+                    raise UserError(f"{error}\n{self.take_folders}") from None
+        if self.tables:
+            option = to_type(self.section, "layout", "metadata")
+            remarks.append(f"{self.tables[0].name} was not used. To go by it: {option}")
+        return replace(by_folders, remarks=by_folders.remarks + remarks)
+
+    def _refuse_scant_lists(self, by_lists: Source, by_folders: Source, lists: list[Path]) -> None:
+        count, whole = by_lists.total or 0, by_folders.total or 0
+        covered, domains = ({example.domain for example in source.examples} for source in (by_lists, by_folders))
         if len(domains) > 1 and (2 * count < whole or len(covered) < len(domains)):
             raise UserError(
                 f"The layout is ambiguous: the folders hold {whole:,} images in {len(domains)} domains, and the lists "
-                f"({listed((file.name for file in usable), 3)}) name {count:,} in {len(covered)}. Choose a reading.\n"
-                f"  {take_folders}\n  To go by the lists: {to_type(section, 'layout', 'lists')}"
+                f"({listed((file.name for file in lists), 3)}) name {count:,} in {len(covered)}. Choose a reading.\n"
+                f"  {self.take_folders}\n  To go by the lists: {to_type(self.section, 'layout', 'lists')}"
             )
-        return replace(by_lists, remarks=by_lists.remarks + remarks)
-    if tables and len(domains) == 1:
-        try:
-            return _by_table(root, tables, entry, section)
-        except MissingColumnsError as error:
-            raise UserError(f"{error}\n{take_folders}") from None
-    if tables:
-        remarks.append(f"{METADATA} was not used. To go by it: {to_type(section, 'layout', 'metadata')}")
-    return replace(by_folders, remarks=by_folders.remarks + remarks)
 
 
-def _by_table(root: Path, tables: list[Path], entry: OwnDataset, section: str) -> Source:
-    if not tables:
-        raise UserError(f"{root} holds no {METADATA}. Give the table's own path as the source.")
-    if peers := [table for table in tables[1:] if len(table.parts) == len(tables[0].parts)]:
-        raise UserError(f"There are several tables: {listed([tables[0], *peers], 3)}. Join them, or give one's path.")
-    return read_manifest(tables[0], entry, section)
-
-
-def _by_lists(root: Path, names: list[str], lists: list[Path], origin: str) -> Source:
-    if not lists:
-        raise UserError(f"{root} holds no list. Add a DOMAIN.txt for each domain, with lines of `path label`.")
-    source = read_lists(lists, root, origin)
-    taken, top = {str(example.image) for example in source.examples}, os.path.abspath(root)
-    unlisted = [name for name in names if is_image(name) and os.path.join(top, os.path.normpath(name)) not in taken]
-    list_folders = {file.relative_to(root).parts[0] for file in lists}
-    others = [name for name in names if name.partition("/")[0] not in list_folders]
-    return replace(source, notes=left_out(unlisted, "that no list names") + imageless_folders(others, 0))
+def _classes_of(source: Source) -> set[str]:
+    return {example.label for example in source.examples}

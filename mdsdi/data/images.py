@@ -1,5 +1,6 @@
 """Any image file as the RGB picture that a person sees in it."""
 
+import hashlib
 import io
 import math
 import threading
@@ -119,19 +120,22 @@ def read_page(
         raise UnreadableImageError("cannot be decoded as an image") from error
 
 
-def is_reducible(content: bytes, at_least: int) -> bool:
-    """Whether this is a JPEG that `at_least` would shrink."""
-    if not content.startswith(JPEG_MARK):
-        return False
-    with _lenient_pillow:
-        return bool(min(_open(content).size) >= 2 * at_least)
-
-
-def is_deep(content: bytes) -> bool:
-    """Whether an intensity rule may change this file's picture, by its header."""
-    with _lenient_pillow:
-        opened = _open(content)
-    return isinstance(opened, dicom.DicomFile) or opened.mode.startswith(DEEP_MODES)
+def pixels_digest(content: bytes, size: int, intensity: Intensity | None) -> bytes:
+    """A name for a file's pixels at this size. Where earlier releases had the same, it is the file's SHA-256."""
+    digest = hashlib.sha256(content)
+    is_jpeg = content.startswith(JPEG_MARK)
+    if not (is_jpeg or intensity):
+        return digest.digest()
+    try:
+        with _lenient_pillow:
+            opened = _open(content)
+    except Exception:  # it has no pixels, and decoding it will tell why
+        return digest.digest()
+    if is_jpeg and min(opened.size) >= 2 * size:  # which they decoded at reduced size
+        digest.update(b"decoded whole")
+    elif intensity and (isinstance(opened, dicom.DicomFile) or opened.mode.startswith(DEEP_MODES)):
+        digest.update(repr((intensity.window, intensity.chosen)).encode())
+    return digest.digest()
 
 
 def _open(content: bytes) -> Any:

@@ -49,6 +49,18 @@ class Levels(NamedTuple):
             return self.low, self.high
         return 0, self.white
 
+    def greys(self, intensity: Intensity | None) -> int:
+        """How many greys the picture spans under this rule."""
+        darkest, brightest = to_greys(np.array([self.low, self.high]), *self.bounds(intensity)).tolist()
+        return int(brightest - darkest)
+
+
+def chosen_intensity(window: Sequence[float] | str | None) -> Intensity | None:
+    """From the option `window`."""
+    if window is None:
+        return None
+    return Intensity(None if isinstance(window, str) else (float(window[0]), float(window[1])), chosen=True)
+
 
 def levels_of(values: np.ndarray, white: float | None) -> Levels:
     sample = values.ravel()[:: 1 + values.size // SAMPLED_PIXELS]

@@ -1,7 +1,7 @@
 """Which of the folders in an image's path is its domain, and which its class."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from mdsdi.data.example import NO_SITE
@@ -12,7 +12,8 @@ Parts = tuple[str, ...]
 
 WHOLE_SPLITS = frozenset({"full", "all", "trainval"})
 TEST_SPLITS = frozenset({"test", "testing"})
-SPLITS = WHOLE_SPLITS | TEST_SPLITS | {"train", "training", "val", "valid", "validation", "crossval", "dev", "eval"}
+VALIDATION_SPLITS = frozenset({"val", "valid", "validation", "crossval", "dev"})
+SPLITS = WHOLE_SPLITS | TEST_SPLITS | VALIDATION_SPLITS | {"train", "training", "eval"}
 IMAGE_FOLDERS = frozenset({"images", "imgs"})
 # Folders whose names say nothing of domain or class.
 NEUTRAL = SPLITS | IMAGE_FOLDERS
@@ -67,6 +68,12 @@ def place(images: list[Parts], section: str) -> list[Placed]:
     placed = place_as_told(images, ["class"])
     _refuse_splits_as_classes(placed, section, "class")
     return placed
+
+
+def are_splits_of_one_site(domains: Collection[str]) -> bool:
+    """train and test alone may be two sites, but hardly with a validation set between them."""
+    names = {domain.lower() for domain in domains}
+    return len(names) > 1 and names <= SPLITS and not names.isdisjoint(VALIDATION_SPLITS)
 
 
 def _classes_come_first(images: list[Parts]) -> bool:

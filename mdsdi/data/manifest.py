@@ -3,13 +3,16 @@
 import csv
 import io
 import json
+import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from mdsdi.data.example import NO_SITE, Example, Source
-from mdsdi.data.folder import locate, tidy
+from mdsdi.data.folder import is_image, locate, may_be_dicom, tidy, visible_files
 from mdsdi.spec.data_config import COMMAND_LINE_SECTION, OwnDataset, to_type
 from mdsdi.util.errors import UserError, listed
 from mdsdi.util.files import read_text
@@ -19,50 +22,134 @@ HEADER_SEARCH_LINES = 50
 # {column}, or {column:03} for a number padded with zeros.
 PLACEHOLDER = re.compile(r"\{([^{}:]+)(?::0(\d)d?)?\}")
 NumberedRow = tuple[int, dict[str, str]]
+SEARCHED_FILES = 200_000
+# What other tools call the column `path`.
+PATH_ALIASES = ("file_name", "filename")
+ONE_HOT_TABLE = "_classes.csv"
+MARKS = {"0": False, "0.0": False, "1": True, "1.0": True}
+# In a table of another name, columns of 0 and 1 are the classes if this share of its rows mark exactly one.
+ONE_HOT_SHARE = 0.9
 
 
 class MissingColumnsError(UserError):
     missing: list[str]
+    found: list[str]
+
+
+class _Rows(NamedTuple):
+    """`notes` tell which rows were left out, and `remarks` how the others were read."""
+
+    rows: Iterable[NumberedRow]
+    notes: Sequence[str] = ()
+    remarks: Sequence[str] = ()
 
 
 def read_manifest(path: Path, entry: OwnDataset, section: str = COMMAND_LINE_SECTION) -> Source:
     """Every value stays text. A relative image path starts at the manifest's folder."""
-    options, group = _options_by_column(entry), _column(entry.group_column or "group")
-    try:
-        return _read_rows(path, entry, section, options, group)
-    except MissingColumnsError as error:
-        if entry.domain_column != "domain" or error.missing != ["domain"]:
-            raise
-    del options["domain"]
-    source = _read_rows(path, entry, section, options, group)
-    option = to_type(section, "domain_column", "COLUMN")
-    return replace(source, remarks=[f"{path.name} has no column `domain`. If another names the site: {option}"])
-
-
-def _read_rows(path: Path, entry: OwnDataset, section: str, options: dict[str, str], group: str) -> Source:
-    required = list(options)
-    domain, label = _column(entry.domain_column), _column(entry.label_column)
     text = read_text(path)
     if not text.strip():
         raise UserError(f"{path} is empty. Save it again, with a line for each image.")
-    is_json = text.lstrip().startswith(("{", "[{", "[\n"))
+    options = _options_by_column(entry)
+    try:
+        return _source(_Rows(_rows(text, path, options, section)), path, entry, options, section)
+    except MissingColumnsError as error:
+        aliases = [name for name in PATH_ALIASES if name in error.found]
+        if "path" in error.missing and aliases and not (entry.image_column or entry.path_pattern):
+            return read_manifest(path, replace(entry, image_column=aliases[0]), section)
+        # A column that the user has named must be there.
+        optional = {name for name in ("domain", "label") if getattr(entry, f"{name}_column") == name}
+        if not optional.issuperset(error.missing):
+            raise
+        present = {column: option for column, option in options.items() if column not in error.missing}
+        if "label" not in error.missing:
+            rows = _Rows(_rows(text, path, present, section))
+        elif one_hot := _one_hot_rows(text, path, present, section):
+            rows = one_hot
+        else:
+            raise
+    if "domain" in options.keys() - present.keys():
+        option = to_type(section, "domain_column", "COLUMN")
+        remark = f"{path.name} has no column `domain`. If another names the site: {option}"
+        rows = rows._replace(remarks=[*rows.remarks, remark])
+    return _source(rows, path, entry, present, section)
+
+
+def _source(rows: _Rows, path: Path, entry: OwnDataset, options: dict[str, str], section: str) -> Source:
+    domain, label = _column(entry.domain_column), _column(entry.label_column)
+    group = _column(entry.group_column or "group")
     examples: list[Example] = []
-    for line, row in _json_rows(text, path) if is_json else _table_rows(text, path, options, section):
-        if is_json and not examples and (missing := [c for c in required if c not in row and c != group]):
-            raise _missing_columns(path, missing, row, options, section)
-        for column in required:
-            if not row.get(column) and options[column] != "group_column":
+    for line, row in rows.rows:
+        for column, option in options.items():
+            if not row.get(column) and option != "group_column":
                 raise UserError(f"{path}, line {line}, has no {column}. Fill it in, or delete the line.")
         name = _image_path(row, entry).replace("\\", "/")
-        examples.append(
-            Example(row.get(domain, NO_SITE), row[label], name, locate(path.parent, name), row.get(group) or None)
-        )
+        file = locate(path.parent, name)
+        examples.append(Example(row.get(domain, NO_SITE), row[label], name, file, row.get(group) or None))
     if not examples:
-        raise UserError(f"{path} lists no image. Add a line for each, with {listed(required)}.")
+        raise UserError(f"{path} lists no image. Add a line for each, with {listed(options)}.")
     if entry.group_column and not any(example.group for example in examples):
         raise UserError(f"{path} has no value under {entry.group_column}. Fill that column, or drop group_column.")
+    if not any(os.path.isfile(locate(path.parent, example.name)) for example in examples):
+        raise _no_file_found(path, [example.name for example in examples], entry, section)
     examples.sort(key=lambda example: example[:3])
-    return Source("a manifest", examples, len(examples))
+    return Source("a manifest", examples, len(examples), list(rows.notes), list(rows.remarks))
+
+
+def _no_file_found(path: Path, names: list[str], entry: OwnDataset, section: str) -> UserError:
+    """With the pattern that leads to one of them, where a file nearby bears its name."""
+    cause = f"None of the {len(names):,} image(s) in {path} is there, such as {names[0]}."
+    if entry.path_pattern:
+        return UserError(f"{cause} Correct {section}.path_pattern; its paths start at the table's folder.")
+    column = f"{{{entry.image_column or 'path'}}}"
+    pattern = f"images/{column}.png"
+    for file in islice(visible_files(path.parent), SEARCHED_FILES):
+        stem, suffix = os.path.splitext(file)
+        if f"/{file}".endswith(f"/{names[0]}"):
+            pattern = file.removesuffix(names[0]) + column
+            break
+        if f"/{stem}".endswith(f"/{names[0]}") and (is_image(file) or may_be_dicom(file)):
+            pattern = stem.removesuffix(names[0]) + column + suffix
+            break
+    instead = " in place of image_column" if entry.image_column else ""
+    return UserError(f"{cause} If those are ids, build the paths{instead}: {to_type(section, 'path_pattern', pattern)}")
+
+
+def _is_json(text: str) -> bool:
+    return text.lstrip().startswith(("{", "[{", "[\n"))
+
+
+def _rows(text: str, path: Path, options: dict[str, str], section: str) -> Iterator[NumberedRow]:
+    if not _is_json(text):
+        yield from _table_rows(text, path, options, section)
+        return
+    required = [column for column, option in options.items() if option != "group_column"]
+    for index, (line, row) in enumerate(_json_rows(text, path)):
+        if index == 0 and (missing := [column for column in required if column not in row]):
+            raise _missing_columns(path, missing, row, options, section)
+        yield line, row
+
+
+def _one_hot_rows(text: str, path: Path, options: dict[str, str], section: str) -> _Rows | None:
+    """The rows with a `label`, if the table has a column of 0 and 1 for each class."""
+    if _is_json(text):
+        return None
+    rows = list(_table_rows(text, path, options, section))
+    header = _find_header(text.split("\n"), path, options, section)[2]
+    classes = {}
+    for title in header:
+        column = _column(title)
+        if column and column not in options and all(row.get(column) in MARKS for _, row in rows):
+            if column in classes:
+                raise UserError(f"{path} has two columns named {column}. Rename one.")
+            classes[column] = tidy(title)
+    marked = [[name for column, name in classes.items() if MARKS[row[column]]] for _, row in rows]
+    single = [(line, row | {"label": its[0]}) for (line, row), its in zip(rows, marked, strict=True) if len(its) == 1]
+    if len(classes) < 2 or (path.name.lower() != ONE_HOT_TABLE and len(single) < ONE_HOT_SHARE * len(rows)):
+        return None
+    notes = []
+    if others := [f"line {line}" for (line, _), its in zip(rows, marked, strict=True) if len(its) != 1]:
+        notes.append(f"Left out {len(others):,} row(s) of {path} that mark no class or several: {listed(others, 3)}.")
+    return _Rows(single, notes, [f"The columns of 0 and 1 in {path.name} are the classes."])
 
 
 def _column(name: str) -> str:
@@ -103,6 +190,7 @@ def _missing_columns(
         f"{path} lacks the column(s) {listed(missing)}. Its header has: {columns}. Name the one that holds each.{fixes}"
     )
     error.missing = missing
+    error.found = list(found)
     return error
 
 
@@ -121,7 +209,7 @@ def _json_rows(text: str, path: Path) -> Iterator[NumberedRow]:
 
 
 def _find_header(lines: list[str], path: Path, options: dict[str, str], section: str) -> tuple[int, str, list[str]]:
-    """The header's index, its separator and its columns. Title rows may come before it."""
+    """The header's index, its separator and its cells. Title rows may come before it."""
     likeliest: list[str] = []
     best = (0, 0)
     for index, line in enumerate(lines[:HEADER_SEARCH_LINES]):
@@ -129,7 +217,7 @@ def _find_header(lines: list[str], path: Path, options: dict[str, str], section:
             cells = next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), [])
             columns = [_column(cell) for cell in cells]
             if options.keys() <= set(columns):
-                return index, separator, columns
+                return index, separator, cells
             # The first of the widest rows, where no name is known. An index column's name may be empty.
             if any(columns) and (score := (len(options.keys() & columns), len(columns))) > best:
                 best, likeliest = score, columns
@@ -137,15 +225,18 @@ def _find_header(lines: list[str], path: Path, options: dict[str, str], section:
 
 
 def _table_rows(text: str, path: Path, options: dict[str, str], section: str) -> Iterator[NumberedRow]:
-    lines, required = text.split("\n"), list(options)
-    start, separator, columns = _find_header(lines, path, options, section)
+    lines = text.split("\n")
+    required = list(options)
+    start, separator, header = _find_header(lines, path, options, section)
+    columns = [_column(title) for title in header]
     for column in {*required, "group"}:
         if columns.count(column) > 1:
             raise UserError(f"{path} has two columns named {column}. Rename one.")
     reader = csv.reader(io.StringIO("\n".join(lines[start:])), delimiter=separator, skipinitialspace=True)
     try:
         for cells in reader:
-            line, cells = start + reader.line_num, [tidy(cell) for cell in cells]
+            line = start + reader.line_num
+            cells = [tidy(cell) for cell in cells]
             if any(cells[len(columns) :]):
                 raise UserError(
                     f"{path}, line {line}, has more cells than the header. Quote values that hold {separator!r}."

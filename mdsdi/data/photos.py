@@ -72,6 +72,8 @@ def open_benchmark(
     lists = [file for file in held.values() if not is_archive(file)]
     if folder := held_folder(name, root, bool(reading)):
         return _read(name, folder, lists, "your copy", reading)
+    if reading and not held:
+        warn(f"Nothing reads data.reading.{name}, since data.root holds no copy of {benchmark.title}.")
     failures = []
     if benchmark.hub and not any(map(is_archive, held.values())):
         try:

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
+from contextlib import closing
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -10,17 +12,20 @@ from filelock import FileLock
 
 from mdsdi.data.digits import BUILDERS
 from mdsdi.data.example import Example, Source
+from mdsdi.data.hub import HUB_PREFIX
 from mdsdi.data.mnist import SIDE
 from mdsdi.data.recipe import Recipe
+from mdsdi.data.sifting import sifted
 from mdsdi.data.sources import open_source, source_stamp
-from mdsdi.data.stored import IMAGES_FILE, INDEX_FILE, INFO_FILE, NO_GROUP, DatasetInfo
+from mdsdi.data.stored import IMAGES_FILE, INDEX_FILE, INFO_FILE, NO_GROUP, DatasetInfo, read_info
 from mdsdi.data.survey import Survey
-from mdsdi.spec.records import read_json, write_arrays, write_json, write_record
+from mdsdi.data.upkeep import READER, checked_stamp, stored_source, write_stamp
+from mdsdi.settings import keyed_values
+from mdsdi.spec.records import DamagedFileError, write_arrays, write_json
 from mdsdi.store import Store
 from mdsdi.util.errors import UserError, warn
 from mdsdi.util.files import atomic, digest, remove, remove_drafts
 
-STAMP_FILE = "stamp.json"
 BATCH_BYTES = 32 << 20
 MOST_NAMED = 20
 ImageNames = tuple[str, str, str | None]
@@ -31,76 +36,150 @@ def dataset_folder(store: Store, recipe: Recipe) -> Path:
 
 
 def ensure_dataset(store: Store, recipe: Recipe) -> Path:
-    """The dataset's folder in the store, made anew if the files behind it changed."""
-    folder, stamp = dataset_folder(store, recipe), source_stamp(recipe)
+    """The dataset's folder in the store: made anew if the files behind it changed, or it is damaged or was misread."""
+    folder = dataset_folder(store, recipe)
+    stamp = source_stamp(recipe)
+    work = store.root / "downloads" / recipe.key
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.parent / "lock"):
-        if (folder / STAMP_FILE).exists() and read_json(folder / STAMP_FILE, "stamp")["stamp"] == stamp:
-            return folder
         remove_drafts(folder.parent)
-        work = store.root / "downloads" / recipe.key
         try:
-            with atomic(folder) as draft:
-                draft.mkdir()
-                info = write_dataset(recipe, open_source(recipe, work), draft)
-                write_json(draft / STAMP_FILE, "stamp", {"stamp": stamp})
+            is_new = _bring_up_to_date(folder, recipe, stamp, work)
         finally:
             remove(work / "unpacked")
         remove(work)  # finished downloads outlive a failure, and no more
-    for note in info.notes:
-        warn(f"{recipe.name}: {note}")
+        notes = read_info(folder).notes
+    # A benchmark's notes are in every table. One's own are said by every command, for they may call for a fix.
+    if is_new or recipe.own:
+        for note in notes:
+            warn(f"{recipe.name}: {note}")
     return folder
+
+
+def _bring_up_to_date(folder: Path, recipe: Recipe, stamp: str, work: Path) -> bool:
+    """Returns whether the dataset was written."""
+    kept = None
+    try:
+        kept = checked_stamp(folder) if folder.exists() else None
+    except DamagedFileError as error:
+        warn(f"{recipe.name}: the stored copy is damaged ({error.why}), and is made again from its source.")
+    if kept and recipe.own and kept.reader < READER:
+        _review(folder, recipe, stamp, work)
+    elif not kept or kept.stamp != stamp:
+        _store(folder, recipe, stamp, open_source(recipe, work))
+        return True
+    return False
+
+
+def _store(folder: Path, recipe: Recipe, stamp: str, source: Source) -> None:
+    with atomic(folder) as draft:
+        draft.mkdir()
+        write_dataset(recipe, source, draft)
+        write_stamp(draft, stamp)
+
+
+def _review(folder: Path, recipe: Recipe, stamp: str, work: Path) -> None:
+    """Read a dataset that an earlier release stored. Its images are stored again only if the result differs."""
+    entry = recipe.own
+    assert entry
+    earlier = read_info(folder)
+    is_remote = entry.source.startswith(HUB_PREFIX)
+
+    def source() -> Source:
+        if is_remote:  # the stored rows stand for it, so that nothing is downloaded again
+            return sifted(stored_source(folder), entry, recipe.section)
+        return open_source(recipe, work)
+
+    survey = Survey(recipe, source())
+    info, _ = _described(survey, survey.sound_examples(not recipe.skip_unreadable))
+    if info.fingerprint == earlier.fingerprint:
+        _write_info(folder, info)
+        write_stamp(folder, stamp)
+        return
+    _store(folder, recipe, stamp, source())
+    warn(
+        f"{recipe.name}: an earlier release stored this dataset otherwise, so its runs train again. Unless its files "
+        "have changed since, it was misread, and the notes that follow say how it is read now."
+    )
 
 
 def write_dataset(recipe: Recipe, source: Source, folder: Path) -> DatasetInfo:
     survey = Survey(recipe, source)
-    rows, fingerprint = _write_images(survey.sound_examples(not recipe.skip_unreadable), folder / IMAGES_FILE)
+    examples = survey.sound_examples(not recipe.skip_unreadable)
+    with closing(_written(examples, folder / IMAGES_FILE)) as written:
+        info, rows = _described(survey, written)
+    write_arrays(folder / INDEX_FILE, "index", _index(rows, info))
+    _write_info(folder, info)
+    return info
+
+
+def _write_info(folder: Path, info: DatasetInfo) -> None:
+    # Without the fields that are at their defaults, the file stays as earlier releases wrote it.
+    write_json(folder / INFO_FILE, "dataset", keyed_values(info))
+
+
+def _described(survey: Survey, examples: Iterable[tuple[Example, bytes]]) -> tuple[DatasetInfo, list[ImageNames]]:
+    """Go through the survey's examples. Returns what they make, and each row's names."""
+    recipe = survey.recipe
+    rows: list[ImageNames] = []
+    contents = hashlib.sha256()
+    for example, content in examples:
+        rows.append((example.domain, example.label, example.group))
+        contents.update(json.dumps([*rows[-1], len(content)]).encode() + content)
     if errors := survey.errors():
         more = f" `mdsdi data check` lists all {len(errors):,}." if len(errors) > MOST_NAMED else ""
         fix = "".join(f" {advice}" for advice in survey.advice())
         raise UserError(f"The dataset '{recipe.name}' cannot be used. {' '.join(errors[:MOST_NAMED])}{more}{fix}")
-    if survey.merged:
-        rows = [(domain, survey.merged.get(label, label), group) for domain, label, group in rows]
-        fingerprint = digest([fingerprint, survey.merged])
-    domains, departures = survey.domains, survey.departures()
+    given = [group for _, _, group in rows]
+    groups = survey.groups.names if survey.groups else given
+    domains = survey.domains
     info = DatasetInfo(
         name=recipe.name,
         title=survey.benchmark.title if survey.benchmark else recipe.name,
-        origin=source.origin,
+        origin=survey.source.origin,
         classes=survey.classes,
         domains=domains,
         sizes={domain: survey.counts[name].total() for domain, name in domains.items()},
         digit_shape=[BUILDERS[recipe.name][1], SIDE, SIDE] if recipe.digits else None,
-        as_published=bool(survey.benchmark) and not departures,
-        notes=departures + survey.observations(),
-        fingerprint=fingerprint,
+        as_published=bool(survey.benchmark) and not survey.departures(),
+        notes=survey.notes(),
+        fingerprint=_fingerprint(contents.hexdigest()[:20], survey, None if groups == given else groups),
+        intensity=survey.intensity,
+        hides_groups=survey.hides_groups,
     )
-    write_arrays(folder / INDEX_FILE, "index", _index(rows, info))
-    write_record(folder / INFO_FILE, "dataset", info)
-    return info
+    named = zip(rows, groups, strict=True)
+    return info, [(domain, survey.merged.get(label, label), group) for (domain, label, _), group in named]
 
 
-def _write_images(examples: Iterable[tuple[Example, bytes]], file: Path) -> tuple[list[ImageNames], str]:
-    """Stream the bytes, as they are, into Arrow. Returns each row's names, and a digest of it all."""
+def _fingerprint(contents: str, survey: Survey, found_groups: list[str | None] | None) -> str:
+    """Each step of reading enters only where it acts, so that the runs on all other datasets keep their keys."""
+    intensity = survey.intensity and asdict(survey.intensity)
+    hiding = "hides groups" if survey.hides_groups else None
+    fingerprint = contents
+    for step in (survey.merged, intensity, found_groups, hiding):
+        if step:
+            fingerprint = digest([fingerprint, step])
+    return fingerprint
+
+
+def _written(examples: Iterable[tuple[Example, bytes]], file: Path) -> Generator[tuple[Example, bytes], None, None]:
+    """Pass the examples on, streaming their bytes, as they are, into Arrow."""
     import datasets
     from datasets.arrow_writer import ArrowWriter
 
     text = datasets.Value("string")
     features = datasets.Features(image=datasets.Image(decode=False), domain=text, label=text, group=text)
-    rows: list[ImageNames] = []
-    fingerprint, waiting = hashlib.sha256(), 0
+    waiting = 0
     with file.open("wb") as stream, ArrowWriter(features=features, stream=stream, writer_batch_size=1000) as writer:
         for example, content in examples:
-            rows.append((example.domain, example.label, example.group))
-            fingerprint.update(json.dumps([*rows[-1], len(content)]).encode() + content)
             image = {"bytes": content, "path": example.name}
             writer.write({"image": image, "domain": example.domain, "label": example.label, "group": example.group})
             waiting += len(content)
             if waiting > BATCH_BYTES:
                 writer.write_examples_on_file()
                 waiting = 0
+            yield example, content
         writer.finalize()
-    return rows, fingerprint.hexdigest()[:20]
 
 
 def _index(rows: list[ImageNames], info: DatasetInfo) -> dict[str, np.ndarray]:

@@ -4,14 +4,17 @@ from pathlib import Path
 
 from mdsdi.data import mnist, photos
 from mdsdi.data.archives import is_archive, unpack
+from mdsdi.data.camera_traps import find_annotations, is_coco, read_camera_traps
 from mdsdi.data.digits import BUILDERS
 from mdsdi.data.example import Source
-from mdsdi.data.folder import folder_stamp, is_image, stamp, visible_files
-from mdsdi.data.forms import metadata_files, read_any_form
+from mdsdi.data.folder import UNSUPPORTED_SUFFIXES, folder_stamp, is_image, may_be_dicom, stamp, visible_files
+from mdsdi.data.forms import read_any_form
 from mdsdi.data.hub import HUB_PREFIX, download_repository, read_repository
 from mdsdi.data.lists import find_lists, is_list, read_lists
 from mdsdi.data.manifest import MissingColumnsError, read_manifest
 from mdsdi.data.recipe import Recipe
+from mdsdi.data.sifting import COLUMN_OPTIONS, refuse_unread, sifted
+from mdsdi.data.tables import metadata_files
 from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.data_config import OwnDataset
 from mdsdi.spec.paths import user_path
@@ -25,7 +28,8 @@ READER_VERSION = "-reader2"
 def open_source(recipe: Recipe, work: Path) -> Source:
     """`work` takes downloads and unpacked files, and must outlive the reading of the examples."""
     if recipe.own:
-        return _open_own(recipe.own, recipe.section, work, recipe.max_unpacked_gb)
+        source = _open_own(recipe.own, recipe.section, work, recipe.max_unpacked_gb)
+        return sifted(source, recipe.own, recipe.section)
     if not recipe.digits:
         return photos.open_benchmark(recipe.name, recipe.root_path, work, recipe.max_unpacked_gb, recipe.reading)
     use_full = recipe.digits == "full" or (recipe.digits == "auto" and mnist.held_files(recipe.root_path))
@@ -66,12 +70,16 @@ def _holds_parquet(folder: Path) -> bool:
 
 def _open_own(entry: OwnDataset, section: str, work: Path, max_gb: float) -> Source:
     if entry.source.startswith(HUB_PREFIX):
+        refuse_unread(entry, section, ("layout", "path_pattern"), "a Hub dataset is read by its columns")
         repository = entry.source.removeprefix(HUB_PREFIX)
         folder = download_repository(repository, entry.revision, work / "hub")
         return read_repository(folder, entry, f"{repository} on the Hub", section)
     path = _local_path(entry)
+    refuse_unread(entry, section, ("revision",), f"{path} is not on the Hub")
     if path.is_dir() and not entry.layout and _holds_parquet(path):
+        refuse_unread(entry, section, ("path_pattern",), "Parquet files hold the images themselves")
         return read_repository(path, entry, "Parquet files", section)
+    refuse_unread(entry, section, ("configs",), f"{path} is not read as Parquet files")
     if path.is_dir():
         return read_any_form(path, "a folder", entry, section)
     if is_archive(path):
@@ -83,11 +91,16 @@ def _open_own(entry: OwnDataset, section: str, work: Path, max_gb: float) -> Sou
 
 
 def _read_file(path: Path, entry: OwnDataset, section: str) -> Source:
+    if entry.layout not in ("lists", "metadata"):
+        refuse_unread(entry, section, ("layout",), f"{path} is no folder")
+    if is_coco(path):
+        return read_camera_traps([path], entry, section)
     try:
         return read_manifest(path, entry, section)
     except MissingColumnsError:
         if not is_list(path):
             raise
+    refuse_unread(entry, section, COLUMN_OPTIONS, f"{path} is a list of `path label`, and has no columns")
     return read_lists([path], path.parent, "a list")
 
 
@@ -98,11 +111,19 @@ def _own_stamp(entry: OwnDataset, section: str) -> str:
     if not entry.layout and _holds_parquet(path):
         return folder_stamp(path)
     names = list(visible_files(path))
-    indexes = [*find_lists(path, names, numbered=not entry.layout), *metadata_files(path, names)]
-    images = [path / name for name in names if is_image(name)]
-    if indexes and not images:  # they name images that lie elsewhere
-        images = _files_of(read_any_form(path, "a folder", entry, section))
+    indexes = [
+        *find_lists(path, names, numbered=not entry.layout),
+        *metadata_files(path, names),
+        *find_annotations(path, names),
+    ]
+    images = [path / name for name in names if _may_be_picture(name)]
+    if indexes and not any(map(is_image, names)):  # they may name images that lie elsewhere
+        images += _files_of(read_any_form(path, "a folder", entry, section))
     return stamp([*indexes, *images])
+
+
+def _may_be_picture(name: str) -> bool:
+    return is_image(name) or may_be_dicom(name) or name.lower().endswith(UNSUPPORTED_SUFFIXES)
 
 
 def _files_of(source: Source) -> list[Path]:

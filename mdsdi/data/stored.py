@@ -1,7 +1,6 @@
 """A stored dataset: images.arrow (memory-mapped), index.safetensors and dataset.json."""
 
 import bisect
-import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from mdsdi.data.images import decode, is_deep, is_reducible
+from mdsdi.data.images import decode, pixels_digest
 from mdsdi.data.intensity import Intensity
 from mdsdi.settings import added
 from mdsdi.spec.catalogue import CATALOGUE, domain_id
@@ -97,7 +96,8 @@ class StoredDataset:
         return np.flatnonzero(self.domains == len(self.info.domains))
 
     @cached_property
-    def _chunks(self) -> tuple[list[Any], list[int]]:
+    def _images(self) -> list[Any]:
+        """The Arrow file's column of images, in chunks."""
         # pyarrow maps the file that `datasets` wrote, and imports in a sixth of the time.
         import pyarrow as pa
 
@@ -105,7 +105,16 @@ class StoredDataset:
             batches = list(pa.ipc.open_stream(pa.memory_map(str(self.folder / IMAGES_FILE))))
         except (pa.ArrowException, OSError) as error:
             raise DamagedFileError(self.folder, error) from error
-        chunks = [batch.column("image").field("bytes") for batch in batches]
+        return [batch.column("image") for batch in batches]
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Each row's path in its source."""
+        return [name for chunk in self._images for name in chunk.field("path").to_pylist()]
+
+    @cached_property
+    def _chunks(self) -> tuple[list[Any], list[int]]:
+        chunks = [chunk.field("bytes") for chunk in self._images]
         starts = [0, *accumulate(map(len, chunks))]
         if starts[-1] != len(self.labels):
             raise DamagedFileError(self.folder, "images are missing")
@@ -121,14 +130,7 @@ class StoredDataset:
         return decode(self.content(row), intensity=self.info.intensity)
 
     def pixels_digest(self, row: int, size: int) -> bytes:
-        """A name for a photo's pixels at this size. It is the file's SHA-256 wherever earlier releases had the same."""
-        content = self.content(row)
-        digest = hashlib.sha256(content)
-        if is_reducible(content, size):
-            digest.update(b"decoded whole")
-        elif self.info.intensity and is_deep(content):
-            digest.update(repr((self.info.intensity.window, self.info.intensity.chosen)).encode())
-        return digest.digest()
+        return pixels_digest(self.content(row), size, self.info.intensity)
 
     def digit_pixels(self) -> np.ndarray:
         """Every digit, as uint8 [n, channels, 28, 28]."""

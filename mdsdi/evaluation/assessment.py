@@ -1,7 +1,7 @@
 """A saved model on labelled images that it has never seen, such as a new site's."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -10,14 +10,17 @@ import numpy as np
 import torch
 from PIL import Image
 
+from mdsdi.data.doubts import Doubts
 from mdsdi.data.example import Example
-from mdsdi.data.images import UnreadableImageError
+from mdsdi.data.images import UnreadableImageError, decode
+from mdsdi.data.spelling import outline, spelling
 from mdsdi.evaluation import metrics
 from mdsdi.evaluation.prediction import Classifier
 from mdsdi.util.errors import UserError, listed
 from mdsdi.util.progress import Bars
 
 CHUNK = 64
+PREVIEW = 64
 GALLERY_SIZE = 24
 THUMBNAIL = (160, 160)
 
@@ -97,23 +100,36 @@ def _auroc(labels: np.ndarray, probabilities: np.ndarray) -> float | None:
     return float(np.mean([roc_auc_score(labels == label, probabilities[:, label]) for label in present]))
 
 
+def class_numbers(classes: list[str]) -> Callable[[str], int | None]:
+    """Finds a label among a model's classes as training does: as it is, or else in another spelling."""
+    exact = {name: number for number, name in enumerate(classes)}
+    spelt = {spelling(name): number for number, name in enumerate(classes)}
+    return lambda label: exact.get(label, spelt.get(spelling(label)))
+
+
 def assess(classifier: Classifier, examples: Iterable[Example], total: int | None = None) -> Assessment:
-    """Images are read a few at a time. A label matches the model's class in any letter case."""
+    """Images are read a few at a time."""
     found = Assessment(classifier.classes)
-    index = {name.casefold(): number for number, name in enumerate(classifier.classes)}
-    index |= {name: number for number, name in enumerate(classifier.classes)}
-    labels, logits, wrong = list[int](), list[np.ndarray](), list[tuple[float, int, Example]]()
+    number_of = class_numbers(classifier.classes)
+    doubts = Doubts()
+    labels: list[int] = []
+    logits: list[np.ndarray] = []
+    wrong: list[tuple[float, int, Example]] = []
     with Bars() as bars:
         for chunk in _by_domain(examples, whole=classifier.method.reads_whole_batch):
-            known = [
-                (e, label) for e in chunk if (label := index.get(e.label, index.get(e.label.casefold()))) is not None
-            ]
-            found.unseen += Counter(e.label for e in chunk) - Counter(e.label for e, _ in known)
+            known = []
+            for example in chunk:
+                label = number_of(example.label)
+                if label is None:
+                    found.unseen[example.label] += 1
+                else:
+                    known.append((example, label))
             outputs, problems = classifier.logits([example.image for example, _ in known], progress=False)
             for position, ((example, label), row) in enumerate(zip(known, outputs, strict=True)):
                 if position in problems:
                     found.unreadable.append(f"{example.name} {problems[position]}")
                     continue
+                doubts.look(example.name, decode(example.read(), PREVIEW, intensity=classifier.preprocessing.intensity))
                 if int(row.argmax()) != label:
                     wrong.append((-float(row.double().softmax(0).max()), len(labels), example))
                 found.names.append(example.name)
@@ -122,14 +138,23 @@ def assess(classifier: Classifier, examples: Iterable[Example], total: int | Non
                 logits.append(row.float().numpy())
             wrong = sorted(wrong)[:GALLERY_SIZE]
             bars.show("Evaluating", len(labels) + found.unseen.total() + len(found.unreadable), total)
+    found.notes = doubts.notes() + _near_misses(found.unseen, classifier.classes)
     if not labels:
-        raise UserError(
+        example = f", such as: {found.unreadable[0]}" if found.unreadable else ""
+        cause = (
             f"No image could be scored. The model knows {listed(classifier.classes)}; the data has "
-            f"{listed(found.unseen) or 'no other class'}, and {len(found.unreadable)} unreadable image(s)."
+            f"{listed(found.unseen) or 'no other class'}, and {len(found.unreadable)} unreadable image(s){example}."
         )
+        raise UserError(" ".join([cause, *found.notes]))
     found.labels, found.logits = np.array(labels), np.stack(logits)
     found.mistakes = [(row, _thumbnail(classifier, example)) for _, row, example in wrong]
     return found
+
+
+def _near_misses(unseen: Iterable[str], classes: list[str]) -> list[str]:
+    known = {outline(name): name for name in classes}
+    pairs = [f"{label} like {known[outline(label)]}" for label in sorted(unseen) if outline(label) in known]
+    return [f"Labels that look like a class of the model: {listed(pairs)}. If they are, rename them."] if pairs else []
 
 
 def _by_domain(examples: Iterable[Example], whole: bool) -> Iterator[list[Example]]:

@@ -1,8 +1,9 @@
 """The sections `data` and `own_datasets` of params.yaml."""
 
+import math
 import shlex
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -13,12 +14,17 @@ from mdsdi.util.errors import UserError, listed, nearest
 
 # The entry that `--data` and `data check` make for their source.
 COMMAND_LINE_SECTION = "own_datasets.data"
+OWN_ONLY = ("backbone", "revision", "configs", "exclude", "window", "shared_groups")
 FORMS = ("folders", "lists", "metadata")
 
 
 @dataclass(frozen=True)
 class OwnDataset:
-    """`layout` is one of `FORMS`, or what each level of folders means. `path_pattern` builds a path from columns."""
+    """`layout` is one of `FORMS`, or what each level of folders means. `path_pattern` builds a path from columns.
+
+    `exclude` holds patterns of paths to leave out. `window` gives the values that become black and white in
+    pictures of more than 8 bits. `shared_groups` is what becomes of a source's group that a held-out domain has too.
+    """
 
     source: str
     backbone: BackboneSection = "resnet"
@@ -30,6 +36,9 @@ class OwnDataset:
     layout: str | None = added(None)
     path_pattern: str | None = added(None)
     configs: Annotated[list[str], Field(min_length=1)] | None = added(None)
+    exclude: Annotated[list[str], Field(min_length=1)] | None = added(None)
+    window: list[float] | Literal["each"] | None = added(None)
+    shared_groups: Literal["leave_out", "keep"] = added("leave_out")
 
     def __post_init__(self) -> None:
         levels = (self.layout or "").split("/")
@@ -43,6 +52,12 @@ class OwnDataset:
             raise ValueError(f"path_pattern is {self.path_pattern!r}. Name a column in it, as in images/{{id}}.png.")
         if self.path_pattern and self.image_column:
             raise ValueError("image_column and path_pattern both give the path. Keep one.")
+        if isinstance(self.window, list) and not _is_range(self.window):
+            raise ValueError(f"window is {self.window}. Give [black, white], such as [-160, 240], or `each`.")
+
+
+def _is_range(values: list[float]) -> bool:
+    return len(values) == 2 and -math.inf < values[0] < values[1] < math.inf
 
 
 @dataclass(frozen=True)
@@ -67,11 +82,7 @@ class Data:
         values, where = (self.reading or {}).get(name), f"data.reading.{name}"
         if values and "source" in values:
             raise UserError(f"Unknown key {where}.source. The copy is looked for under data.root.")
-        return (
-            parse(OwnDataset, {**values, "source": name}, where, ("backbone", "revision", "configs"))
-            if values
-            else None
-        )
+        return parse(OwnDataset, {**values, "source": name}, where, OWN_ONLY) if values else None
 
 
 def to_type(section: str, key: str, value: str) -> str:

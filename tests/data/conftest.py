@@ -32,6 +32,21 @@ def check(cli):
 
 
 @pytest.fixture
+def trained(cli):
+    """`mdsdi train` of a tiny ConvNet, into run/. Returns what it said."""
+
+    def run(source, *arguments, steps=1):
+        settings = ["own_datasets.data.backbone=convnet", "convnet.width=8", "convnet.image_size=8"]
+        settings += ["convnet.batch_size=8", f"convnet.steps={steps}", "convnet.lr=0.01", "compute.live=none"]
+        options = [word for setting in settings for word in ("-S", setting)]
+        code, _, errors = cli("train", "--data", source, "--method", "erm", "--out", "run", *options, *arguments)
+        assert code == 0, errors
+        return errors
+
+    return run
+
+
+@pytest.fixture
 def readings(cli, check):
     """For a source that is refused as ambiguous: the counts under each option offered, typed as it was printed."""
 

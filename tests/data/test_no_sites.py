@@ -41,9 +41,6 @@ def test_a_manifest_without_a_domain_gives_the_dataset_that_its_folders_give(cli
     assert code == 1 and "lacks the column(s) site" in errors
 
 
-def test_train_takes_class_folders(cli, tmp_path):
-    folder = write_files(tmp_path / "data", CLASSES)
-    settings = ["own_datasets.data.backbone=convnet", "convnet.width=8", "convnet.image_size=8", "convnet.steps=1"]
-    options = [word for setting in settings for word in ("-S", setting)]
-    code, _, errors = cli("train", "--data", folder, "--method", "erm", "--out", "run", *options)
-    assert code == 0 and ONE_SITE in errors and (tmp_path / "run/model.safetensors").exists()
+def test_train_takes_class_folders(trained, tmp_path):
+    assert ONE_SITE in trained(write_files(tmp_path / "data", CLASSES))
+    assert (tmp_path / "run/model.safetensors").exists()

@@ -18,7 +18,7 @@ from mdsdi.data.images import UnreadableImageError, decode
 from mdsdi.data.loading import step_rows
 from mdsdi.util.errors import UserError
 from tests.harness import ROOT, make_job, stored, train
-from tests.pictures import layout, make_folder, picture, write_files
+from tests.pictures import layout, make_folder, picture, saved, write_files
 from tests.stand_ins import parquet, zipped
 
 
@@ -66,11 +66,6 @@ def test_an_archive_with_a_top_folder_and_parquet_files_give_the_same_dataset(ph
         stored(tmp_path, source).info.fingerprint for source in (photos, tmp_path / "data.zip", tmp_path / "hub")
     }
     assert len(fingerprints) == 1
-
-
-def saved(image, format, **options):
-    image.save(file := io.BytesIO(), format, **options)
-    return file.getvalue()
 
 
 ORANGE = Image.new("RGB", (8, 8), (200, 100, 50))

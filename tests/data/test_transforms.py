@@ -51,7 +51,7 @@ def test_crops_are_distributed_like_torchvisions(size):
     assert np.mean(ours, 0) == pytest.approx(np.mean(theirs, 0), abs=0.015 * max(size))
 
 
-def test_a_large_jpeg_is_decoded_smaller_but_never_too_small():
+def test_a_preview_of_a_large_jpeg_is_decoded_smaller_but_never_too_small():
     content = picture("large", size=1000, format="JPEG")
     assert [decode(content, least).width for least in (None, 224, 251)] == [1000, 250, 500]
 

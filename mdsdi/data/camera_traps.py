@@ -1,0 +1,103 @@
+"""COCO Camera Traps annotations: a location is a domain, and a burst of pictures is a group."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from mdsdi.data.example import NO_SITE, Example, Source
+from mdsdi.data.folder import left_out, locate, tidy
+from mdsdi.data.sifting import refuse_unread
+from mdsdi.spec.data_config import OwnDataset, to_type
+from mdsdi.util.errors import UserError, listed
+from mdsdi.util.files import read_text
+
+MAX_BYTES = 2_000_000_000
+# More JSON files than this are sidecars of the images.
+MOST_CANDIDATES = 20
+SAMPLED_IMAGES = 20
+KEYS = ("images", "annotations", "categories")
+
+
+def is_coco(file: Path, keys: tuple[str, ...] = KEYS) -> bool:
+    """Whether a JSON file names all these keys. It is not parsed."""
+    if file.suffix.lower() != ".json" or not file.is_file():
+        return False
+    if file.stat().st_size > MAX_BYTES:
+        raise UserError(f"{file} is larger than {MAX_BYTES // 10**9} GB, the limit for annotations. Divide it.")
+    try:
+        text = read_text(file)
+    except (UserError, OSError):
+        return False
+    return all(f'"{key}"' in text for key in keys)
+
+
+def find_annotations(root: Path, names: list[str]) -> list[Path]:
+    """The files among `names` whose images have locations."""
+    candidates = sorted((name for name in names if name.lower().endswith(".json")), key=lambda name: name.count("/"))
+    files = [root / name for name in candidates[:MOST_CANDIDATES]]
+    return [file for file in files if is_coco(file, (*KEYS, "location"))]
+
+
+def read_camera_traps(files: list[Path], entry: OwnDataset, section: str) -> Source:
+    """An image counts once for each class in it. `domain_column` and `group_column` name keys of an image."""
+    why = f"{files[0].name} names each image's file and classes"
+    refuse_unread(entry, section, ("image_column", "path_pattern", "label_column"), why)
+    examples: set[Example] = set()
+    unannotated: set[str] = set()
+    for file in files:
+        try:
+            found, others = _read(file, entry, section)
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            raise UserError(f"{file} is not a whole COCO annotation file ({error!r}). Export it again.") from None
+        examples.update(found)
+        unannotated.update(others)
+    notes = left_out(sorted(unannotated - {example.name for example in examples}), "with no annotation")
+    remark = f"Read {listed((file.name for file in files), 3)} as COCO Camera Traps annotations."
+    ordered = sorted(examples, key=lambda example: example[:3])
+    return Source("COCO annotations", ordered, len(ordered), notes, [remark])
+
+
+def _read(file: Path, entry: OwnDataset, section: str) -> tuple[list[Example], list[str]]:
+    """The examples, and the names of the images that have no annotation."""
+    coco = json.loads(read_text(file))
+    classes = {category["id"]: tidy(str(category["name"])) for category in coco["categories"]}
+    images = {image["id"]: image for image in coco["images"]}
+    names = {key: tidy(image["file_name"]).replace("\\", "/") for key, image in images.items()}
+    for option, key in (("domain_column", entry.domain_column), ("group_column", entry.group_column)):
+        if key not in (None, "domain") and not any(key in image for image in images.values()):
+            raise UserError(f"No image in {file} has `{key}`. Name another key: {to_type(section, option, 'KEY')}")
+    base = _images_folder(file, list(names.values())[:SAMPLED_IMAGES])
+    examples = []
+    for annotation in coco["annotations"]:
+        image, name = images[annotation["image_id"]], names[annotation["image_id"]]
+        domain = _domain_of(image, entry)
+        label = classes[annotation["category_id"]]
+        examples.append(Example(domain, label, name, locate(base, name), _group_of(image, domain, entry)))
+    annotated = {example.name for example in examples}
+    return examples, [name for name in names.values() if name not in annotated]
+
+
+def _domain_of(image: dict[str, Any], entry: OwnDataset) -> str:
+    key = "location" if entry.domain_column == "domain" else entry.domain_column
+    if image.get(key) is None:
+        return NO_SITE
+    value = tidy(str(image[key]))
+    return f"{key}_{value}" if value.isdecimal() else value
+
+
+def _group_of(image: dict[str, Any], domain: str, entry: OwnDataset) -> str | None:
+    value = image.get(entry.group_column or "seq_id")
+    if value in (None, ""):
+        return None
+    # Each camera may number its own bursts.
+    return str(value) if entry.group_column else f"{domain}/{value}"
+
+
+def _images_folder(file: Path, sample: list[str]) -> Path:
+    """Where the paths start: the file's folder or the one above, or a folder in one of those."""
+    for near in (file.parent, file.absolute().parent.parent):
+        for base in (near, *sorted(child for child in near.iterdir() if os.path.isdir(child))):
+            if any(os.path.isfile(locate(base, name)) for name in sample):
+                return base
+    raise UserError(f"The images in {file} are not there, such as {listed(sample, 1)}. Put it where its paths start.")

@@ -1,0 +1,70 @@
+"""What is left out of one's own dataset, in whatever form it comes, and the options that nothing read."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from mdsdi.data.example import Example, Source
+from mdsdi.data.folder import left_out
+from mdsdi.data.spelling import outline
+from mdsdi.spec.data_config import OwnDataset
+from mdsdi.util.errors import UserError, listed
+
+# Where annotation tools put what nobody has labelled, as `outline` spells it.
+NO_LABEL = frozenset({"nolabel", "nolabels", "unlabeled", "unlabelled", "notlabeled", "notlabelled", "unannotated"})
+COLUMN_OPTIONS = ("image_column", "path_pattern", "domain_column", "label_column", "group_column")
+
+
+def options_given(entry: OwnDataset, keys: Sequence[str]) -> list[str]:
+    return [key for key in keys if getattr(entry, key) != getattr(OwnDataset, key)]
+
+
+def refuse_unread(entry: OwnDataset, section: str, keys: Sequence[str], why: str) -> None:
+    """Stop if any of these options is set. `why` completes "since ..."."""
+    if unread := options_given(entry, keys):
+        raise UserError(
+            f"Nothing reads {listed(f'{section}.{key}' for key in unread)}, since {why}. Remove the option."
+        )
+
+
+def is_excluded(name: str, patterns: Sequence[str]) -> bool:
+    """A pattern matches the whole path, or its end from any folder on."""
+    return any(fnmatchcase(name, pattern) or fnmatchcase(name, f"*/{pattern}") for pattern in patterns)
+
+
+def sifted(source: Source, entry: OwnDataset, section: str) -> Source:
+    """Without what is excluded, unlabelled or listed twice. A stream's `notes` are whole once it has ended."""
+    notes = list(source.notes)
+    examples = _kept(source, entry.exclude or [], section, notes)
+    if not isinstance(source.examples, list):
+        return replace(source, examples=examples, notes=notes)
+    kept = list(examples)
+    return replace(source, examples=kept, total=len(kept), notes=notes)
+
+
+def _kept(source: Source, patterns: Sequence[str], section: str, notes: list[str]) -> Iterator[Example]:
+    excluded = list(source.excluded)
+    unlabelled, repeated = list[str](), list[str]()
+    seen: set[tuple[str, str, str]] = set()
+    for example in source.examples:
+        if is_excluded(example.name, patterns):
+            excluded.append(example.name)
+        elif outline(example.label) in NO_LABEL:
+            unlabelled.append(example.name)
+        elif (identity := (example.domain, example.label, _file_of(example))) in seen:
+            repeated.append(example.name)
+        else:
+            seen.add(identity)
+            yield example
+    notes += left_out(excluded, f"that {section}.exclude names")
+    notes += left_out(unlabelled, "with no label")
+    if repeated:
+        notes.append(
+            f"{len(repeated):,} row(s) repeat an image and its label, which count once: {listed(repeated, 3)}."
+        )
+    if patterns and not excluded:
+        notes.append(f"{section}.exclude matches no image: {listed(patterns)}.")
+
+
+def _file_of(example: Example) -> str:
+    return example.name if isinstance(example.image, bytes) else str(example.image)

@@ -1,0 +1,79 @@
+"""stamp.json, beside a stored dataset: what it was made from, by which reader, and whether it is still whole."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from mdsdi.data.example import Example, Source
+from mdsdi.data.stored import DATASET_FILES, IMAGES_FILE, StoredDataset
+from mdsdi.spec.records import DamagedFileError, read_record, write_record
+from mdsdi.util.files import file_digest
+
+STAMP_FILE = "stamp.json"
+# Raise it when own datasets may be read otherwise. Each is then read once more, and kept if it comes out the same.
+READER = 3
+
+
+@dataclass(frozen=True)
+class FileState:
+    size: int
+    modified: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """`stamp` changes with the files behind the dataset. Earlier releases wrote nothing else."""
+
+    stamp: str
+    reader: int = 0
+    files: dict[str, FileState] = field(default_factory=dict)
+
+
+def write_stamp(folder: Path, stamp: str) -> None:
+    write_record(folder / STAMP_FILE, "stamp", Stamp(stamp, READER, _states(folder, {})))
+
+
+def checked_stamp(folder: Path) -> Stamp:
+    """The stamp of a dataset whose files are whole. Else it raises DamagedFileError."""
+    if missing := [name for name in (*DATASET_FILES, STAMP_FILE) if not (folder / name).is_file()]:
+        raise DamagedFileError(folder, f"{missing[0]} is missing")
+    kept = read_record(folder / STAMP_FILE, "stamp", Stamp)
+    states = _states(folder, kept.files)
+    if states == kept.files:
+        return kept
+    dataset = StoredDataset(folder)  # first, so that a newer release's file is refused as that
+    for name, earlier in kept.files.items():
+        if states[name].sha256 != earlier.sha256:
+            raise DamagedFileError(folder, f"{name} has changed since it was written")
+    dataset.content(0)  # with no digests to go by, this at least counts the images
+    write_record(folder / STAMP_FILE, "stamp", replace(kept, files=states))
+    return kept
+
+
+def _states(folder: Path, known: dict[str, FileState]) -> dict[str, FileState]:
+    """Only a file whose size or time differs from the `known` one is read."""
+    states = {}
+    for name in DATASET_FILES:
+        status = (folder / name).stat()
+        state = known.get(name)
+        if not state or (state.size, state.modified) != (status.st_size, status.st_mtime_ns):
+            state = FileState(status.st_size, status.st_mtime_ns, file_digest(folder / name))
+        states[name] = state
+    return states
+
+
+def stored_source(folder: Path) -> Source:
+    """A stored dataset's rows as they came in. Its notes on what never came in are kept."""
+    dataset = StoredDataset(folder)
+    notes = [note for note in dataset.info.notes if note.startswith(("Left out", "Skipped", "Pooled", "Each config"))]
+    return Source(dataset.info.origin, _stored_examples(folder), len(dataset.labels), notes)
+
+
+def _stored_examples(folder: Path) -> Iterator[Example]:
+    import pyarrow as pa
+
+    with pa.OSFile(str(folder / IMAGES_FILE)) as file:
+        for batch in pa.ipc.open_stream(file):
+            for row in batch.to_pylist():
+                yield Example(row["domain"], row["label"], row["image"]["path"], row["image"]["bytes"], row["group"])
