@@ -6,8 +6,8 @@ from dataclasses import replace
 from mdsdi.search import choice, sample
 from mdsdi.spec.config import Config
 from mdsdi.spec.runs import BackboneSpec, RunSpec
-from mdsdi.spec.wrappers import RECIPES
-from mdsdi.util.errors import UserError
+from mdsdi.spec.wrappers import ADAPTATIONS, RECIPES
+from mdsdi.util.errors import UserError, listed
 
 # As shares of the budget, these give the papers' values at 5,000 steps, and scale with a shorter one.
 SWAD_VALIDATIONS, SWAD_VALIDATIONS_ON_DOMAIN_NET = 50, 10
@@ -30,6 +30,9 @@ def wrapped(spec: RunSpec, wrappers: Sequence[str], config: Config, fixed: Colle
     )
     training = spec.training
     backbone = spec.backbone
+    if recipes and recipes[0] in ADAPTATIONS:
+        # Its one member is the very run of the plain row, so that the two share their training.
+        return replace(spec, recipe=recipes[0], members=(backbone,))
     if recipes == ["eoa"]:
         if training.average_from is None and not spec.swad:
             training = replace(training, average_from=int(EOA_START * backbone.steps))
@@ -51,6 +54,8 @@ def _mildly_drawn(backbone: BackboneSpec, number: int, fixed: Collection[str]) -
 
 def _check(spec: RunSpec, wrappers: Sequence[str], recipes: list[str]) -> None:
     name = "_".join([spec.method, *wrappers])
+    if len(recipes) > 1 and not set(recipes).isdisjoint(ADAPTATIONS):
+        raise UserError(f"{name} adapts what is not a single trained run. Keep one of {listed(recipes)}.")
     if len(recipes) > 1 or len(set(wrappers)) < len(wrappers):
         raise UserError(f"{name} repeats a wrapper, or combines its runs twice. Keep one of each.")
     if "mixstyle" in wrappers and spec.backbone.family not in ("convnet", "resnet"):

@@ -119,5 +119,6 @@ def _scaled_like(head: LinearHead, other: LinearHead) -> LinearHead:
     spread = np.sqrt(weight.var(0).sum())
     factor = np.sqrt(other.weight.var(0).sum()) / spread if spread else 1.0
     return LinearHead(
-        (factor * weight).astype(np.float32), (factor * (head.bias - head.bias.mean())).astype(np.float32)
+        (factor * weight).astype(other.weight.dtype),
+        (factor * (head.bias - head.bias.mean())).astype(other.weight.dtype),
     )

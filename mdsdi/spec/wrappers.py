@@ -10,8 +10,10 @@ from mdsdi.settings import Count, NonNegative, Positive, Probability
 
 # Each suffix, with the name that tables print.
 WRAPPERS = {"mixstyle": "MixStyle", "swad": "SWAD", "diwa": "DiWA", "diwa_greedy": "DiWA (greedy)", "eoa": "EoA"}
-# These make one model of several runs.
-RECIPES = ("diwa", "diwa_greedy", "eoa")
+# These fit a finished run's last layer to the held-out images, without their labels.
+ADAPTATIONS = ("adapt", "t3a")
+# These train nothing, and make their model from other runs.
+RECIPES = ("diwa", "diwa_greedy", "eoa", *ADAPTATIONS)
 Members = Annotated[int, Field(ge=2, le=1000)]
 
 
