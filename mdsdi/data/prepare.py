@@ -20,6 +20,7 @@ from mdsdi.data.sources import open_source, source_stamp
 from mdsdi.data.stored import IMAGES_FILE, INDEX_FILE, INFO_FILE, NO_GROUP, DatasetInfo, read_info
 from mdsdi.data.survey import Survey
 from mdsdi.data.upkeep import READER, checked_stamp, stored_source, write_stamp
+from mdsdi.data.upkeep import STAMP_FILE as STAMP_FILE
 from mdsdi.settings import keyed_values
 from mdsdi.spec.records import DamagedFileError, write_arrays, write_json
 from mdsdi.store import Store
