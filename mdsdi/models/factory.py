@@ -77,13 +77,14 @@ def frozen_encoder(spec: BackboneSpec, pretrained: bool = True) -> Backbone:
 
 
 def _photo_network(spec: BackboneSpec, channels: int, pretrained: bool) -> tuple[nn.Sequential, int]:
-    from mdsdi.models import resnet  # torchvision is slow to import, and digits never need it
+    from mdsdi.models import resnet
 
     state = pretrained_state(spec) if pretrained else None
+    if spec.arch.startswith(TIMM_PREFIX):
+        name = spec.arch.removeprefix(TIMM_PREFIX)
+        return resnet.timm_model(name, channels, spec.image_size, state, spec.architecture)
     if spec.architecture:
         from mdsdi.models.hub_vision import vision_model
 
         return vision_model(spec.arch, spec.architecture, channels, spec.image_size, state)
-    if spec.arch.startswith(TIMM_PREFIX):
-        return resnet.timm_model(spec.arch.removeprefix(TIMM_PREFIX), channels, spec.image_size, state)
     return resnet.resnet(spec.arch, channels, state)

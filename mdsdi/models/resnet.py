@@ -1,12 +1,16 @@
 """torchvision's ResNets with frozen BatchNorm statistics, and any timm model."""
 
+import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
 import torch
-import torchvision
 from torch import Tensor, nn
 
 from mdsdi.models.layers import GlobalAverage
+from mdsdi.spec.hub_models import CONFIG_FILE
 from mdsdi.util.errors import UserError, listed, require_library
 
 
@@ -22,7 +26,8 @@ class FoldedConvolution(nn.Module):
         self.norm = norm
 
     def forward(self, maps: Tensor) -> Tensor:
-        layer, norm = self.convolution, self.norm
+        layer = self.convolution
+        norm = self.norm
         assert norm.running_var is not None and norm.running_mean is not None
         scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
         return layer._conv_forward(maps, layer.weight * scale.view(-1, 1, 1, 1), norm.bias - norm.running_mean * scale)
@@ -38,21 +43,32 @@ def _fold(module: nn.Module) -> None:
         _fold(child)
 
 
+def _needed(network: nn.Module) -> dict[str, Tensor]:
+    return {name: value for name, value in network.state_dict().items() if "num_batches_tracked" not in name}
+
+
+def _misfits(network: nn.Module, state: Mapping[str, Tensor]) -> list[str]:
+    """The weights that are missing, of another shape, or left over. Only a final classifier may go unused."""
+    needed = _needed(network)
+    misfits = []
+    for name, value in needed.items():
+        if name not in state or state[name].shape != value.shape:
+            misfits.append(name)
+    for name in state:
+        may_go_unused = any(part in name for part in ("fc.", "head", "classifier", "num_batches"))
+        if name not in needed and not may_go_unused:
+            misfits.append(name)
+    return misfits
+
+
 def _load(network: nn.Module, state: Mapping[str, Tensor], arch: str) -> None:
-    """Fill every weight, or fail. Of the file, only a final classifier may go unused."""
-    wanted = {name: value for name, value in network.state_dict().items() if "num_batches_tracked" not in name}
-    misfits = [name for name, value in wanted.items() if name not in state or state[name].shape != value.shape]
-    misfits += [
-        name
-        for name in state
-        if name not in wanted and not any(part in name for part in ("fc.", "head", "classifier", "num_batches"))
-    ]
-    if misfits:
+    """Fill every weight, or fail."""
+    if misfits := _misfits(network, state):
         raise UserError(
             f"resnet.weights do not fit resnet.arch {arch}: {listed(misfits, 3)} differ. "
             "Name the architecture that the weights were trained for."
         )
-    network.load_state_dict({name: state[name] for name in wanted}, strict=False)
+    network.load_state_dict({name: state[name] for name in _needed(network)}, strict=False)
 
 
 def accept_channels(network: nn.Module, channels: int) -> None:
@@ -65,8 +81,11 @@ def accept_channels(network: nn.Module, channels: int) -> None:
 
 def resnet(arch: str, channels: int, state: Mapping[str, Tensor] | None) -> tuple[nn.Sequential, int]:
     """The stages, and the number of features."""
+    import torchvision  # slow to import, and only these need it
+
     network = torchvision.models.get_model(arch, weights=None)
-    width, network.fc = network.fc.in_features, nn.Identity()
+    width = network.fc.in_features
+    network.fc = nn.Identity()
     if state is not None:
         _load(network, state, arch)
     accept_channels(network, channels)
@@ -77,17 +96,38 @@ def resnet(arch: str, channels: int, state: Mapping[str, Tensor] | None) -> tupl
     ), width
 
 
-def timm_model(
-    name: str, channels: int, image_size: int, state: Mapping[str, Tensor] | None
-) -> tuple[nn.Sequential, int]:
+def timm_network(name: str, architecture: str | None, **options: Any) -> Any:
+    """`timm.create_model`, of that name or of a repository's configuration. It fetches nothing."""
     require_library("timm", f"The backbone timm:{name}")
     import timm
 
     try:
-        network = timm.create_model(name, pretrained=False, num_classes=0).eval()
-    except RuntimeError as error:
+        if not architecture:
+            return timm.create_model(name, **options).eval()
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, CONFIG_FILE).write_text(architecture)
+            return timm.create_model(f"local-dir:{folder}", **options).eval()
+    except (RuntimeError, TypeError, ValueError, KeyError, AssertionError) as error:
         raise UserError(f"timm has no model '{name}' ({error}). `timm.list_models()` gives the names.") from None
+
+
+def _as_timm_loads_it(name: str, architecture: str | None, state: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+    """Older checkpoints name their weights otherwise, and timm's loader translates them. Unchanged if it cannot."""
+    source = {"source": "", "state_dict": dict(state)}
+    with torch.random.fork_rng(devices=[]), suppress(UserError):
+        # With its classifier, for only then does timm insist on every weight.
+        return dict(timm_network(name, architecture, pretrained=True, pretrained_cfg_overlay=source).state_dict())
+    return state
+
+
+def timm_model(
+    name: str, channels: int, image_size: int, state: Mapping[str, Tensor] | None, architecture: str | None = None
+) -> tuple[nn.Sequential, int]:
+    """The stages, and the number of features. `architecture` is a repository's config.json."""
+    network = timm_network(name, architecture, num_classes=0)
     if state is not None:
+        if _misfits(network, state):
+            state = _as_timm_loads_it(name, architecture, state)
         _load(network, state, f"timm:{name}")
     # A transformer's position embedding is resampled, once it holds the pretrained one.
     if hasattr(network, "set_input_size") and network.pretrained_cfg.get("input_size", [0])[-1] != image_size:
@@ -99,6 +139,9 @@ def timm_model(
 def feature_width(network: nn.Module, name: str, channels: int, image_size: int) -> int:
     try:
         with torch.no_grad():
-            return int(network(torch.zeros(1, channels, image_size, image_size)).shape[1])
+            features = network(torch.zeros(1, channels, image_size, image_size))
     except (AssertionError, RuntimeError, ValueError, TypeError) as error:
         raise UserError(f"{name} cannot take images of image_size {image_size}: {error}") from None
+    if features.dim() != 2:
+        raise UserError(f"{name} gives a map of shape {list(features.shape[1:])}, not a row of features. Use another.")
+    return int(features.shape[1])

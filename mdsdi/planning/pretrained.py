@@ -3,72 +3,120 @@
 import json
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from mdsdi.planning.processor import USUAL_SIZE, ModelInput, model_input
 from mdsdi.spec.backbone_config import IMAGENET_MEAN, IMAGENET_STD, PAPER_WEIGHTS, TIMM_PREFIX, is_transformers
-from mdsdi.spec.hub_models import CONFIG_FILE, PREPROCESSOR_FILE, model_file
+from mdsdi.spec.hub_models import CONFIG_FILE, READING_KEY, model_file, processor_file
 from mdsdi.util.errors import UserError, nearest, require_library
 
-USUAL_SIZE = 224
 # These say nothing of what the network computes, and the labels run to a thousand lines.
 INCIDENTAL = ("id2label", "label2id", "transformers_version", "_name_or_path", "architectures", "auto_map")
+TIMM_INCIDENTAL = ("label_names", "label_descriptions", "labels")
+TIMM_SOURCES = ("hf-hub:", "hf_hub:", "local-dir:")
+# Tests hold these to their own processor and model. Any other family is tried when its runs are planned.
+TESTED_FAMILIES = ("clip_vision_model", "dinov2", "resnet", "siglip_vision_model", "vit")
+IMAGENET = ModelInput(USUAL_SIZE, IMAGENET_MEAN, IMAGENET_STD)
+
+
+class _Pretrained(NamedTuple):
+    takes: ModelInput
+    own_weights: str | None = None
+    architecture: str | None = None
 
 
 def completed(network: dict[str, Any], section: str) -> dict[str, Any]:
     """A backbone's section with what its model supplies. ImageNet's normalisation is left unsaid."""
-    arch, weights = network["arch"], network["weights"]
-    size, mean, std, found = USUAL_SIZE, IMAGENET_MEAN, IMAGENET_STD, {}
+    arch = network["arch"]
+    weights = network["weights"]
+    names_weights = weights not in (None, PAPER_WEIGHTS)
+    model = _Pretrained(IMAGENET)
     if is_transformers(arch):
         require_library("transformers", f"{section}.arch {arch}")
-        if weights not in (None, PAPER_WEIGHTS, "none"):
+        if names_weights and weights != "none":
             raise UserError(f"{section}.arch {arch} brings its own weights. Remove {section}.weights, or write `none`.")
-        size, mean, std = _preprocessing(arch)
-        found = {"architecture": _architecture(arch), "weights": "none" if weights == "none" else arch}
+        model = _of_transformers(arch)
     elif arch.startswith(TIMM_PREFIX):
+        require_library("timm", f"{section}.arch {arch}")
         name = arch.removeprefix(TIMM_PREFIX)
-        size, mean, std, own_weights = _timm_defaults(name, weights or "", section)
-        found = {"weights": own_weights if weights in (None, PAPER_WEIGHTS) and own_weights else weights}
-    if weights != "none" and (mean, std) != (IMAGENET_MEAN, IMAGENET_STD):
-        found |= {"mean": mean, "std": std}
-    return network | {"image_size": network["image_size"] or size, "weights": weights or PAPER_WEIGHTS} | found
+        if name.startswith(TIMM_SOURCES):
+            model = _of_timm_repository(name.partition(":")[2])
+        else:
+            model = _of_timm_name(name, weights or "", section)
+    found = {
+        "image_size": network["image_size"] or model.takes.size,
+        "weights": weights if names_weights else model.own_weights or PAPER_WEIGHTS,
+    }
+    if model.architecture:
+        found["architecture"] = model.architecture
+    if weights != "none" and (model.takes.mean, model.takes.std) != (IMAGENET_MEAN, IMAGENET_STD):
+        found |= {"mean": model.takes.mean, "std": model.takes.std}
+    return network | found
 
 
 def _read(file: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(file.read_bytes()))
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, RecursionError):
         raise UserError(f"{file} is not a JSON object. Fetch the model again.") from None
 
 
+def _without(config: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
+    return {key: value for key, value in config.items() if key not in keys}
+
+
 @cache
-def _architecture(arch: str) -> str:
+def _of_transformers(arch: str) -> _Pretrained:
+    whole = _read(model_file(arch, CONFIG_FILE))
+    if "pretrained_cfg" in whole and "model_type" not in whole:
+        raise UserError(f"{arch} is a model of timm. Name it as {TIMM_PREFIX}hf-hub:{arch}.")
+    config = _without(whole, INCIDENTAL)
+    if "vision_config" in whole:  # of a model with several towers, such as CLIP
+        tower = whole["vision_config"] | {"model_type": f"{whole.get('model_type')}_vision_model"}
+        config = _without(tower, INCIDENTAL)
+    is_tested = config.get("model_type") in TESTED_FAMILIES
+    if not is_tested:
+        _check_known(arch, config)
+    processor = _read(processor_file(arch))
+    takes = model_input(arch, processor.get("image_processor", processor), whole, is_tested)
+    if takes.bgr:
+        config[READING_KEY] = {"bgr": True}
+    if not is_tested:
+        from mdsdi.models.own_features import giving_own_features
+
+        config = giving_own_features(arch, config, takes.size)
+    return _Pretrained(takes, arch, json.dumps(config, sort_keys=True))
+
+
+def _check_known(arch: str, config: dict[str, Any]) -> None:
     from transformers import CONFIG_MAPPING
 
-    config = _read(model_file(arch, CONFIG_FILE))
-    if "vision_config" in config:  # of a model with several towers, such as CLIP
-        config = config["vision_config"] | {"model_type": f"{config.get('model_type')}_vision_model"}
     if config.get("model_type") not in CONFIG_MAPPING:
         raise UserError(
             f"{arch} is no vision model that transformers knows, and mdsdi runs no code from the Hub. "
             f"Use one such as facebook/dinov2-small; name a timm model as {TIMM_PREFIX}NAME."
         )
-    return json.dumps({key: value for key, value in config.items() if key not in INCIDENTAL}, sort_keys=True)
 
 
 @cache
-def _preprocessing(arch: str) -> tuple[int, tuple[float, ...], tuple[float, ...]]:
-    given = _read(model_file(arch, PREPROCESSOR_FILE))
-    size = (given.get("do_center_crop", True) and given.get("crop_size")) or given.get("size") or USUAL_SIZE
-    side = size.get("height") or size.get("shortest_edge") or USUAL_SIZE if isinstance(size, dict) else size
-    if not given.get("do_normalize", True):
-        return side, (0.0,) * 3, (1.0,) * 3
-    return side, tuple(given.get("image_mean", IMAGENET_MEAN)), tuple(given.get("image_std", IMAGENET_STD))
+def _of_timm_repository(place: str) -> _Pretrained:
+    """Its configuration is kept as the architecture, so that a saved model opens without it."""
+    from mdsdi.models.resnet import timm_network
+
+    config = _without(_read(model_file(place, CONFIG_FILE)), TIMM_INCIDENTAL)
+    if "architecture" not in config:
+        raise UserError(f"{place} is no model of timm. If it is one of transformers, name it as plain {place}.")
+    architecture = json.dumps(config, sort_keys=True)
+    given = timm_network(place, architecture, num_classes=0).pretrained_cfg
+    if given["input_size"][0] != 3:
+        raise UserError(f"{place} takes {given['input_size'][0]} channel(s), and photos have 3. Use an RGB model.")
+    takes = ModelInput(given["input_size"][-1], tuple(given["mean"]), tuple(given["std"]))
+    return _Pretrained(takes, place, architecture)
 
 
 @cache
-def _timm_defaults(name: str, weights: str, section: str) -> tuple[int, tuple[float, ...], tuple[float, ...], str]:
-    """Those of the named weights, where timm knows them, and else of the architecture."""
-    require_library("timm", f"{section}.arch {TIMM_PREFIX}{name}")
+def _of_timm_name(name: str, weights: str, section: str) -> _Pretrained:
+    """With the input of the named weights, where timm knows them, and else of the architecture."""
     import timm
 
     architecture = name.partition(".")[0]
@@ -78,7 +126,7 @@ def _timm_defaults(name: str, weights: str, section: str) -> tuple[int, tuple[fl
     of_weights = weights.removeprefix("timm/").partition("@")[0]
     defaults = timm.get_pretrained_cfg(of_weights if of_weights in tagged else name)
     if defaults is None:
-        return USUAL_SIZE, IMAGENET_MEAN, IMAGENET_STD, ""
+        return _Pretrained(IMAGENET)
+    takes = ModelInput(defaults.input_size[-1], tuple(defaults.mean), tuple(defaults.std))
     # Without a tag the choice of weights would be timm's, and could change with its version.
-    hub_id = defaults.hf_hub_id if name != architecture else ""
-    return defaults.input_size[-1], tuple(defaults.mean), tuple(defaults.std), hub_id or ""
+    return _Pretrained(takes, defaults.hf_hub_id if name != architecture else None)

@@ -4,7 +4,7 @@ import re
 from functools import cache
 from pathlib import Path
 
-from mdsdi.spec.hub_models import HUB_NAME, WEIGHTS_FILE, present_digest
+from mdsdi.spec.hub_models import HUB_NAME, WEIGHTS_FILE, other_form_of_weights, present_digest
 from mdsdi.spec.paths import user_path
 from mdsdi.util.errors import UserError, nearest
 from mdsdi.util.files import file_digest
@@ -17,6 +17,8 @@ def weights_digest(weights: str | None, key: str = "resnet.weights") -> str | No
     if weights.endswith(".safetensors") or user_path(weights).is_dir():
         file = user_path(weights) / WEIGHTS_FILE if user_path(weights).is_dir() else user_path(weights)
         if not file.is_file():
+            if user_path(weights).is_dir() and (cause := other_form_of_weights(weights)):
+                raise UserError(cause)
             raise UserError(f"{key} is {weights}, and there is no such file as {file}. Correct the path.")
         return _file_digest(file.resolve(), file.stat().st_mtime_ns)
     if not re.fullmatch(HUB_NAME, weights):
