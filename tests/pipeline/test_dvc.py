@@ -12,12 +12,19 @@ ENV = "background_colored_mnist/orange"
 TRAINING = {f"train@{ENV}-mdsdi", f"ablate@{ENV}-dsdi_no_ld"}
 
 
+def take_as_certified(folder):
+    """What `make certify` leaves, without its golden runs."""
+    script = "from mdsdi.spec.identity import *; CERTIFIED.write_text(json.dumps(live_digests()))"
+    shell(folder, f"python -c '{script}'")
+
+
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dvc") / "project"
     shell(folder.parent, "mdsdi init project")
     shutil.copytree(ROOT / "mdsdi", folder / "mdsdi", ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(ROOT / "dvc.yaml", folder)
+    take_as_certified(folder)
     shell(
         folder,
         "mdsdi profile quick --datasets background_colored_mnist --methods mdsdi --ablations dsdi_no_ld --steps 12",
@@ -54,7 +61,8 @@ def test_an_experiment_retrains_only_what_uses_the_value(project):
     assert stages_run(output) & TRAINING == {f"train@{ENV}-mdsdi"}
     assert runs_trained(output) == {f"{ENV} mdsdi seed{seed}" for seed in range(3)}
     diff = json.loads(shell(project, "dvc metrics diff --json"))["metrics/results.json"]
-    assert set(diff) == {"background_colored_mnist.mdsdi.accuracy", "background_colored_mnist.mdsdi.gap_to_paper"}
+    moved = {key.removeprefix("background_colored_mnist.mdsdi.") for key in diff}
+    assert moved - {"validation_accuracy"} == {"accuracy", "gap_to_paper"}
     shell(project, "dvc plots diff")
     page = (project / "dvc_plots/index.html").read_text()
     assert all(text in page for text in ("Held-out confusion", "L_ZI", '"rev": "HEAD"', '"rev": "workspace"'))
@@ -72,6 +80,19 @@ def test_unused_values_comments_and_table_code_retrain_nothing(project):
     assert stages_run(shell(project, "dvc repro tables")) == {"plan", "tables"}
 
 
+def test_after_a_certified_change_a_bare_clone_updates_its_lock_and_trains_nothing(finished, tmp_path):
+    shell(tmp_path, f"git clone -q {finished} clone")
+    clone = tmp_path / "clone"
+    for file in ("methods/mdsdi.py", "training/loop.py", "data/mnist.py", "data/splits.py"):
+        with (clone / "mdsdi" / file).open("a") as stream:
+            print("REWORDED = 'An error.'", file=stream)
+    take_as_certified(clone)
+    assert stages_run(shell(clone, "dvc repro --allow-missing")) == {"plan"}  # as `make lock`
+    assert (clone / "dvc.lock").read_text() != (finished / "dvc.lock").read_text()
+    assert not list(clone.glob(".store/runs/*")) and shell(clone, "git status --short metrics") == ""
+
+
+@pytest.mark.slow
 def test_a_clone_pulls_the_results_and_a_fourth_seed_trains_only_that_seed(project, tmp_path):
     shell(project, f"dvc remote add -d shared {tmp_path / 'remote'} && git commit -qam remote && dvc push")
     shell(tmp_path, "git clone -q project clone")
@@ -83,6 +104,7 @@ def test_a_clone_pulls_the_results_and_a_fourth_seed_trains_only_that_seed(proje
     assert runs_trained(shell(clone, "dvc repro train ablate")) == {f"{ENV} mdsdi seed3", f"{ENV} dsdi_no_ld seed3"}
 
 
+@pytest.mark.slow
 def test_a_temporary_experiment_runs_its_own_code_on_the_shared_store(project):
     set_params(project, grid={"seeds": [0, 3], "ablations": [], "ablation_envs": []})
     with (project / "mdsdi/pipeline/train.py").open("a") as stream:
@@ -93,12 +115,14 @@ def test_a_temporary_experiment_runs_its_own_code_on_the_shared_store(project):
     assert len(list(project.glob(".store/runs/*"))) == 7
 
 
+@pytest.mark.slow
 def test_a_mistake_stops_in_plan(project):
     output = shell(project, "dvc exp run -S +mdsdi.lamda_D=1", check=False)
     assert stages_run(output) == {"plan"}
     assert "Unknown key mdsdi.lamda_D. Did you mean 'lambda_D'?" in output and "Traceback" not in output
 
 
+@pytest.mark.slow
 def test_a_lost_lock_and_cache_cost_no_training_unless_it_is_forced(project):
     shell(project, "rm -rf dvc.lock .dvc/cache data/models")
     output = shell(project, "dvc repro train ablate")

@@ -42,17 +42,20 @@ def trained_by_sweep_then_repro(project):
     return trained, {stage for stage in stages_run(shell(project, "dvc repro train")) if not stage.startswith("watch")}
 
 
+@pytest.mark.slow
 def test_four_overlapping_workers_leave_the_lock_of_a_serial_run(project, finished):
     shell(project, "rm -rf dvc.lock .store .dvc/cache data/models && mdsdi sweep --jobs 1 && dvc repro tables")
     assert (project / "dvc.lock").read_text() == (finished / "dvc.lock").read_text()
 
 
+@pytest.mark.slow
 def test_they_reach_the_tables(project):
     results = json.loads((project / "metrics/results.json").read_text())
     assert set(results) == {"profile", "first"} and set(results["first"]["mine"]) == {"accuracy"}
     assert re.search(r"\| mine +\|( +\d+\.\d \|){4}", (project / "metrics/tables/first-methods.md").read_text())
 
 
+@pytest.mark.slow
 def test_editing_the_method_reruns_it_alone(project):
     (project / "mine.py").write_text((project / "mine.py").read_text().replace("risk +", "2 * risk +"))
     trained, stages = trained_by_sweep_then_repro(project)
@@ -60,6 +63,7 @@ def test_editing_the_method_reruns_it_alone(project):
     assert len(stages) == 5 and all(stage == "plan" or stage.endswith("-mine") for stage in stages)
 
 
+@pytest.mark.slow
 def test_one_image_redoes_its_dataset_alone(project, finished):
     images = shutil.copytree(finished.parent / "second", project.parent / "second")
     set_params(project, own_datasets={"second": {"source": str(images), "backbone": "convnet"}})
