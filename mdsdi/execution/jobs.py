@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from mdsdi.data.prepare import ensure_dataset
 from mdsdi.data.recipe import recipe_for
 from mdsdi.data.stored import StoredDataset, read_info
 from mdsdi.planning.grid import PlannedRun, TrainStage, distinct_runs, plan_stages
@@ -31,6 +30,8 @@ def job_for(
 
 def prepared_jobs(config: Config, store: Store) -> list[Job]:
     """The grid's runs as jobs, but for imported ones. Datasets and weights are fetched: nodes may be offline."""
+    from mdsdi.data.prepare import ensure_dataset  # with its downloaders, which a train stage does not need
+
     runs = distinct_runs(plan_stages(config))
     folders = {name: ensure_dataset(store, recipe_for(config, name)) for name in config.grid.datasets}
     for dataset, test_env in {(stage.dataset, stage.test_env) for stage, _ in runs}:
