@@ -40,14 +40,20 @@ def prepared_jobs(config: Config, store: Store) -> list[Job]:
         store.adopt(stage.folder(run))
     jobs = [job_for(stage, run, config.compute, store, folders[stage.dataset]) for stage, run in runs]
     jobs = [job for job in jobs if not job.slot.imported]
-    backbones = [job.spec.backbone for job in jobs if not job.slot.finished]
-    for backbone in {
-        (b.arch, b.weights_sha256, b.weights): b for b in backbones if b.weights not in (None, "none")
-    }.values():
+    _fetch_weights(job for job in jobs if not job.slot.finished)
+    return jobs
+
+
+def _fetch_weights(jobs: Iterable[Job]) -> None:
+    by_weights = {}
+    for job in jobs:
+        backbone = job.spec.backbone
+        if backbone.weights not in (None, "none"):
+            by_weights[backbone.arch, backbone.weights_sha256, backbone.weights] = backbone
+    for backbone in by_weights.values():
         from mdsdi.models.weights import pretrained_state
 
         pretrained_state(backbone)
-    return jobs
 
 
 def embed_beforehand(jobs: Iterable[Job]) -> None:
