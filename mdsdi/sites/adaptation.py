@@ -1,10 +1,12 @@
 """A linear head for a new site.
 
-A feature is taken to be its class's mean, plus its site's offset, plus noise that all classes share. The offset is
-estimated from the residuals to the predicted classes, so that it does not follow the site's mix of classes, as the
-site's mean would. The class means then move part of the way to the site's own. The nearest of those means and the
-model's own head, moved by the offset, have an equal say. The constants were chosen on the PACS sample.
+A feature is taken to be its site's centre, plus its class's direction times the site's contrast, plus noise that all
+classes share. Centre and contrast are estimated from the predicted classes, so that they do not follow the site's mix
+of classes, as its plain mean would. The class means then move towards the site's own. The nearest of those means and
+the model's own head, moved to the site, have an equal say. The constants were chosen on the PACS sample.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,26 +18,31 @@ STRENGTH = 1.0  # scikit-learn's C, on features of length 1
 LEAST_IMAGES = 30
 ROUNDS = 10
 SHRINKAGE = 0.3  # of the noise's covariance, towards a sphere
-PRIOR_IMAGES = 40  # a class's mean from the sources counts as this many images of the site
+CONTRASTS = (0.3, 1.2)
+CONTRAST_PRIOR_IMAGES = 50  # a contrast of 1 counts as this many images of the site
+MEAN_PRIOR_IMAGES = 10  # so does a class's mean from the sources
 LABEL_WEIGHT = 3.0  # a labelled image of the site counts as this many others
 
 
 class Geometry:
-    """The sources' class means and site offsets, by least squares, and the noise around them."""
+    """The sources' classes as directions from their centre, with each source's offset removed, and the noise."""
 
     def __init__(self, sources: Sample, classes: int) -> None:
-        from scipy.linalg import cho_factor
+        from scipy.linalg import cholesky
 
+        self.sources = sources
         features, labels, sites = sources
         offsets = np.zeros((sites.max() + 1, features.shape[1]), features.dtype)
         for _ in range(ROUNDS):
-            self.means = group_means(features - offsets[sites], labels, classes)
-            offsets = group_means(features - self.means[labels], sites, len(offsets))
+            means = group_means(features - offsets[sites], labels, classes)
+            offsets = group_means(features - means[labels], sites, len(offsets))
         self.is_known = np.bincount(labels, minlength=classes) > 0
-        residuals = features - self.means[labels] - offsets[sites]
+        self.centre = means[self.is_known].mean(0)
+        self.directions = means - self.centre
+        residuals = features - means[labels] - offsets[sites]
         covariance = (residuals.T @ residuals / len(residuals)).astype(np.float64)
         sphere = max(float(covariance.diagonal().mean()), 1e-9) * np.eye(len(covariance))
-        self._factor = cho_factor((1 - SHRINKAGE) * covariance + SHRINKAGE * sphere, lower=True)[0]
+        self._factor = cholesky((1 - SHRINKAGE) * covariance + SHRINKAGE * sphere, lower=True)
 
     def whitened(self, rows: np.ndarray) -> np.ndarray:
         """In coordinates where the noise is alike in all directions."""
@@ -44,56 +51,61 @@ class Geometry:
         return solve_triangular(self._factor, rows.T, lower=True).T
 
     def nearest_mean_head(self, whitened_means: np.ndarray) -> LinearHead:
+        """For features that are not whitened."""
         from scipy.linalg import solve_triangular
 
         weight = solve_triangular(self._factor, whitened_means.T, lower=True, trans="T").T
         return LinearHead(weight, -np.square(whitened_means).sum(1) / 2)
 
 
-def adapted_head(geometry: Geometry, head: LinearHead, features: np.ndarray, labels: np.ndarray) -> LinearHead:
-    """From all the site's images. `labels` is UNLABELLED for any or all of them. Logits keep `head`'s scale.
+class Placement(NamedTuple):
+    """Where a site lies. `contrast` is how far apart its classes are, where the sources' is 1."""
 
-    `head` must know every class of `labels`, as after `taught_head`.
-    """
+    centre: np.ndarray
+    contrast: float
+
+
+def adapted_head(geometry: Geometry, head: LinearHead, features: np.ndarray, labels: np.ndarray) -> LinearHead:
+    """From all the site's images. `labels` is UNLABELLED for any or all of them. Logits keep `head`'s scale."""
+    classes = len(geometry.is_known)
     is_labelled = labels != UNLABELLED
     is_new = ~geometry.is_known
-    classes = len(is_new)
+    is_unseen = is_new & (np.bincount(labels[is_labelled], minlength=classes) == 0)
     site = geometry.whitened(features)
-    source_means = geometry.whitened(geometry.means)
-    labelled_sums, labelled_sizes = group_sums(site[is_labelled], labels[is_labelled], classes)
-    is_unseen = is_new & (labelled_sizes[:, 0] == 0)
-
-    def nearest(distances: np.ndarray) -> np.ndarray:
-        distances[:, is_unseen] = np.inf
-        return np.where(is_labelled, labels, distances.argmin(1))
-
-    def offset(rows: np.ndarray, means: np.ndarray) -> np.ndarray:
-        is_old = ~is_new[guesses]
-        return (rows[is_old] - means[guesses[is_old]]).sum(0) / max(is_old.sum(), 1)
-
     # A new class has no mean but that of its labelled images, which is at the site already.
-    prior = source_means.copy()
-    prior[is_new] = (labelled_sums / np.maximum(labelled_sizes, 1))[is_new]
+    new_means = group_means(site[is_labelled], labels[is_labelled], classes)
+
+    def best(scores: np.ndarray) -> np.ndarray:
+        return np.where(is_labelled, labels, np.where(is_unseen, -np.inf, scores).argmax(1))
+
+    directions = geometry.whitened(geometry.directions)
+    placement = Placement(geometry.centre, 1.0)
     for _ in range(ROUNDS):
-        guesses = nearest(_squared_distances(site, prior))
-        prior[~is_new] = source_means[~is_new] + offset(site, source_means)
+        moved_means = geometry.whitened(placement.centre) + placement.contrast * directions
+        prior = np.where(is_new[:, None], new_means, moved_means)
+        guesses = best(-_squared_distances(site, prior))
+        is_old = ~is_new[guesses]
+        if is_old.any():
+            contrast = _contrast(site[is_old], directions[guesses[is_old]], directions[~is_new])
+            placement = Placement((features - contrast * geometry.directions[guesses])[is_old].mean(0), contrast)
+
+    own = _moved_head(geometry, head, placement, features, labels)
+    own_logits = own.logits(features)
     weights = np.where(is_labelled, LABEL_WEIGHT, 1.0)
-    prior_images = np.where(is_new, 1.0, PRIOR_IMAGES)
+    prior_images = np.where(is_new, 1.0, MEAN_PRIOR_IMAGES)
     for _ in range(ROUNDS):
         sums, _ = group_sums(site * weights[:, None], guesses, classes)
         sizes = np.bincount(guesses, weights, classes) + prior_images
         means = (sums + prior_images[:, None] * prior) / sizes[:, None]
+        nearest = geometry.nearest_mean_head(means)
+        for part in nearest:  # a class without any image gets the others' mean logit, which never wins
+            part[is_unseen] = part[~is_unseen].mean(0)
+        say = _spread(own) / _spread(nearest)
         distances = _squared_distances(site, means)
         # As if each image were left out of its own mean. Else a wrong guess would confirm itself.
         distances[np.arange(len(site)), guesses] *= np.square(sizes[guesses] / (sizes[guesses] - weights))
-        guesses = nearest(distances)
-    of_site = geometry.nearest_mean_head(means)
-    for part in of_site:  # a class without any image gets the others' mean logit, and so never wins here
-        part[is_unseen] = part[~is_unseen].mean(0)
-    of_site = _scaled_like(of_site, head)
-    moved_bias = head.bias - head.weight @ offset(features, geometry.means)
-    mixed = LinearHead(of_site.weight + head.weight, of_site.bias + moved_bias)
-    return _scaled_like(mixed, head)
+        guesses = best(own_logits - say * distances / 2)
+    return _scaled_like(LinearHead(own.weight + say * nearest.weight, own.bias + say * nearest.bias), head)
 
 
 def taught_head(
@@ -105,20 +117,41 @@ def taught_head(
     is_labelled = labels != UNLABELLED
     both = sources.with_site(features[is_labelled], labels[is_labelled])
     weights = np.concatenate([np.ones(len(sources.labels)), np.full(is_labelled.sum(), LABEL_WEIGHT)])
-    taught = fit_probe(both.features, both.labels, classes, STRENGTH, weights, anchor)
-    return _scaled_like(taught, head)
+    # A new class has only its few labelled images to stand against all the others' images.
+    totals = np.bincount(both.labels, weights, classes)
+    is_new = ~np.isin(both.labels, sources.labels)
+    weights[is_new] *= np.maximum(np.median(totals[sources.labels]) / totals[both.labels[is_new]], 1)
+    return _scaled_like(fit_probe(both.features, both.labels, classes, STRENGTH, weights, anchor), head)
+
+
+def _contrast(rows: np.ndarray, their_directions: np.ndarray, all_directions: np.ndarray) -> float:
+    """The slope of the rows on their classes' directions, pulled towards 1."""
+    centred = their_directions - their_directions.mean(0)
+    pull = CONTRAST_PRIOR_IMAGES * np.square(all_directions).sum(1).mean() + 1e-12
+    return float(np.clip(((centred * rows).sum() + pull) / (np.square(centred).sum() + pull), *CONTRASTS))
+
+
+def _moved_head(
+    geometry: Geometry, head: LinearHead, placement: Placement, features: np.ndarray, labels: np.ndarray
+) -> LinearHead:
+    """`head` as it answers for an image that is first carried from the site to the sources. Labels teach it there."""
+    if (labels != UNLABELLED).any():
+        carried = geometry.centre + (features - placement.centre) / placement.contrast
+        head = taught_head(geometry.sources, head, carried, labels, len(geometry.is_known))
+    bias = placement.contrast * head.logits(geometry.centre) - head.weight @ placement.centre
+    return LinearHead(head.weight, bias)
 
 
 def _squared_distances(rows: np.ndarray, means: np.ndarray) -> np.ndarray:
     return np.square(rows).sum(1)[:, None] - 2 * rows @ means.T + np.square(means).sum(1)
 
 
+def _spread(head: LinearHead) -> float:
+    """How far apart the classes' weights lie."""
+    return max(float(np.sqrt(head.weight.var(0).sum())), 1e-12)
+
+
 def _scaled_like(head: LinearHead, other: LinearHead) -> LinearHead:
     """The same answers, with logits about as far apart as the other's."""
-    weight = head.weight - head.weight.mean(0)
-    spread = np.sqrt(weight.var(0).sum())
-    factor = np.sqrt(other.weight.var(0).sum()) / spread if spread else 1.0
-    return LinearHead(
-        (factor * weight).astype(other.weight.dtype),
-        (factor * (head.bias - head.bias.mean())).astype(other.weight.dtype),
-    )
+    factor = _spread(other) / _spread(head)
+    return LinearHead(*((factor * (part - part.mean(0))).astype(other.weight.dtype) for part in head))

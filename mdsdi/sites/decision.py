@@ -48,10 +48,9 @@ def decide(study: SourceStudy, features: np.ndarray, labels: np.ndarray, classes
     geometry = Geometry(statistics.sample, classes) if uses_unlabelled else None
 
     def fit(known: np.ndarray) -> LinearHead:
-        head = statistics.head
-        if labelled:
-            head = taught_head(statistics.sample, head, features, known, classes)
-        return adapted_head(geometry, head, features, known) if geometry else head
+        if geometry:
+            return adapted_head(geometry, statistics.head, features, known)
+        return taught_head(statistics.sample, statistics.head, features, known, classes)
 
     calibration = findings.head_calibration
     if uses_unlabelled and findings.rehearsal.calibration:
