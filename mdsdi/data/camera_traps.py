@@ -1,6 +1,7 @@
 """COCO Camera Traps annotations: a location is a domain, and a burst of pictures is a group."""
 
 import json
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -61,37 +62,47 @@ def read_camera_traps(files: list[Path], entry: OwnDataset, section: str) -> Sou
 def _read(file: Path, entry: OwnDataset, section: str) -> tuple[list[Example], list[str]]:
     """The examples, and the names of the images that have no annotation."""
     coco = json.loads(read_text(file))
-    classes = {category["id"]: tidy(str(category["name"])) for category in coco["categories"]}
+    classes = {category["id"]: _text(category["name"]) for category in coco["categories"]}
+    if nameless := [key for key, name in classes.items() if not name]:
+        raise UserError(f"{file} gives no name to the category {nameless[0]}. Fill it in.")
     images = {image["id"]: image for image in coco["images"]}
     names = {key: tidy(image["file_name"]).replace("\\", "/") for key, image in images.items()}
     for option, key in (("domain_column", entry.domain_column), ("group_column", entry.group_column)):
         if key not in (None, "domain") and not any(key in image for image in images.values()):
             raise UserError(f"No image in {file} has `{key}`. Name another key: {to_type(section, option, 'KEY')}")
+    domains = {key: _domain_of(image, entry) for key, image in images.items()}
+    if len(set(domains.values())) > 1 and (unplaced := [names[key] for key in images if not domains[key]]):
+        raise UserError(f"{file} gives no location to {listed(unplaced, 3)}. Fill it in, or delete those images.")
     base = _images_folder(file, list(names.values())[:SAMPLED_IMAGES])
     examples = []
     for annotation in coco["annotations"]:
         image, name = images[annotation["image_id"]], names[annotation["image_id"]]
-        domain = _domain_of(image, entry)
+        domain = domains[annotation["image_id"]] or NO_SITE
         label = classes[annotation["category_id"]]
         examples.append(Example(domain, label, name, locate(base, name), _group_of(image, domain, entry)))
     annotated = {example.name for example in examples}
     return examples, [name for name in names.values() if name not in annotated]
 
 
+def _text(value: object) -> str:
+    """Empty for a missing value. pandas writes that as NaN, and then 38 as 38.0."""
+    if value is None or (isinstance(value, float) and not math.isfinite(value)):
+        return ""
+    return tidy(str(int(value) if isinstance(value, float) and value.is_integer() else value))
+
+
 def _domain_of(image: dict[str, Any], entry: OwnDataset) -> str:
     key = "location" if entry.domain_column == "domain" else entry.domain_column
-    if image.get(key) is None:
-        return NO_SITE
-    value = tidy(str(image[key]))
+    value = _text(image.get(key))
     return f"{key}_{value}" if value.isdecimal() else value
 
 
 def _group_of(image: dict[str, Any], domain: str, entry: OwnDataset) -> str | None:
-    value = image.get(entry.group_column or "seq_id")
-    if value in (None, ""):
+    value = _text(image.get(entry.group_column or "seq_id"))
+    if not value:
         return None
     # Each camera may number its own bursts.
-    return str(value) if entry.group_column else f"{domain}/{value}"
+    return value if entry.group_column else f"{domain}/{value}"
 
 
 def _images_folder(file: Path, sample: list[str]) -> Path:

@@ -26,7 +26,6 @@ SEARCHED_FILES = 200_000
 # What other tools call the column `path`.
 PATH_ALIASES = ("file_name", "filename")
 ONE_HOT_TABLE = "_classes.csv"
-MARKS = {"0": False, "0.0": False, "1": True, "1.0": True}
 # In a table of another name, columns of 0 and 1 are the classes if this share of its rows mark exactly one.
 ONE_HOT_SHARE = 0.9
 
@@ -122,11 +121,11 @@ def _rows(text: str, path: Path, options: dict[str, str], section: str) -> Itera
     if not _is_json(text):
         yield from _table_rows(text, path, options, section)
         return
-    required = [column for column, option in options.items() if option != "group_column"]
-    for index, (line, row) in enumerate(_json_rows(text, path)):
-        if index == 0 and (missing := [column for column in required if column not in row]):
-            raise _missing_columns(path, missing, row, options, section)
-        yield line, row
+    rows = list(_json_rows(text, path))
+    found = dict.fromkeys(column for _, row in rows for column in row)
+    if missing := [column for column, option in options.items() if column not in found and option != "group_column"]:
+        raise _missing_columns(path, missing, found, options, section)
+    yield from rows
 
 
 def _one_hot_rows(text: str, path: Path, options: dict[str, str], section: str) -> _Rows | None:
@@ -138,18 +137,40 @@ def _one_hot_rows(text: str, path: Path, options: dict[str, str], section: str) 
     classes = {}
     for title in header:
         column = _column(title)
-        if column and column not in options and all(row.get(column) in MARKS for _, row in rows):
+        is_marks = 2 * sum(_mark(row.get(column)) is not None for _, row in rows) > len(rows)
+        if column and column not in (*options, "group") and is_marks:
             if column in classes:
                 raise UserError(f"{path} has two columns named {column}. Rename one.")
             classes[column] = tidy(title)
-    marked = [[name for column, name in classes.items() if MARKS[row[column]]] for _, row in rows]
-    single = [(line, row | {"label": its[0]}) for (line, row), its in zip(rows, marked, strict=True) if len(its) == 1]
+    single, others = list[NumberedRow](), list[str]()
+    for line, row in rows:
+        marked = [name for column, name in classes.items() if _mark(row.get(column))]
+        if len(marked) == 1:
+            single.append((line, row | {"label": marked[0]}))
+        else:
+            others.append(f"line {line}")
     if len(classes) < 2 or (path.name.lower() != ONE_HOT_TABLE and len(single) < ONE_HOT_SHARE * len(rows)):
         return None
+    _refuse_other_marks(rows, classes, path)
     notes = []
-    if others := [f"line {line}" for (line, _), its in zip(rows, marked, strict=True) if len(its) != 1]:
+    if others:
         notes.append(f"Left out {len(others):,} row(s) of {path} that mark no class or several: {listed(others, 3)}.")
     return _Rows(single, notes, [f"The columns of 0 and 1 in {path.name} are the classes."])
+
+
+def _mark(cell: str | None) -> bool | None:
+    """None for a cell that is neither 0 nor 1."""
+    try:
+        return {0.0: False, 1.0: True}.get(float(cell or ""))
+    except ValueError:
+        return None
+
+
+def _refuse_other_marks(rows: list[NumberedRow], classes: dict[str, str], path: Path) -> None:
+    for line, row in rows:
+        for column, name in classes.items():
+            if _mark(row.get(column)) is None:
+                raise UserError(f"{path}, line {line}, has {row.get(column, '')!r} under {name}. Write 0 or 1.")
 
 
 def _column(name: str) -> str:
@@ -219,7 +240,8 @@ def _find_header(lines: list[str], path: Path, options: dict[str, str], section:
             if options.keys() <= set(columns):
                 return index, separator, cells
             # The first of the widest rows, where no name is known. An index column's name may be empty.
-            if any(columns) and (score := (len(options.keys() & columns), len(columns))) > best:
+            score = len({*options, *PATH_ALIASES}.intersection(columns)), len(columns)
+            if any(columns) and score > best:
                 best, likeliest = score, columns
     raise _missing_columns(path, [column for column in options if column not in likeliest], likeliest, options, section)
 

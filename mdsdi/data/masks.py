@@ -12,7 +12,7 @@ from mdsdi.util.errors import listed
 _WORDS = r"masks?|segs?|segmentations?|gt|ground[_ -]?truths?|labels?|annotations?"
 MASK_FOLDER = re.compile(_WORDS, re.IGNORECASE)
 # NAME_mask, NAME_mask_1 and mask_NAME.
-_SUFFIXED = re.compile(rf"(.+?)([_. -](?:{_WORDS}))(?:[_ -]?\d+)?", re.IGNORECASE)
+_SUFFIXED = re.compile(rf"(.+?)([_. -](?:{_WORDS}))(?:([_ -]?)\d+)?", re.IGNORECASE)
 _PREFIXED = re.compile(rf"((?:{_WORDS})[_ -])(.+)", re.IGNORECASE)
 PICTURE_FOLDERS = IMAGE_FOLDERS | {"image", "img"}
 
@@ -29,7 +29,7 @@ def find_masks(names: Sequence[str]) -> dict[str, str]:
         if MASK_FOLDER.fullmatch(folder_name) and (above in beside_pictures or posixpath.join(above, stem) in stems):
             masks[name] = f"{folder_name}/*"
         elif (found := _SUFFIXED.fullmatch(stem)) and posixpath.join(folder, found[1]) in stems:
-            masks[name] = f"*{found[2]}*"
+            masks[name] = f"*{found[2]}.*" if found[3] is None else f"*{found[2]}{found[3]}[0-9]*"
         elif (found := _PREFIXED.fullmatch(stem)) and posixpath.join(folder, found[2]) in stems:
             masks[name] = f"{found[1]}*"
     return masks

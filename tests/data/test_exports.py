@@ -152,6 +152,20 @@ def test_one_hot_tables_are_read(check, tmp_path):
     assert "mark no class or several: line 4" in said and "2 image(s) with no label" in said
 
 
+def test_a_one_hot_table_may_have_a_title_and_names_a_faulty_cell(cli, check, tmp_path):
+    rows = [(f"{number}.png", f"{number % 2}.0", f"{1 - number % 2}", "0") for number in range(12)]
+    header = "Export,,,\nfilename,cat,dog,fox"
+    assert check(table(tmp_path, rows, header))[0] == each(6, ["all"])
+    faulty = table(tmp_path, [("x.png", "1", "0", "n/a"), *rows], header)
+    assert "line 3, has 'n/a' under fox" in cli("data", "check", faulty)[2]
+
+
+def test_a_first_record_without_its_domain_does_not_pool_the_sites(cli, tmp_path):
+    files = image_folder(at_top=True)
+    files["metadata.jsonl"] = files["metadata.jsonl"].replace(b', "domain": "a"', b"", 1)
+    assert "line 1, has no domain" in cli("data", "check", write_files(tmp_path / "data", files))[2]
+
+
 def test_columns_of_0_and_1_that_are_no_classes_are_not_taken_for_them(cli, tmp_path):
     rows = [(f"{sex}{sick}.png", sex, sick) for sex in "01" for sick in "01"]
     assert "lacks the column(s) domain, label" in cli("data", "check", table(tmp_path, rows, "path,sex,sick"))[2]
@@ -218,6 +232,15 @@ def test_camera_trap_annotations_give_locations_as_domains(source, check, tmp_pa
     assert counts == each(2, ("location_38", "location_7")) and re.search(r"Left out 1 image.*cam7/3z.png", said)
     dataset = stored(tmp_path, tmp_path / source)
     assert len(set(dataset.groups)) == 4 and not dataset.info.hides_groups
+
+
+def test_a_location_may_be_written_with_a_point_but_not_left_out(cli, check, tmp_path):
+    files = camera_traps()
+    text = files["annotations.json"]
+    write_files(tmp_path / "data", files | {"annotations.json": text.replace(b'ion": 38', b'ion": 38.0', 1)})
+    assert list(check("data")[0]) == ["location_38", "location_7"]
+    write_files(tmp_path / "data", {"annotations.json": text.replace(b'ion": 38', b'ion": NaN', 1)})
+    assert "gives no location to cam38/1x.png" in cli("data", "check", "data")[2]
 
 
 def test_annotations_that_are_cut_short_name_the_cause(cli, tmp_path):
