@@ -12,6 +12,7 @@ HEAD_BYTES = 132
 # A file without the preamble starts with a tag of group 0002 or 0008.
 BARE_STARTS = (b"\x02\x00", b"\x08\x00")
 INSTALL = 'Run `pip install pydicom`, or `pip install ".[dicom]"` in a clone'
+INSTALL_CODECS = "Run `pip install pylibjpeg pylibjpeg-libjpeg`"
 
 
 def has_mark(content: bytes) -> bool:
@@ -40,12 +41,16 @@ class DicomFile:
     def missing_codec(self) -> str | None:
         """The name of the file's compression, if nothing installed can decode it."""
         from pydicom.pixels import get_decoder
+        from pydicom.uid import JPEGExtended12Bit
 
         syntax = self._file.file_meta.TransferSyntaxUID
         try:
-            return None if get_decoder(syntax).is_available else str(syntax.name)
+            plugins = set(get_decoder(syntax).available_plugins)
         except NotImplementedError:
             return str(syntax.name)
+        if syntax == JPEGExtended12Bit and self._file.BitsStored > 8:
+            plugins -= {"pillow", "gdcm"}  # they offer this syntax, but read only its 8-bit form
+        return str(syntax.name) if syntax.is_compressed and not plugins else None
 
     @property
     def is_plain_grey(self) -> bool:

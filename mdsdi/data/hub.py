@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mdsdi.data.example import Example, Source
+from mdsdi.data.example import NO_SITE, Example, Source
 from mdsdi.data.fetch import ATTEMPTS, UnavailableError, describe, matches, wait_as_told
 from mdsdi.data.folder import tidy, visible_files
 from mdsdi.spec.data_config import COMMAND_LINE_SECTION, OwnDataset, to_type
@@ -90,6 +90,8 @@ def read_repository(folder: Path, entry: OwnDataset, origin: str, section: str =
         columns["group_column"] = entry.group_column or "group"
     if len(configs) > 1 and entry.domain_column == "domain" and "domain" not in features:
         columns["domain_column"] = "config"
+    elif entry.domain_column == "domain" and "domain" not in features:
+        del columns["domain_column"]
     for part in parts:
         present = part.rows.features or {}
         for key, column in columns.items():
@@ -99,6 +101,9 @@ def read_repository(folder: Path, entry: OwnDataset, origin: str, section: str =
                     f"Name it with {to_type(section, key, 'COLUMN')}"
                 )
     remarks = []
+    if "domain_column" not in columns:
+        option = to_type(section, "domain_column", "COLUMN")
+        remarks.append(f"It has no column `domain`. If another names the site: {option}")
     if len(configs) > 1:
         by_config = columns["domain_column"] == "config" and "config" not in features
         if not entry.configs and _may_overlap(parts, columns["domain_column"], by_config):
@@ -108,9 +113,7 @@ def read_repository(folder: Path, entry: OwnDataset, origin: str, section: str =
                 f"\n  All together: {to_type(section, 'configs', '[' + ','.join(configs) + ']')}"
             )
         remarks.append(f"{'Each config is a domain' if by_config else 'Pooled the configs'}: {listed(configs)}.")
-    examples = (
-        example for part in parts for example in _examples(part, list(columns.values()), origin, len(configs) > 1)
-    )
+    examples = (example for part in parts for example in _examples(part, columns, origin, len(configs) > 1))
     return Source(origin, examples, notes=notes, remarks=remarks)
 
 
@@ -169,15 +172,18 @@ def _text(part: _Part, row: dict[str, Any], column: str) -> str | None:
     return None if value is None else tidy(str(value))
 
 
-def _examples(part: _Part, columns: list[str], origin: str, name_config: bool) -> Iterator[Example]:
+def _examples(part: _Part, columns: dict[str, str], origin: str, name_config: bool) -> Iterator[Example]:
+    """`columns` holds each one's name under its option."""
     import datasets
 
-    rows = part.rows.select_columns([column for column in dict.fromkeys(columns) if column in part.rows.features])
-    for number, row in enumerate(rows.cast_column(columns[0], datasets.Image(decode=False))):
-        image = row[columns[0]] or {}
-        domain, label, *group = (_text(part, row, column) for column in columns[1:])
+    present = [column for column in dict.fromkeys(columns.values()) if column in part.rows.features]
+    rows = part.rows.select_columns(present).cast_column(columns["image_column"], datasets.Image(decode=False))
+    for number, row in enumerate(rows):
+        image = row[columns["image_column"]] or {}
+        texts = {key: _text(part, row, column) for key, column in columns.items() if key != "image_column"}
+        domain, label = texts.get("domain_column", NO_SITE), texts["label_column"]
         name = f"{part.config}/{part.split}/{number}" if name_config else f"{part.split}/{number}"
         if not domain or not label:
             raise UserError(f"Row {name} of {origin} has no domain or no label. Use a copy without unlabelled rows.")
         content = image.get("bytes") or (Path(image["path"]) if image.get("path") else b"")
-        yield Example(domain, label, name, content, group[0] if group else None)
+        yield Example(domain, label, name, content, texts.get("group_column"))

@@ -204,7 +204,7 @@ def _dicom_page(file: dicom.DicomFile, ignore_window: bool) -> Decoded:
     if not file.has_picture:
         raise UnreadableImageError("is a DICOM file that holds no picture, or is cut short")
     if codec := file.missing_codec:
-        raise MissingDecoderError(f"is compressed as {codec}, which needs a decoder. Run `pip install python-gdcm`")
+        raise MissingDecoderError(f"is compressed as {codec}, which needs a decoder. {dicom.INSTALL_CODECS}")
     page = Decoded(is_inverted=file.is_inverted, pages=file.frames, patient=file.patient)
     if not file.is_grey:
         return replace(page, ready=Image.fromarray(file.colours()))

@@ -6,6 +6,7 @@ from mdsdi.data.survey import ONE_SITE
 from mdsdi.util.errors import UserError
 from tests.harness import stored
 from tests.pictures import layout, picture, write_files
+from tests.stand_ins import parquet
 
 CLASSES = {name.partition("/")[2]: content for name, content in layout("a", count=3).items()}
 COUNTS = {"all": {"cat": 3, "dog": 3}}
@@ -39,6 +40,12 @@ def test_a_manifest_without_a_domain_gives_the_dataset_that_its_folders_give(cli
     assert ONE_SITE in said and "domain_column=COLUMN" in said
     code, _, errors = cli("data", "check", "table.csv", "-S", "own_datasets.data.domain_column=site")
     assert code == 1 and "lacks the column(s) site" in errors
+
+
+def test_parquet_files_without_a_domain_are_one_site(check, tmp_path):
+    files = {"train.parquet": parquet(layout("a", count=3), columns=("image", "clinic", "label"))}
+    counts, said = check(write_files(tmp_path / "data", files))
+    assert counts == COUNTS and "domain_column=COLUMN" in said
 
 
 def test_train_takes_class_folders(trained, tmp_path):

@@ -6,11 +6,14 @@ import io
 import json
 import re
 import sys
+from pathlib import Path
 
 import numpy as np
+import pydicom
 import pytest
 import torch
 from PIL import Image
+from pydicom.pixels import apply_modality_lut, apply_voi_lut
 
 import mdsdi
 from mdsdi.data.images import decode, pixels_digest
@@ -156,14 +159,44 @@ def test_only_a_chosen_window_replaces_a_dicom_files_own():
     assert greys(content, intensity=Intensity((0, 255), chosen=True)) == [0, 0, 40, 240]
 
 
+def pydicoms_file(name):
+    return (Path(pydicom.__file__).parent / "data/test_files" / name).read_bytes()
+
+
+def holding(**tags):
+    item = pydicom.Dataset()
+    item.update(tags)
+    return [item]
+
+
+def test_dicom_may_keep_its_window_in_functional_groups_or_as_a_table():
+    groups = holding(
+        PixelValueTransformationSequence=holding(RescaleIntercept=-1024, RescaleSlope=1),
+        FrameVOILUTSequence=holding(WindowCenter=40, WindowWidth=400),
+    )
+    assert greys(dicom(STORED, SharedFunctionalGroupsSequence=groups)) == [0, 0, 128, 255]
+    table = holding(LUTDescriptor=[3, 863, 16], LUTData=np.array([0, 257 * 9, 65535], "<u2").tobytes())
+    assert greys(dicom(STORED, VOILUTSequence=table)) == [0, 9, 255, 255]
+
+
+@pytest.mark.parametrize(
+    ("name", "said"),
+    [
+        ("rtdose.dcm", "Left out 14 further page"),
+        ("rtplan.dcm", "holds no picture"),
+        ("MR_truncated.dcm", "cannot be decoded"),
+        ("JPGExtended.dcm", "needs a decoder. Run `pip install pylibjpeg"),
+        ("MR_small_jpeg_ls_lossless.dcm", "is compressed as JPEG-LS"),
+    ],
+)
+def test_what_a_dicom_file_does_not_give_is_named(name, said, cli, tmp_path):
+    folder = write_files(tmp_path / "data", layout(count=1) | {"a/cat/1.dcm": pydicoms_file(name)})
+    assert said in "".join(cli("data", "check", folder)[1:])
+
+
 @pytest.mark.parametrize("name", ["CT_small.dcm", "MR_small.dcm", "MR_small_RLE.dcm", "MR_small_bigendian.dcm"])
 def test_a_scanners_file_looks_as_pydicom_shows_it(name):
-    import pydicom
-    from pydicom.data import get_testdata_file
-    from pydicom.pixels import apply_modality_lut, apply_voi_lut
-
-    with open(get_testdata_file(name, download=False), "rb") as stream:
-        content = stream.read()
+    content = pydicoms_file(name)
     file = pydicom.dcmread(io.BytesIO(content))
     theirs = apply_voi_lut(apply_modality_lut(file.pixel_array, file), file)
     assert np.corrcoef(greys(content), theirs.ravel())[0, 1] > 0.999
