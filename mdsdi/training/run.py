@@ -115,7 +115,8 @@ class Run:
             if self.stop.is_set():
                 raise Interrupted
 
-        features = ensure_features(job.features, self.dataset, backbone, placement.device, stop_if_asked)
+        threads = job.compute.embedding_threads
+        features = ensure_features(job.features, self.dataset, backbone, placement.device, stop_if_asked, threads)
         return FrozenFeatures(self.dataset, placement, features, preprocessing)
 
     def complete(self) -> None:
