@@ -25,7 +25,7 @@ class MethodSettings:
     """The base of every method's `Settings`, whose fields are its section of params.yaml.
 
     A field `lambda_` has the key `lambda`. A method that `needs_pixels` cannot train on frozen features, and one
-    that `needs_features` on nothing else.
+    that `needs_features` on nothing else. One that `needs_text` takes only a backbone with a text tower.
     """
 
     display_name: ClassVar[str | None] = None
@@ -33,6 +33,7 @@ class MethodSettings:
     min_batch_size: ClassVar[int] = 1
     needs_pixels: ClassVar[bool] = False
     needs_features: ClassVar[bool] = False
+    needs_text: ClassVar[bool] = False
     search: ClassVar[Space] = {}
 
     def unused(self) -> set[str]:

@@ -48,9 +48,9 @@ LATER_METHODS = {
 }
 BUILT_IN = ABLATIONS | PAPER_METHODS | CONTROLS | LATER_METHODS
 # One linear layer on frozen features, solved in the place of training.
-LINEAR_HEADS = {"probe": "Linear probe"}
+LINEAR_HEADS = {"probe": "Linear probe", "class_names": "Class names", "probe_names": "Probe near the names"}
 KNOWN = BUILT_IN | LINEAR_HEADS
-MODULES = [*PAPER_METHODS, *CONTROLS, *LATER_METHODS]
+MODULES = [*PAPER_METHODS, *CONTROLS, *LATER_METHODS, *LINEAR_HEADS]
 
 
 def module_name(method: str) -> str:
@@ -65,6 +65,6 @@ def preset(method: str) -> dict[str, Any]:
 
 def label(name: str) -> str:
     """What tables print for a built-in method, wrapped or not. Any other name stays as it is."""
-    method, wrappers = unwrap(name, BUILT_IN)
-    parts = [BUILT_IN.get(method, name), *(WRAPPERS[wrapper] for wrapper in wrappers)]
+    method, wrappers = unwrap(name, KNOWN)
+    parts = [KNOWN.get(method, name), *(WRAPPERS[wrapper] for wrapper in wrappers)]
     return " + ".join(parts[1:] if name in WRAPPERS else parts)

@@ -1,5 +1,6 @@
 """What defines a run, and what a finished one reports."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,6 +12,7 @@ from mdsdi.spec.backbone_config import TIMM_PREFIX, Embedding
 from mdsdi.spec.backbone_kinds import KINDS, Kind, KindName
 from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.config import Augmentation, Training
+from mdsdi.spec.method_names import LINEAR_HEADS
 from mdsdi.spec.records import read_record, write_record
 from mdsdi.spec.wrappers import MixStyle, Swad
 from mdsdi.util.files import digest
@@ -24,6 +26,7 @@ RECORD_FILE = "record.json"  # in the place of all the others, for a run that wa
 ENCODER_FILE = "encoder.safetensors"  # beside a model on frozen features, once it leaves the store
 # The result comes last: where it exists, the others are complete.
 RUN_FILES = (MODEL_FILE, PREDICTIONS_FILE, FEATURES_FILE, METHOD_FILE, RESULT_FILE)
+WITH_TEXT_TOWER = ("clip_vision_model", "siglip_vision_model")
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,11 @@ class BackboneSpec:
     @property
     def traits(self) -> Kind:
         return KINDS[self.kind]
+
+    @property
+    def reads_text(self) -> bool:
+        """Whether it is the vision tower of a pretrained model whose text tower we can use."""
+        return self.weights != "none" and json.loads(self.architecture or "{}").get("model_type") in WITH_TEXT_TOWER
 
     @property
     def nameless(self) -> "BackboneSpec":
@@ -209,7 +217,9 @@ class RunResult:
             return f"diverged at step {self.diverged_at}: the loss was not finite. Try a lower learning rate."
         held_out = "" if self.test_accuracy is None else f", held-out {self.test_accuracy:.1f}%"
         chosen = f"step {self.selected_step} selected"
-        if self.members:
+        if self.spec.method in LINEAR_HEADS and not self.curves:
+            chosen = "solved"
+        elif self.members:
             chosen = f"step {self.selected_step}, {len(self.members)} of {len(self.spec.members)} members combined"
         elif window := self.history[-1].window:
             chosen = f"steps {window[0]} to {window[1]} averaged"

@@ -42,21 +42,28 @@ def ensure_features(
     """
     if dataset.info.digit_shape:
         raise UserError(f"Frozen features are for photos, and {dataset.info.name} holds digits. Use a ConvNet.")
-    folder = _folder(store, backbone)
-    whole = folder / f"dataset-{dataset.info.fingerprint}.safetensors"
-    if arrays := _intact(whole):
-        return arrays["features"]
 
     def keep_speed(speed: Speed) -> None:
         if speed.images >= TIMED_IMAGES:
-            write_speed(folder, device, speed)
+            write_speed(_folder(store, backbone), device, speed)
 
     def embed(rows: list[int]) -> Iterator[np.ndarray]:
         return embed_rows(dataset, rows, backbone, device, threads, heartbeat, keep_speed)
 
-    features = cached_features(store, backbone, _digests(dataset), embed)
-    with FileLock(folder / "lock"):
-        write_arrays(whole, "embeddings", {"features": features})
+    name = f"dataset-{dataset.info.fingerprint}"
+    return cached_array(store, backbone, name, lambda: cached_features(store, backbone, _digests(dataset), embed))
+
+
+def cached_array(store: Store, backbone: BackboneSpec, name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
+    """What `compute` gives, kept under that name among the backbone's features."""
+    folder = _folder(store, backbone)
+    file = folder / f"{name}.safetensors"
+    if arrays := _intact(file):
+        return arrays["features"]
+    features = compute()
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / "lock"):  # whoever holds it clears away drafts
+        write_arrays(file, "embeddings", {"features": features})
     return features
 
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from statistics import fmean
 
@@ -130,7 +130,8 @@ class Loop:
         start, end, images = self.state.step, self.spec.backbone.steps, self.scorer.images
         parting = min(max(start, self.spec.training.head_steps), end)
         for steps in (range(start, parting), range(parting, end)):
-            rows_at = self._sampler(seed := self._seed_at(steps.start))
+            seed = self._seed_at(steps.start)
+            rows_at = lru_cache(maxsize=16)(self._sampler(seed))  # the loader asks first, and then we do
             for step, inputs in zip(steps, images.training(rows_at, steps, seed), strict=True):
                 yield step, Batch(inputs, images.labels(rows_at(step)), len(self.train_rows))
 

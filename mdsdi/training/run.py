@@ -20,6 +20,7 @@ from mdsdi.evaluation.selection import by_validation, left_out_scores
 from mdsdi.methods.base import Method
 from mdsdi.models.backbone import Execution
 from mdsdi.planning.planner import check_run
+from mdsdi.spec.method_names import LINEAR_HEADS
 from mdsdi.spec.records import write_arrays, write_record
 from mdsdi.spec.runs import (
     FEATURES_FILE,
@@ -125,11 +126,13 @@ class Run:
             try:
                 if self.job.spec.recipe:
                     self._combine_members()
+                elif self._is_solved:
+                    self._solve()
                 else:
                     self.loop.run()
                 result = self._test_and_save()
             except Interrupted:
-                if not self.job.spec.recipe:
+                if not (self.job.spec.recipe or self._is_solved):
                     self.loop.save()
                 raise
         except DivergedError as divergence:
@@ -139,6 +142,18 @@ class Run:
             write_record(slot.folder / RESULT_FILE, "run", result, durable=True)
             remove(slot.checkpoints)
         self.accelerator.wait_for_everyone()
+
+    @property
+    def _is_solved(self) -> bool:
+        return self.job.spec.method in LINEAR_HEADS and not self.job.method_file
+
+    def _solve(self) -> None:
+        """A linear head, on the training rows that any other method gets."""
+        from mdsdi.training.solving import solved_weights
+
+        self.loop.state.step = self.job.spec.backbone.steps
+        weights = solved_weights(self.job, self.dataset, self.loop.train_rows, self.accelerator.device)
+        self.loop.settle_on({name: value.to(self.accelerator.device) for name, value in weights.items()})
 
     def _combine_members(self) -> None:
         def judge(weights: Weights) -> float:

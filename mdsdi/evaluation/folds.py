@@ -1,0 +1,104 @@
+"""Sites, the folds in which they are held out, and scores by site."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mdsdi.data.stored import NO_GROUP
+from mdsdi.evaluation.metrics import SELECTION_METRICS
+from mdsdi.util.seeds import stream
+
+MOST_SINGLE_SITES = 6
+FOLDS = 5
+# A site's score from fewer images is mostly noise, and counts in proportion.
+FULL_WEIGHT_FROM = 50
+UNSCORED = -1
+
+
+@dataclass(frozen=True)
+class Folds:
+    """Each image's label, site and group, and each site's fold. All are numbers from 0, but for NO_GROUP."""
+
+    labels: np.ndarray
+    sites: np.ndarray
+    groups: np.ndarray
+    fold_of_site: np.ndarray
+
+    @staticmethod
+    def by_site(labels: np.ndarray, sites: np.ndarray, groups: np.ndarray) -> "Folds":
+        """A fold for each site. Many sites share a few folds of like size."""
+        sizes = np.bincount(sites)
+        if len(sizes) <= MOST_SINGLE_SITES:
+            return Folds(labels, sites, groups, np.arange(len(sizes)))
+        fold_of_site = np.zeros(len(sizes), int)
+        filled = np.zeros(FOLDS)
+        for site in np.argsort(-sizes, kind="stable"):
+            fold_of_site[site] = filled.argmin()
+            filled[fold_of_site[site]] += sizes[site]
+        return Folds(labels, sites, groups, fold_of_site)
+
+    @staticmethod
+    def at_random(labels: np.ndarray, groups: np.ndarray) -> "Folds":
+        """Cross-validation: parts with like shares of each class stand in for sites. A group stays in one."""
+        units = np.where(groups == NO_GROUP, -1 - np.arange(len(groups)), groups)
+        _, unit_of_image = np.unique(units, return_inverse=True)
+        rows_by_unit = np.split(np.argsort(unit_of_image, kind="stable"), np.cumsum(np.bincount(unit_of_image))[:-1])
+        shuffled = [rows_by_unit[unit] for unit in stream("folds").permutation(len(rows_by_unit))]
+        class_sizes = np.bincount(labels)
+        held = np.zeros((min(FOLDS, len(shuffled)), len(class_sizes)))
+        parts = np.zeros(len(labels), int)
+        for rows in sorted(shuffled, key=len, reverse=True):
+            its_classes = labels[rows]
+            crowding = (held[:, its_classes] / class_sizes[its_classes]).sum(1)
+            parts[rows] = emptiest = np.lexsort((held.sum(1), crowding))[0]
+            np.add.at(held[emptiest], its_classes, 1)
+        return Folds.by_site(labels, parts, groups)
+
+    @property
+    def count(self) -> int:
+        return int(self.fold_of_site.max()) + 1
+
+    @cached_property
+    def of_image(self) -> np.ndarray:
+        return np.asarray(self.fold_of_site[self.sites])
+
+    @cached_property
+    def site_rows(self) -> list[np.ndarray]:
+        return [np.flatnonzero(self.sites == site) for site in range(len(self.fold_of_site))]
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.bincount(self.sites)
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """What each site counts in an average."""
+        return np.minimum(1, self.sizes / FULL_WEIGHT_FROM)
+
+    def others(self, without: Collection[int]) -> list[int]:
+        return [fold for fold in range(self.count) if fold not in without]
+
+    def training_rows(self, without: Collection[int]) -> np.ndarray:
+        """The images of the other folds, but for any whose group also occurs in these."""
+        held_out = np.isin(self.of_image, list(without))
+        shared = (self.groups != NO_GROUP) & np.isin(self.groups, self.groups[held_out])
+        return np.flatnonzero(~held_out & ~shared)
+
+    def scores(self, metric: str, predictions: np.ndarray) -> np.ndarray:
+        """In percent, for each site. NaN for one whose predictions are UNSCORED."""
+        scores = np.full(len(self.site_rows), np.nan)
+        for site, rows in enumerate(self.site_rows):
+            if predictions[rows[0]] == UNSCORED:
+                continue
+            if metric == "accuracy":
+                scores[site] = 100 * np.count_nonzero(predictions[rows] == self.labels[rows]) / len(rows)
+            else:
+                scores[site] = SELECTION_METRICS[metric](self.labels[rows], predictions[rows])
+        return scores
+
+    def average(self, scores: np.ndarray) -> float:
+        """Over the sites that have a score."""
+        scored = ~np.isnan(scores)
+        return float(np.average(scores[scored], weights=self.weights[scored]))

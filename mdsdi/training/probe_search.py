@@ -1,0 +1,105 @@
+"""Linear heads without some folds, each with the regularisation that the remaining folds choose."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mdsdi.evaluation.folds import UNSCORED, Folds
+from mdsdi.methods.shared.linear import LinearHead, class_balancing_weights, fit_probe
+
+USUAL_STRENGTH = 10.0
+STRENGTHS = (1.0, USUAL_STRENGTH, 100.0, 1000.0)
+# In points. What gains less than this over the usual or the smaller choice is not worth leaving it for.
+MARGIN = 0.5
+Without = frozenset[int]
+
+
+@dataclass
+class ProbeSearch:
+    """`features` have length 1. With no `strengths`, the head is the `anchor` as it stands.
+
+    Any `metric` but accuracy makes the classes count alike in the fit, as does `balanced`.
+    """
+
+    features: np.ndarray
+    folds: Folds
+    classes: int
+    metric: str
+    strengths: tuple[float, ...] = STRENGTHS
+    anchor: LinearHead | None = None
+    balanced: bool = False
+    _paths: dict[Without, dict[float, LinearHead]] = field(default_factory=dict)
+    _choices: dict[Without, tuple[float | None, np.ndarray]] = field(default_factory=dict)
+
+    def head(self, without: Without = frozenset()) -> LinearHead:
+        """Neither its weights nor its strength depend on the images of the folds `without`."""
+        return self._fitted(without, self.strength(without))
+
+    def strength(self, without: Without = frozenset()) -> float | None:
+        return self._choice(without)[0]
+
+    def trial_predictions(self, without: Without) -> np.ndarray:
+        """Each remaining image's class, by a head that saw neither its fold nor those `without`."""
+        return self._choice(without)[1]
+
+    def held_out_logits(self) -> np.ndarray:
+        """Of every image, by the head that its fold had no part in."""
+        logits = np.zeros((len(self.features), self.classes), np.float32)
+        for fold in range(self.folds.count):
+            rows = self.folds.of_image == fold
+            logits[rows] = self.head(frozenset([fold])).logits(self.features[rows])
+        return logits
+
+    def _choice(self, without: Without) -> tuple[float | None, np.ndarray]:
+        if without not in self._choices:
+            trials = {strength: self._tried(without, strength) for strength in self.strengths or (None,)}
+            merits = {
+                strength: self.folds.average(self.folds.scores(self.metric, predictions))
+                for strength, predictions in trials.items()
+            }
+            best = max(merits, key=lambda strength: merits[strength])
+            if USUAL_STRENGTH in merits and merits[USUAL_STRENGTH] >= merits[best] - MARGIN:
+                best = USUAL_STRENGTH
+            self._choices[without] = best, trials[best]
+        return self._choices[without]
+
+    def _tried(self, without: Without, strength: float | None) -> np.ndarray:
+        predictions = np.full(len(self.features), UNSCORED)
+        remaining = self.folds.others(without)
+        if len(remaining) == 1:
+            rows = np.flatnonzero(self.folds.of_image == remaining[0])
+            predictions[rows] = self._cross_validated(rows, strength)
+            return predictions
+        for fold in remaining:
+            rows = np.flatnonzero(self.folds.of_image == fold)
+            predictions[rows] = self._fitted(without | {fold}, strength).logits(self.features[rows]).argmax(1)
+        return predictions
+
+    def _cross_validated(self, rows: np.ndarray, strength: float | None) -> np.ndarray:
+        """Within a single source, where no other can be held out."""
+        parts = Folds.at_random(self.folds.labels[rows], self.folds.groups[rows])
+        predictions = np.zeros(len(rows), int)
+        for part in range(parts.count):
+            head = self._solved(rows[parts.training_rows([part])], strength)
+            predictions[parts.of_image == part] = head.logits(self.features[rows[parts.of_image == part]]).argmax(1)
+        return predictions
+
+    def _fitted(self, without: Without, strength: float | None) -> LinearHead:
+        if strength is None:
+            assert self.anchor
+            return self.anchor
+        # Each fit starts from the one before it, always in this order, so that none depends on who asked first.
+        path = self._paths.setdefault(without, {})
+        start = None
+        for step in self.strengths[: self.strengths.index(strength) + 1]:
+            if step not in path:
+                path[step] = self._solved(self.folds.training_rows(without), step, start)
+            start = path[step]
+        return path[strength]
+
+    def _solved(self, rows: np.ndarray, strength: float | None, start: LinearHead | None = None) -> LinearHead:
+        if strength is None or len(rows) == 0:
+            return self.anchor or LinearHead(np.zeros((self.classes, self.features.shape[1])), np.zeros(self.classes))
+        labels = self.folds.labels[rows]
+        weights = class_balancing_weights(labels) if self.balanced or self.metric != "accuracy" else None
+        return fit_probe(self.features[rows], labels, self.classes, strength, weights, self.anchor, start)
