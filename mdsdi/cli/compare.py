@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from mdsdi.cli.options import SOURCE_HELP, AsJson, Assignments, Params, comma_separated, seed_numbers
+from mdsdi.util.errors import UserError
 
 
 def compare(
@@ -12,22 +13,46 @@ def compare(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Receives the report and model/.")] = Path("comparison"),
     methods: Annotated[
         str | None,
-        typer.Option(metavar="NAME,...", help="Names or Python files. Default: erm,coral,groupdro,mixup,mdsdi"),
+        typer.Option(
+            metavar="NAME,...",
+            help="Names or Python files, to set against the linear probe. Default: erm,coral,groupdro,mixup,mdsdi",
+        ),
     ] = None,
-    seeds: Annotated[str | None, typer.Option(metavar="SEED,...", help="Default: 0,1,2")] = None,
+    seeds: Annotated[str | None, typer.Option(metavar="SEED,...", help="Default: 0, or with --methods 0,1,2")] = None,
     fine_tune: Annotated[bool, typer.Option("--fine-tune", help="Train the `resnet` section. Needs a GPU.")] = False,
     as_json: AsJson = False,
     assignments: Assignments = None,
     params: Params = None,
+    backbones: Annotated[
+        str | None,
+        typer.Option(metavar="NAME,...", help="Hub ids, folders or timm:NAME. Default: DINOv2-small and SigLIP"),
+    ] = None,
+    quick: Annotated[bool, typer.Option("--quick", help="Take only the first backbone.")] = False,
+    describe: Annotated[
+        list[str] | None, typer.Option(metavar="CLASS=TEXT", help="A class in words, for SigLIP or CLIP. Repeatable.")
+    ] = None,
+    clusters: Annotated[
+        int | None, typer.Option(metavar="N", help="Where the images name no site: hold out N clusters as stand-ins.")
+    ] = None,
 ) -> None:
-    """Say which method suits your images and what to expect on a new site, and train it. Minutes on a laptop."""
+    """Find the best backbone and head for your images, say what to expect on a new site, and train that model."""
     from mdsdi.commands import compare as command
-    from mdsdi.pipeline.recommend import MODEL_FOLDER
+    from mdsdi.comparison.advice import accuracy_table, advice
+    from mdsdi.comparison.delivery import MODEL_FOLDER
     from mdsdi.reporting.formats import plain
-    from mdsdi.reporting.recommendation import accuracy_table, advice
 
     found = command.compare(
-        data, out, comma_separated(methods), seed_numbers(seeds), assignments, params, not fine_tune
+        data,
+        out,
+        comma_separated(methods),
+        seed_numbers(seeds),
+        assignments,
+        params,
+        not fine_tune,
+        backbones=comma_separated(backbones),
+        quick=quick,
+        descriptions=_descriptions(describe or []),
+        clusters=clusters,
     )
     model = out / MODEL_FOLDER
     if as_json:
@@ -35,3 +60,13 @@ def compare(
     else:
         where = f"The model, trained on all domains, is in {model}. The report is {out / 'report.html'}."
         print(plain(accuracy_table(found)), *advice(found), where, sep="\n\n")
+
+
+def _descriptions(given: list[str]) -> dict[str, str]:
+    descriptions = {}
+    for entry in given:
+        name, _, text = entry.partition("=")
+        if not (name.strip() and text.strip()):
+            raise UserError(f"--describe is {entry!r}. Write CLASS=TEXT, such as 'rust=a photo of rusty metal'.")
+        descriptions[name.strip()] = text.strip()
+    return descriptions

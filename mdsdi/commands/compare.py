@@ -1,22 +1,31 @@
-"""From a folder of images to a recommended method and its model, with no project."""
+"""From a folder of images to the best model for them, with no project."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from mdsdi.commands.configuration import Changes, dataset_cache, settings_with_source, with_method
 from mdsdi.commands.estimate import forecast
+from mdsdi.comparison.backbones import DEFAULT_BACKBONES, head_specs, pinned, with_backbone
+from mdsdi.comparison.recommendation import Recommendation
+from mdsdi.comparison.runs import Bench
+from mdsdi.comparison.whole import check_destination, compare_on
 from mdsdi.data.prepare import ensure_dataset
 from mdsdi.data.recipe import recipe_for
-from mdsdi.execution.comparison import Comparison
-from mdsdi.pipeline.recommend import check_destination, compare_into
 from mdsdi.planning.params import parse_config
-from mdsdi.planning.planner import Planner
+from mdsdi.planning.planner import Planner, backbone_section
 from mdsdi.planning.profiles import COMPARED_METHODS
-from mdsdi.reporting.recommendation import Recommendation
-from mdsdi.spec.config import merged
+from mdsdi.settings import as_mapping
+from mdsdi.spec.config import Config, Frozen, merged
+from mdsdi.spec.method_names import LINEAR_HEADS
 from mdsdi.training.job import Job
 from mdsdi.util.errors import UserError
+
+# For methods that the user did not ask for. Under the probe's weight decay, ERM has settled by then.
+SHORT_BUDGET = {"grid": {"seeds": [0]}, "frozen": {"steps": 60, "lr": 2e-3}}
+BUDGET_KEYS = {"frozen": ("steps", "lr"), "training": ("head_steps", "average_from")}
+TEXT_HEADS = ("class_names", "probe_names")
 
 
 def compare(
@@ -27,30 +36,78 @@ def compare(
     changes: Changes = None,
     params: Path | None = None,
     frozen: bool = True,
+    *,
+    backbones: Sequence[str] | None = None,
+    quick: bool = False,
+    descriptions: Mapping[str, str] | None = None,
+    clusters: int | None = None,
 ) -> Recommendation:
-    """`mdsdi compare`. The report and the model go to `out`; the runs stay in the cache."""
+    """`mdsdi compare`. The report and the model go to `out`; features and runs stay in the cache."""
     check_destination(out)
     values, dataset = settings_with_source(data, params, changes)
+    if frozen and not methods and not _sets_a_budget(values):
+        values = merged(SHORT_BUDGET, values)
     names = []
     for method in methods or COMPARED_METHODS:
         values, name = with_method(values, method)
         names.append(name)
-    grid = {"photo_backbone": "frozen" if frozen else "resnet"} | ({"seeds": list(seeds)} if seeds else {})
-    config = parse_config(merged(values, {"grid": grid}))
+    values = merged(values, {"grid": {"photo_backbone": "frozen" if frozen else "resnet"}})
+    if seeds:
+        values = merged(values, {"grid": {"seeds": list(seeds)}})
+    if descriptions:
+        values = merged(values, {head: {"descriptions": dict(descriptions)} for head in TEXT_HEADS})
+    config = parse_config(values)
     if not config.grid.seeds or len(set(config.grid.seeds)) < len(config.grid.seeds):
         raise UserError(f"The seeds are {config.grid.seeds}. Give one or more, each once, such as 0,1,2.")
-    for name in names:
-        Planner(config, name).spec(dataset, None, 0)  # fails before the images are read
+
+    archs = _backbones(config, dataset, backbones, quick)
+    is_default = not backbones and len(archs) > 1
+    _check_before_reading(config, dataset, names, archs[:1] if is_default and not descriptions else archs, descriptions)
     store = dataset_cache()
-    folder = ensure_dataset(store, recipe_for(config, dataset))
-    comparison = Comparison(config, dataset, folder, store, names, config.grid.seeds)
+    bench = Bench(config, dataset, ensure_dataset(store, recipe_for(config, dataset)), store)
+    info = bench.info
+    _say(f"{sum(info.sizes.values()):,} images, {len(info.domains)} domains, {len(info.classes)} classes.")
+    if not (methods or info.has_sites):
+        names = []
 
     def announce(jobs: list[Job]) -> None:
-        info, missing = comparison.info, [job for job in jobs if not job.slot.finished]
-        print(
-            f"{sum(info.sizes.values()):,} images, {len(info.domains)} domains, {len(info.classes)} classes. "
-            f"{len(missing)} of {len(jobs)} runs to train. {forecast(missing, config)}".strip(),
-            file=sys.stderr,
-        )
+        _say(f"{len(jobs)} runs to train. {forecast(jobs, config)}".strip())
 
-    return compare_into(comparison, out, announce)
+    return compare_on(bench, out, names, config.grid.seeds, archs, not is_default, clusters, announce)
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def _sets_a_budget(values: Mapping[str, Any]) -> bool:
+    return any(key in as_mapping(values.get(section), section) for section, keys in BUDGET_KEYS.items() for key in keys)
+
+
+def _backbones(config: Config, dataset: str, asked: Sequence[str] | None, quick: bool) -> list[str]:
+    """Settings that describe one network, such as `frozen.arch`, mean that one alone."""
+    if backbone_section(config, dataset) != "frozen":
+        if asked or quick:
+            raise UserError("--backbones and --quick are for frozen features. To fine-tune another, set resnet.arch.")
+        return []
+    frozen = config.frozen
+    if asked:
+        archs = list(dict.fromkeys(map(pinned, asked)))
+    elif (frozen.arch, frozen.weights, frozen.image_size) == (Frozen.arch, None, None):
+        archs = list(DEFAULT_BACKBONES)
+    else:
+        archs = [frozen.arch]
+    return archs[:1] if quick else archs
+
+
+def _check_before_reading(
+    config: Config, dataset: str, methods: Sequence[str], archs: Sequence[str], descriptions: Mapping[str, str] | None
+) -> None:
+    heads = [head for arch in archs for head in head_specs(with_backbone(config, arch), dataset)]
+    if descriptions and "class_names" not in heads:
+        raise UserError("--describe needs a backbone with a text tower. Add one such as SigLIP to --backbones.")
+    for name in methods:
+        if not archs:
+            Planner(config, name).spec(dataset, None, 0)
+        elif name not in LINEAR_HEADS:
+            Planner(with_backbone(config, archs[0]), name).spec(dataset, None, 0)

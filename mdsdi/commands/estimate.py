@@ -12,14 +12,17 @@ from mdsdi.planning.cost import Shape, model_bytes, multiply_adds
 from mdsdi.planning.status import RunStatus
 from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.config import Config
+from mdsdi.spec.method_names import LINEAR_HEADS
 from mdsdi.spec.runs import RunSpec
 from mdsdi.training.job import Job, in_phases
+from mdsdi.util.durations import duration
 from mdsdi.util.machine import usable_cores, visible_gpus
 from mdsdi.util.progress import track
 
 SAMPLE_SHARE = 5000 / 70_000
 # Reading the dataset and writing the results.
 SECONDS_AROUND_A_RUN = 0.2
+SECONDS_OF_A_LINEAR_HEAD = 2.0
 # Multiply-adds that take a core about a minute. Less is over before timing it would pay.
 LONG_WORK = 3e12
 LONG_SECONDS = 600
@@ -38,14 +41,6 @@ def _sizes(dataset: str, info: DatasetInfo | None, config: Config) -> tuple[dict
     return {domain: size * share for domain, size in benchmark.domains.items()}, benchmark.classes
 
 
-def duration(seconds: float) -> str:
-    for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
-        if seconds >= 2 * length:
-            decimals = 1 if seconds < 10 * length else 0
-            return f"{seconds / length:,.{decimals}f} {unit}"
-    return f"{seconds:.0f} seconds"
-
-
 def _workers(config: Config) -> tuple[int, str]:
     compute, gpus = config.compute, visible_gpus(config.compute.device)
     if compute.device == "mps":
@@ -62,7 +57,11 @@ def _seconds(runs: Sequence[tuple[RunSpec, Shape]], config: Config, workers: int
     rates: dict[object, float] = {}
     times = []
     for spec, shape in track(sorted(runs, key=lambda run: multiply_adds(*run)), "Timing steps", len(runs)):
-        backbone, work = spec.backbone, multiply_adds(spec, shape)
+        if spec.method in LINEAR_HEADS and not config.method_file(spec.method):
+            times.append(SECONDS_OF_A_LINEAR_HEAD)
+            continue
+        backbone = spec.backbone
+        work = multiply_adds(spec, shape)
         network = (backbone.arch, backbone.width, backbone.image_size, spec.training.precision)
         # A small network's time is not in its arithmetic, and is quick to take.
         if each or network not in rates or work < LONG_WORK:

@@ -84,13 +84,17 @@ def compare(
     frozen: bool = True,
     settings: Mapping[str, Any] | None = None,
     params: Place | None = None,
+    backbones: Sequence[Place] | None = None,
+    quick: bool = False,
+    descriptions: Mapping[str, str] | None = None,
+    clusters: int | None = None,
 ) -> "pd.DataFrame":
-    """As `mdsdi compare`. Returns a row for each method; `attrs` holds what --json prints."""
+    """As `mdsdi compare`. Returns a row for each method on the chosen backbone; `attrs` holds what --json prints."""
     from mdsdi.commands import compare as command
-    from mdsdi.pipeline.recommend import MODEL_FOLDER
+    from mdsdi.comparison.delivery import MODEL_FOLDER
 
     with _torch_restored():
-        found = command.compare(str(data), Path(out), _names(methods), seeds, settings, _path(params), frozen)
+        found = command.compare(str(data), Path(out), _names(methods), seeds, settings, _path(params), frozen, backbones=_names(backbones), quick=quick, descriptions=descriptions, clusters=clusters)
     rows = {
         name: {"accuracy": score.accuracy, "error": score.error, "recommended": name == found.recommended}
         | {f"accuracy({domain})": value for domain, value in score.domains.items()}

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mdsdi.data.stored import NO_GROUP
+from mdsdi.data.stored import NO_GROUP, StoredDataset, as_units
 from mdsdi.evaluation.metrics import SELECTION_METRICS
 from mdsdi.util.seeds import stream
 
@@ -15,6 +15,13 @@ FOLDS = 5
 # A site's score from fewer images is mostly noise, and counts in proportion.
 FULL_WEIGHT_FROM = 50
 UNSCORED = -1
+
+
+def groups_across_sites(dataset: StoredDataset) -> np.ndarray:
+    """Each image's group. Where the dataset keeps groups that sites share, each site's are its own."""
+    if dataset.info.hides_groups:
+        return dataset.groups
+    return np.where(dataset.groups == NO_GROUP, NO_GROUP, dataset.groups * len(dataset.info.domains) + dataset.domains)
 
 
 @dataclass(frozen=True)
@@ -42,7 +49,7 @@ class Folds:
     @staticmethod
     def at_random(labels: np.ndarray, groups: np.ndarray) -> "Folds":
         """Cross-validation: parts with like shares of each class stand in for sites. A group stays in one."""
-        units = np.where(groups == NO_GROUP, -1 - np.arange(len(groups)), groups)
+        units = as_units(groups)
         _, unit_of_image = np.unique(units, return_inverse=True)
         rows_by_unit = np.split(np.argsort(unit_of_image, kind="stable"), np.cumsum(np.bincount(unit_of_image))[:-1])
         shuffled = [rows_by_unit[unit] for unit in stream("folds").permutation(len(rows_by_unit))]

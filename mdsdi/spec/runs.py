@@ -215,6 +215,8 @@ class RunResult:
     def summary(self) -> str:
         if self.status == "diverged":
             return f"diverged at step {self.diverged_at}: the loss was not finite. Try a lower learning rate."
+        if not self.history:
+            return "solved on all images"
         held_out = "" if self.test_accuracy is None else f", held-out {self.test_accuracy:.1f}%"
         chosen = f"step {self.selected_step} selected"
         if self.spec.method in LINEAR_HEADS and not self.curves:

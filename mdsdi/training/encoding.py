@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from mdsdi.data.images import decode
 from mdsdi.data.loading import prefetched
 from mdsdi.data.stored import StoredDataset
 from mdsdi.data.transforms import photo_preprocessing
@@ -62,7 +61,7 @@ def embed_rows(
     threads = allowed_threads(threads)
 
     def pixels(batch: list[int]) -> torch.Tensor:
-        return torch.stack([preprocessing.pixels(decode(dataset.content(row), preprocessing.size)) for row in batch])
+        return torch.stack([preprocessing.pixels(dataset.picture(row)) for row in batch])
 
     def encoded(batch: torch.Tensor) -> np.ndarray:
         return np.asarray(encoder(preprocessing.inputs(batch.to(device), torch.float32)).cpu().numpy())

@@ -1,6 +1,5 @@
 """Frozen features: each image is embedded once, and kept under the digests of the image and the encoder."""
 
-import hashlib
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -50,8 +49,8 @@ def ensure_features(
     def embed(rows: list[int]) -> Iterator[np.ndarray]:
         return embed_rows(dataset, rows, backbone, device, threads, heartbeat, keep_speed)
 
-    name = f"dataset-{dataset.info.fingerprint}"
-    return cached_array(store, backbone, name, lambda: cached_features(store, backbone, _digests(dataset), embed))
+    name = _rows_name(dataset)
+    return cached_array(store, backbone, name, lambda: cached_features(store, backbone, _digests(dataset, backbone), embed))
 
 
 def cached_array(store: Store, backbone: BackboneSpec, name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
@@ -68,7 +67,7 @@ def cached_array(store: Store, backbone: BackboneSpec, name: str, compute: Calla
 
 
 def cached_features(store: Store, backbone: BackboneSpec, names: list[bytes], embed: Embed) -> np.ndarray:
-    """A row for each SHA-256 digest of an image's file. Only those that the store lacks are embedded."""
+    """A row for each digest of an image. Only those that the store lacks are embedded."""
     folder = _folder(store, backbone)
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "lock"):
@@ -81,8 +80,15 @@ def cached_features(store: Store, backbone: BackboneSpec, names: list[bytes], em
 
 
 def images_to_embed(job: Job) -> int:
-    names = _digests(StoredDataset(Path(job.dataset)))
-    return len(set(names) - _known(_folder(job.features, job.spec.backbone), names).keys())
+    return missing_images(job.features, StoredDataset(Path(job.dataset)), job.spec.backbone)
+
+
+def missing_images(store: Store, dataset: StoredDataset, backbone: BackboneSpec) -> int:
+    folder = _folder(store, backbone)
+    if (folder / f"{_rows_name(dataset)}.safetensors").exists():
+        return 0
+    names = _digests(dataset, backbone)
+    return len(set(names) - _known(folder, names).keys())
 
 
 def encoder_speed(
@@ -103,8 +109,13 @@ def _folder(store: Store, backbone: BackboneSpec) -> Path:
     return store.root / "features" / encoder_key(backbone)
 
 
-def _digests(dataset: StoredDataset) -> list[bytes]:
-    return [hashlib.sha256(dataset.content(row)).digest() for row in range(len(dataset.labels))]
+def _rows_name(dataset: StoredDataset) -> str:
+    # Release 0.2's `dataset-` files may hold large JPEGs at reduced size. Its parts serve for all other images.
+    return f"rows-{dataset.info.fingerprint}"
+
+
+def _digests(dataset: StoredDataset, backbone: BackboneSpec) -> list[bytes]:
+    return [dataset.pixels_digest(row, backbone.image_size) for row in range(len(dataset.labels))]
 
 
 def _intact(file: Path) -> dict[str, np.ndarray]:

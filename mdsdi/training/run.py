@@ -11,7 +11,7 @@ import numpy as np
 from accelerate import Accelerator
 
 from mdsdi.data.loading import FrozenFeatures, Images, Placement, open_images
-from mdsdi.data.splits import read_split, source_rows, validation_mask
+from mdsdi.data.splits import read_split, split_sources
 from mdsdi.data.stored import StoredDataset
 from mdsdi.data.transforms import photo_preprocessing
 from mdsdi.evaluation.saved_model import ModelCard, build_method, dtype_of, write_model
@@ -39,7 +39,7 @@ from mdsdi.training.features import ensure_features
 from mdsdi.training.job import Job
 from mdsdi.training.live import LiveCurves
 from mdsdi.training.loop import STEPS_BETWEEN_READS, DivergedError, Loop
-from mdsdi.util.errors import UserError
+from mdsdi.util.errors import UserError, warn
 from mdsdi.util.files import remove, write_file
 from mdsdi.util.seeds import stream
 from mdsdi.util.signals import Interrupted
@@ -61,13 +61,10 @@ class Run:
         if dataset.info.fingerprint != job.fingerprint:
             raise UserError(f"The images of {spec.dataset} changed while this run waited. Repeat the command.")
         self.held_out = [dataset.rows_of(dataset.info.held_out(domain)) for domain in spec.held_out]
-        sources = [domain for domain in dataset.info.domains if domain not in spec.held_out]
-        mask = (
-            read_split(Path(job.split_file))
-            if job.split_file
-            else validation_mask(dataset, spec.seed, spec.validation_fraction)
-        )
-        train_rows, validation_rows = zip(*(source_rows(dataset, mask, domain) for domain in sources), strict=True)
+        mask = read_split(Path(job.split_file)) if job.split_file else None
+        split = split_sources(dataset, spec.held_out, spec.seed, spec.validation_fraction, mask)
+        if split.note and accelerator.is_main_process:
+            warn(f"{job.label}: {split.note}")
 
         hardware.set_precision(spec.training.precision, compute)
         threads = hardware.loader_threads(compute, device)
@@ -75,7 +72,7 @@ class Run:
         placement = Placement(device, dtype_of(spec), threads, compute.validation_cache_gb * 1e9, team)
         images = self._open_images(placement)
         features = images.features.shape[1] if isinstance(images, FrozenFeatures) else None
-        self.card = ModelCard(spec, dataset.info.classes, sources, images.preprocessing, features)
+        self.card = ModelCard(spec, dataset.info.classes, split.sources, images.preprocessing, features)
         execution = Execution(spec.training.precision == "bf16", compute.save_memory, compute.compile, accelerator)
         # Members that share a head phase share their start.
         if spec.member and not spec.training.head_steps:
@@ -90,8 +87,8 @@ class Run:
         self.loop = Loop(
             spec=spec,
             scorer=self.scorer,
-            train_rows=list(train_rows),
-            validation_rows=list(validation_rows),
+            train_rows=split.train,
+            validation_rows=split.validation,
             held_out=self.held_out if spec.oracle else [],
             checkpoints=job.slot.checkpoints,
             checkpoint_seconds=compute.checkpoint_seconds,
@@ -102,7 +99,8 @@ class Run:
         self._members: list[int] = []
         if spec.leave_one_out:
             histories = [read_result(part.slot.folder).history for part in job.ingredients]
-            self.loop.left_out_scores = left_out_scores(dict(zip(sources, histories, strict=True)))
+            left_out = [domain for domain in dataset.info.domains if domain not in spec.held_out]
+            self.loop.left_out_scores = left_out_scores(dict(zip(left_out, histories, strict=True)))
         if job.live_folder and compute.live != "none" and accelerator.is_main_process:
             self.loop.on_validation = LiveCurves(compute.live, Path(job.live_folder))
 

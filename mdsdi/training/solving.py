@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from mdsdi.data.stored import StoredDataset
-from mdsdi.evaluation.folds import Folds
+from mdsdi.evaluation.folds import Folds, groups_across_sites
 from mdsdi.evaluation.linear_model import linear_weights
 from mdsdi.methods import class_names, lookup, probe
 from mdsdi.methods.shared.linear import LinearHead, unit_length
@@ -24,7 +24,7 @@ def solved_weights(
     """`train_rows` has those of each source."""
     rows = np.concatenate(train_rows)
     sites = np.repeat(np.arange(len(train_rows)), [len(part) for part in train_rows])
-    folds = Folds.by_site(dataset.labels[rows], sites, dataset.groups[rows])
+    folds = Folds.by_site(dataset.labels[rows], sites, groups_across_sites(dataset)[rows])
     features = ensure_features(job.features, dataset, job.spec.backbone, device)[rows]
     return linear_weights(search_for(job.spec, job.features, features, folds, dataset.info.classes).head())
 

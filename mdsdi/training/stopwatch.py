@@ -12,6 +12,7 @@ from mdsdi.evaluation.saved_model import ModelCard, build_method, dtype_of
 from mdsdi.evaluation.scoring import CPU_BATCH_PIXELS, SMALLEST_BATCH, evaluating
 from mdsdi.methods.base import Batch, Method
 from mdsdi.models.backbone import Execution
+from mdsdi.models.embedding import quickened
 from mdsdi.models.factory import frozen_encoder
 from mdsdi.planning.cost import FROZEN_FEATURES, Shape
 from mdsdi.spec.config import Config
@@ -53,7 +54,8 @@ class Stopwatch:
 
     def _embedding_seconds(self, backbone: BackboneSpec) -> float:
         """For one image."""
-        encoder, side = frozen_encoder(backbone, pretrained=False).to(self.device), backbone.image_size
+        encoder = quickened(frozen_encoder(backbone, pretrained=False), backbone.embedding).to(self.device)
+        side = backbone.image_size
         images = torch.rand(4 if self.device.type == "cpu" else 64, 3, side, side, device=self.device)
         encoder(images)
         return self._timed(lambda: encoder(images)) / len(images)

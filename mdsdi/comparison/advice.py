@@ -1,0 +1,165 @@
+"""A comparison's table, and what to do about it, in words."""
+
+import numpy as np
+
+from mdsdi.comparison.candidates import Candidate, short_name
+from mdsdi.comparison.forecast import COVERAGE
+from mdsdi.comparison.leads import FEWEST_TO_TEST, effective_count, fold_means
+from mdsdi.comparison.recommendation import Recommendation
+from mdsdi.evaluation.folds import FULL_WEIGHT_FROM, MOST_SINGLE_SITES
+from mdsdi.reporting.captions import budget_text
+from mdsdi.reporting.cells import Table, TableCell
+from mdsdi.reporting.statistics import spread
+from mdsdi.training.probe_search import MARGIN
+from mdsdi.util.errors import listed
+
+UNEVEN_FROM = 3  # the largest class over the smallest
+LOST_FROM = 0.4  # the share of a class that is missed at a site
+NAMED_WEAKNESSES = 3
+MOST_COLUMNS = 8
+PARTS = {"sites": "site", "cross-validation": "fold", "clusters": "cluster"}
+
+
+def metric_name(found: Recommendation) -> str:
+    return {"macro_f1": "macro F1"}.get(found.metric, found.metric.replace("_", " "))
+
+
+def accuracy_table(found: Recommendation) -> Table:
+    folds = found.held_out.folds
+    by_fold = len(folds.sizes) > MOST_COLUMNS
+    titles = [f"fold {fold + 1}" for fold in range(folds.count)] if by_fold else list(found.held_out.names.values())
+    rows = []
+    for candidate, showing in found.choice.showings.items():
+        error = spread([folds.average(of_seed) for of_seed in showing.scores], "standard_error")
+        values = fold_means(folds, showing.by_site)[0] if by_fold else showing.by_site
+        texts = [f"{value:.1f}" for value in values]
+        texts.append(f"{found.score_of(candidate):.1f}" + ("" if error is None else f" ± {error:.1f}"))
+        names = [TableCell(name, bold=candidate == found.choice.shipped) for name in _names(found, candidate)]
+        rows.append([*names, *map(TableCell, texts), TableCell(_standing(found, candidate))])
+    header = ["Method", "Backbone", *titles, "Average", "Against the choice"]
+    title = f"Each {PARTS[found.held_out.kind]} held out"
+    return Table("comparison", title, _caption(found), header, rows, _notes(found), labels=2)
+
+
+def _names(found: Recommendation, candidate: Candidate) -> tuple[str, str]:
+    """Two backbones with one short name are both named in full."""
+    namesakes = {other.backbone for other in found.choice.showings if other.backbone_name == candidate.backbone_name}
+    return candidate.method, candidate.backbone_name if len(namesakes) == 1 else candidate.backbone
+
+
+def _standing(found: Recommendation, candidate: Candidate) -> str:
+    lead = found.lead_over(candidate)
+    if lead is None:
+        return "chosen"
+    if not (lead.ahead or lead.behind):
+        return "equal"
+    if lead.difference > 0:
+        where = f"behind in {lead.ahead} of {lead.pairs}"
+    else:
+        where = f"ahead in {lead.behind} of {lead.pairs}"
+    return f"{-lead.difference:+z.1f}, {where}{', beyond noise' if lead.beyond_noise else ''}"
+
+
+def _caption(found: Recommendation) -> str:
+    images = len(found.held_out.folds.labels)
+    name = metric_name(found)
+    caption = f"{name[0].upper()}{name[1:]} (%) on each {PARTS[found.held_out.kind]} held out, of {images:,} images."
+    if found.speeds:
+        caption += " Linear heads are solved on all the other images."
+    budgets: dict[str, list[str]] = {}
+    seeds = []
+    for method, sites in found.trials.outer.items():
+        runs = next(iter(sites.values()))
+        seeds = [run.spec.seed for run in runs]
+        budgets.setdefault(budget_text(runs[0].spec), []).append(method)
+    for budget, methods in budgets.items():
+        caption += f" {listed(methods, None)}: {budget}."
+    if budgets:
+        caption += f" Their checkpoints are chosen by source validation. Seeds: {listed(seeds)}"
+        caption += "; ± is their standard error." if len(seeds) > 1 else "."
+    return caption
+
+
+def _notes(found: Recommendation) -> list[str]:
+    notes = [
+        f"{short_name(arch)}: {speed.weights / 1e6:,.0f} million weights, {1000 * speed.seconds_an_image:,.0f} ms an "
+        f"image on this machine in {found.embedding}."
+        for arch, speed in found.speeds.items()
+    ]
+    folds = found.held_out.folds
+    if len(folds.sizes) > MOST_SINGLE_SITES:
+        notes.append(f"The {len(folds.sizes)} {PARTS[found.held_out.kind]}s are held out in {folds.count} folds.")
+    sizes = zip(found.held_out.names.values(), folds.sizes, strict=True)
+    small = [f"{name} ({size})" for name, size in sizes if size < FULL_WEIGHT_FROM]
+    if small and found.held_out.kind != "cross-validation":
+        notes.append(f"Under {FULL_WEIGHT_FROM} images, so weighed by their number: {listed(small, 5)}.")
+    if found.diverged:
+        notes.append(f"Left out, for a run diverged: {listed(found.diverged)}.")
+    return notes + found.trials.info.notes
+
+
+def advice(found: Recommendation) -> list[str]:
+    """The conclusions, a paragraph each."""
+    paragraphs = [_verdict(found), _expectation(found), _imbalance(found)]
+    lost = [weakness for weakness in found.weaknesses if weakness.share_missed >= LOST_FROM]
+    paragraphs.append(" ".join(map(str, lost[:NAMED_WEAKNESSES])))
+    paragraphs.append(" ".join(found.remarks))
+    return [paragraph for paragraph in paragraphs if paragraph]
+
+
+def _verdict(found: Recommendation) -> str:
+    choice = found.choice
+    opening = f"Use {choice.shipped}:"
+    if len(choice.showings) == 1:
+        return f"{opening} it is the only method that ran."
+    best = max(choice.showings, key=lambda candidate: round(found.score_of(candidate), 9))
+    gap = found.score_of(best) - found.score_of(choice.shipped)
+    if choice.shipped != choice.baseline:
+        reason = f"it is the simplest that beats {choice.baseline} beyond noise, and that no other beats."
+    elif gap < 1e-9:
+        reason = "none has a better held-out average."
+    elif best.method in found.trials.outer:
+        reason = f"{best} averages {gap:.1f} more, but has no lead beyond noise, and is less simple."
+    else:
+        reason = f"{best} averages {gap:.1f} more, and within {MARGIN} the simpler one stands."
+    weights = fold_means(found.held_out.folds, choice.new_site.by_site)[1]
+    if round(effective_count(weights)) < FEWEST_TO_TEST:
+        reason += f" No lead can be tested, for that takes {FEWEST_TO_TEST} {PARTS[found.held_out.kind]}s of like size."
+    return f"{opening} {reason}"
+
+
+def _expectation(found: Recommendation) -> str:
+    forecast = found.forecast
+    expected = f"about {forecast.score:.1f}% {metric_name(found)} ({forecast.low:.1f} to {forecast.high:.1f})"
+    if found.held_out.kind == "cross-validation":
+        return (
+            f"The images name no site, so this is cross-validation, and it measures no shift. On a like number of "
+            f"images from the same source expect {expected}; elsewhere it may be far less. Sort the images into "
+            "<site>/<class>/, or let `--clusters 4` make stand-in sites."
+        )
+    interval = f"The interval is for {COVERAGE:.0%} of"
+    nested = "was scored by what the others chose without it."
+    if found.held_out.kind == "clusters":
+        return (
+            f"These are stand-in sites: clusters of the features, which need not resemble any real shift. On another "
+            f"such cluster expect {expected}. {interval} them. Each {nested}"
+        )
+    by_site = found.choice.new_site.by_site
+    return (
+        f"On a new site expect {expected}; your {len(by_site)} sites gave {by_site.min():.1f} to {by_site.max():.1f}. "
+        f"{interval} new sites, if they differ from yours as yours do from each other. Each site {nested}"
+    )
+
+
+def _imbalance(found: Recommendation) -> str:
+    counts = np.bincount(found.held_out.folds.labels)
+    if found.balanced_accuracy is None or counts.max() < UNEVEN_FROM * counts[counts > 0].min():
+        return ""
+    text = (
+        f"The classes are uneven: always answering '{found.trials.info.classes[counts.argmax()]}' has an accuracy of "
+        f"{100 * counts.max() / counts.sum():.1f}%. This model's balanced accuracy, in which each class counts alike, "
+        f"is {found.balanced_accuracy:.1f}%."
+    )
+    if found.metric == "accuracy":
+        text += " To rank, train and forecast by that, add `-S training.select_by=balanced_accuracy`."
+    return text

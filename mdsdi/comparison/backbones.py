@@ -1,0 +1,90 @@
+"""The backbones of a comparison: each with its settings, its features and its linear heads."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mdsdi.comparison.candidates import short_name
+from mdsdi.comparison.runs import Bench
+from mdsdi.data.stored import StoredDataset
+from mdsdi.planning.planner import Planner
+from mdsdi.spec.backbone_config import DINOV2_SMALL, SIGLIP_BASE
+from mdsdi.spec.config import Config
+from mdsdi.spec.method_names import LINEAR_HEADS
+from mdsdi.spec.runs import RunSpec
+from mdsdi.training import features, hardware
+from mdsdi.training.encoding import Speed
+from mdsdi.util.errors import UserError, warn
+from mdsdi.util.durations import duration
+
+DEFAULT_BACKBONES = (DINOV2_SMALL, SIGLIP_BASE)
+# Timing the encoder first costs seconds, which only this many images repay.
+MANY_IMAGES = 2000
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """`heads` has the specification of each linear head that this backbone can carry."""
+
+    config: Config
+    heads: dict[str, RunSpec]
+    features: np.ndarray
+    speed: Speed
+
+
+def pinned(arch: str) -> str:
+    """A default backbone at the revision that we measured, so that its bare name finds the same features."""
+    return next((default for default in DEFAULT_BACKBONES if default.partition("@")[0] == arch), arch)
+
+
+def with_backbone(config: Config, arch: str) -> Config:
+    """A variant that names its own backbone keeps it."""
+    if arch == config.frozen.arch:
+        return config
+    variants = {}
+    for name, variant in config.variants.items():
+        has_its_own = "arch" in variant.fixed.get("frozen", ())
+        variants[name] = variant if has_its_own else replace(variant, config=with_backbone(variant.config, arch))
+    return replace(config, frozen=replace(config.frozen, arch=arch), variants=variants)
+
+
+def head_specs(config: Config, dataset: str) -> dict[str, RunSpec]:
+    ours = replace(config, own_methods={}, variants={})  # a user's own method may bear a head's name
+    specs: dict[str, RunSpec] = {}
+    for name in LINEAR_HEADS:
+        if name in config.own_methods:
+            ours = replace(ours, method_values=ours.method_values | {name: {}})
+        planner = Planner(ours, name)
+        if not planner.settings_class.needs_text or specs["probe"].backbone.reads_text:
+            specs[name] = planner.spec(dataset, None, 0)
+    return specs
+
+
+def embed_all(bench: Bench, dataset: StoredDataset, archs: Sequence[str], required: bool) -> dict[str, Embedded]:
+    """Unless all are `required`, any but the first that cannot be had is left out with a warning."""
+    found: dict[str, Embedded] = {}
+    for arch in archs:
+        try:
+            found[arch] = _embedded(bench, dataset, with_backbone(bench.config, arch))
+        except UserError as error:
+            if required or not found:
+                raise
+            warn(f"{short_name(arch)} is left out. {error}")
+    return found
+
+
+def _embedded(bench: Bench, dataset: StoredDataset, config: Config) -> Embedded:
+    heads = head_specs(config, bench.dataset)
+    backbone = heads["probe"].backbone
+    device = hardware.device_for(config.compute)
+    threads = config.compute.embedding_threads
+    if missing := features.missing_images(bench.store, dataset, backbone):
+        notice = f"Embedding {missing:,} images with {short_name(backbone.arch)}."
+        if missing >= MANY_IMAGES:
+            seconds = missing * features.encoder_speed(bench.store, dataset, backbone, device, threads).seconds_an_image
+            notice += f" Expect about {duration(seconds)}. {backbone.traits.quicker_way}"
+        print(notice, file=sys.stderr)
+    rows = features.ensure_features(bench.store, dataset, backbone, device, threads=threads)
+    return Embedded(config, heads, rows, features.encoder_speed(bench.store, dataset, backbone, device, threads))

@@ -1,0 +1,53 @@
+"""What is compared, and how each did on the sites that it never saw."""
+
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import NamedTuple
+
+import numpy as np
+
+from mdsdi.evaluation.folds import Folds
+from mdsdi.spec.backbone_config import TIMM_PREFIX
+
+
+class Candidate(NamedTuple):
+    """A linear head or a method, on the backbone with this `arch`."""
+
+    method: str
+    backbone: str
+
+    @property
+    def backbone_name(self) -> str:
+        return short_name(self.backbone)
+
+    def __str__(self) -> str:
+        return f"{self.method} on {self.backbone_name}"
+
+
+def short_name(arch: str) -> str:
+    return PurePath(arch.partition("@")[0].removeprefix(TIMM_PREFIX)).name or arch
+
+
+@dataclass(frozen=True)
+class Showing:
+    """`scores` in the comparison's metric and plain `accuracies` are [seeds, sites], and NaN where not scored.
+
+    `hits` is the share of the seeds that got each image right.
+    """
+
+    scores: np.ndarray
+    accuracies: np.ndarray
+    hits: np.ndarray | None = None
+
+    @staticmethod
+    def of(folds: Folds, metric: str, predictions: np.ndarray) -> "Showing":
+        """`predictions` is [seeds, images]."""
+        return Showing(
+            np.stack([folds.scores(metric, of_seed) for of_seed in predictions]),
+            np.stack([folds.scores("accuracy", of_seed) for of_seed in predictions]),
+            (predictions == folds.labels).mean(0),
+        )
+
+    @property
+    def by_site(self) -> np.ndarray:
+        return np.asarray(self.scores.mean(0))

@@ -1,0 +1,158 @@
+"""Which candidate ships, and which would have, had each fold been the new site.
+
+The best of several held-out averages flatters its candidate. So the forecast repeats the whole choice for each fold in
+turn, among the other folds alone, and scores the winner on the one that took no part.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from mdsdi.comparison.candidates import Candidate, Showing
+from mdsdi.comparison.leads import FEWEST_TO_TEST, Lead, Pair, all_leads
+from mdsdi.evaluation.folds import Folds
+from mdsdi.training.probe_search import MARGIN
+from mdsdi.util.errors import UserError
+
+
+class Trial(NamedTuple):
+    """A candidate, scored on `folds` with each held out in turn. The fold `without` takes no part at all."""
+
+    candidate: Candidate
+    folds: tuple[int, ...]
+    without: int | None = None
+
+
+class Evidence(Protocol):
+    folds: Folds
+    metric: str
+
+    @property
+    def heads(self) -> list[Candidate]:
+        """The linear heads, the simplest first."""
+
+    def methods(self, head: Candidate | None) -> list[Candidate]:
+        """The methods on that head's backbone, the simplest first."""
+
+    def show(self, trials: Sequence[Trial]) -> list[Showing | None]:
+        """Carry them out. None for one that diverged."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """`by_fold` is what the other folds chose without each, and `new_site` how those choices did."""
+
+    showings: dict[Candidate, Showing]
+    diverged: list[Candidate]
+    baseline: Candidate
+    shipped: Candidate
+    leads: dict[Pair, Lead]
+    by_fold: list[Candidate]
+    new_site: Showing
+
+
+def choose(evidence: Evidence) -> Choice:
+    every_fold = tuple(range(evidence.folds.count))
+    showings = _shown(evidence, evidence.heads, every_fold)
+    head = _best_head(evidence.folds, showings)
+    methods = evidence.methods(head)
+    showings |= _shown(evidence, methods, every_fold)
+    diverged = [method for method in methods if method not in showings]
+    if not showings:
+        raise UserError("Every method diverged in some run: a loss was not finite. Try a lower learning rate.")
+    baseline = head or next(iter(showings))
+    challengers = [method for method in methods if method in showings and method != baseline]
+    leads = all_leads(evidence.folds, evidence.metric, showings, [(method, baseline) for method in challengers])
+    by_fold = _nested_choices(evidence, baseline, diverged)
+    shipped = _simplest_unbeaten(baseline, challengers, leads)
+    return Choice(showings, diverged, baseline, shipped, leads, by_fold, _on_their_folds(evidence, by_fold))
+
+
+def _shown(
+    evidence: Evidence, candidates: Sequence[Candidate], folds: tuple[int, ...], without: int | None = None
+) -> dict[Candidate, Showing]:
+    showings = evidence.show([Trial(candidate, folds, without) for candidate in candidates])
+    return {candidate: showing for candidate, showing in zip(candidates, showings, strict=True) if showing}
+
+
+def _best_head(folds: Folds, heads: Mapping[Candidate, Showing]) -> Candidate | None:
+    """All are one linear layer, so none need prove its lead. A simpler one within MARGIN of the best stands."""
+    averages = {head: folds.average(showing.by_site) for head, showing in heads.items()}
+    return next((head for head, average in averages.items() if average >= max(averages.values()) - MARGIN), None)
+
+
+def _simplest_unbeaten(baseline: Candidate, challengers: Sequence[Candidate], leads: Mapping[Pair, Lead]) -> Candidate:
+    winners = [method for method in challengers if leads[method, baseline].beyond_noise]
+    for method in winners:
+        if not any(leads[other, method].beyond_noise for other in winners if other != method):
+            return method
+    return baseline
+
+
+@dataclass
+class _Contest:
+    """The choice without one fold. `standing` are the `challengers` that have been ahead at every judge so far."""
+
+    without: int
+    judges: tuple[int, ...]
+    baseline: Candidate
+    challengers: list[Candidate]
+    standing: list[Candidate]
+
+
+def _nested_choices(evidence: Evidence, first_method: Candidate, diverged: Sequence[Candidate]) -> list[Candidate]:
+    """Without linear heads, `first_method` is the baseline."""
+    folds = evidence.folds
+    contests = []
+    for fold in range(folds.count):
+        judges = tuple(folds.others([fold]))
+        head = _best_head(folds, _shown(evidence, evidence.heads, judges, fold))
+        baseline = head or first_method
+        challengers = [method for method in evidence.methods(head) if method not in (baseline, *diverged)]
+        if len(judges) < FEWEST_TO_TEST:
+            challengers = []
+        contests.append(_Contest(fold, judges, baseline, challengers, list(challengers)))
+    for turn in range(folds.count):
+        # Two folds judge each other in the same turn, so that one run serves both.
+        _drop_those_behind(evidence, [(contest, (turn - contest.without) % folds.count) for contest in contests])
+    return [_winner(evidence, contest) for contest in contests]
+
+
+def _drop_those_behind(evidence: Evidence, judged: Sequence[tuple[_Contest, int]]) -> None:
+    """A lead must hold in every fold, so a method that falls behind in one needs no further runs."""
+    trials = []
+    for contest, judge in judged:
+        if contest.standing and judge != contest.without:
+            trials += [Trial(entrant, (judge,), contest.without) for entrant in (contest.baseline, *contest.standing)]
+    scores = {}
+    for trial, showing in zip(trials, evidence.show(trials), strict=True):
+        scores[trial.candidate, trial.without] = evidence.folds.average(showing.by_site) if showing else -1.0
+    for contest, _ in judged:
+        if (contest.baseline, contest.without) in scores:
+            to_beat = scores[contest.baseline, contest.without]
+            contest.standing = [method for method in contest.standing if scores[method, contest.without] > to_beat]
+
+
+def _winner(evidence: Evidence, contest: _Contest) -> Candidate:
+    if not contest.standing:
+        return contest.baseline
+    showings = _shown(evidence, [contest.baseline, *contest.standing], contest.judges, contest.without)
+    if contest.baseline not in showings:
+        return contest.standing[0]
+    challenges = [(method, contest.baseline) for method in contest.challengers]
+    leads = all_leads(evidence.folds, evidence.metric, showings, challenges)
+    return _simplest_unbeaten(contest.baseline, contest.standing, leads)
+
+
+def _on_their_folds(evidence: Evidence, by_fold: Sequence[Candidate]) -> Showing:
+    """Each fold's choice, scored on that fold. One that diverges there scores 0."""
+    scores = np.zeros((1, len(evidence.folds.sizes)))
+    accuracies = np.zeros_like(scores)
+    for fold, showing in enumerate(evidence.show([Trial(chosen, (fold,)) for fold, chosen in enumerate(by_fold)])):
+        sites = evidence.folds.fold_of_site == fold
+        if showing:
+            scores[0, sites] = showing.by_site[sites]
+            accuracies[0, sites] = showing.accuracies.mean(0)[sites]
+    return Showing(scores, accuracies)

@@ -1,0 +1,57 @@
+"""What a comparison holds out: the sites, or where there are none, what stands in for them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from mdsdi.data.stored import StoredDataset
+from mdsdi.evaluation.folds import Folds, groups_across_sites
+from mdsdi.methods.shared.linear import unit_length
+from mdsdi.util.errors import UserError
+
+MOST_CLUSTERS = 20
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """`names` maps the id of each site, or of what stands in for one, to its title."""
+
+    kind: Literal["sites", "cross-validation", "clusters"]
+    names: dict[str, str]
+    folds: Folds
+
+
+def by_sites(dataset: StoredDataset) -> HeldOut:
+    """Without sites, parts at random."""
+    info = dataset.info
+    if info.has_sites:
+        return HeldOut("sites", info.domains, Folds.by_site(dataset.labels, dataset.domains, groups_across_sites(dataset)))
+    folds = Folds.at_random(dataset.labels, dataset.groups)
+    if folds.count < 2:
+        raise UserError(f"All of {info.title} is one image or group, so nothing can be held out. Add another.")
+    return HeldOut("cross-validation", _numbered("fold", folds), folds)
+
+
+def by_clusters(dataset: StoredDataset, features: np.ndarray, count: int) -> HeldOut:
+    """k-means on what is left of the features without their class's mean. A group stays in one cluster."""
+    from sklearn.cluster import KMeans
+
+    _, units, sizes = np.unique(dataset.units, return_inverse=True, return_counts=True)
+    if len(sizes) < count:
+        raise UserError(f"--clusters is {count}, and there are {len(sizes)} images or groups. Ask for fewer.")
+    residuals = unit_length(features)
+    for label in np.unique(dataset.labels):
+        residuals[dataset.labels == label] -= residuals[dataset.labels == label].mean(0)
+    sums = np.zeros((len(sizes), features.shape[1]), features.dtype)
+    np.add.at(sums, units, residuals)
+    clusters = KMeans(count, n_init=3, random_state=0).fit_predict(sums / sizes[:, None], sample_weight=sizes)
+    found, numbers = np.unique(clusters[units], return_inverse=True)
+    if len(found) < 2:
+        raise UserError("The images are too alike to form two clusters. Leave out --clusters.")
+    folds = Folds.by_site(dataset.labels, numbers, dataset.groups)
+    return HeldOut("clusters", _numbered("cluster", folds), folds)
+
+
+def _numbered(word: str, folds: Folds) -> dict[str, str]:
+    return {f"{word}{number}": f"{word} {number}" for number in range(1, len(folds.sizes) + 1)}

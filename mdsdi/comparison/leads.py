@@ -1,0 +1,97 @@
+"""Whether one candidate leads another by more than noise, when the winner was picked from many."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from itertools import permutations
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+from mdsdi.comparison.candidates import Candidate, Showing
+from mdsdi.evaluation.folds import Folds
+from mdsdi.reporting.statistics import ALPHA, PairedTest
+
+FEWEST_TO_TEST = 3
+Pair = tuple[Candidate, Candidate]
+
+
+@dataclass(frozen=True)
+class Lead(PairedTest):
+    """The first is `ahead` in that many of the folds, and `behind` in that many. What is not `testable` has p = 1."""
+
+    ahead: int = 0
+    behind: int = 0
+    testable: bool = True
+
+    @property
+    def beyond_noise(self) -> bool:
+        return self.ahead == self.pairs and self.holm_p < ALPHA
+
+
+def fold_means(folds: Folds, by_site: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The average of each fold that was scored, and what it counts."""
+    scored = ~np.isnan(by_site)
+    weights = np.bincount(folds.fold_of_site[scored], folds.weights[scored])
+    sums = np.bincount(folds.fold_of_site[scored], (folds.weights * by_site)[scored])
+    return sums[weights > 0] / weights[weights > 0], weights[weights > 0]
+
+
+def effective_count(weights: np.ndarray) -> float:
+    return float(weights.sum() ** 2 / np.square(weights).sum())
+
+
+def lead(folds: Folds, metric: str, first: Showing, second: Showing) -> Lead:
+    """A t-test paired over folds. Its error is never less than the images' own, however well the folds agree."""
+    by_site = first.by_site - second.by_site
+    differences, weights = fold_means(folds, by_site)
+    mean = float(np.average(differences, weights=weights))
+    ahead = int((differences > 1e-9).sum())
+    behind = int((differences < -1e-9).sum())
+    untested = Lead(len(differences), mean, mean, mean, 1.0, 1.0, ahead, behind, testable=False)
+    count = effective_count(weights)
+    if round(count) < FEWEST_TO_TEST:
+        return untested
+    between_folds = np.average(np.square(differences - mean), weights=weights) / (count - 1)
+    error = math.sqrt(max(between_folds, _variance_of_images(folds, metric, first, second, ~np.isnan(by_site))))
+    if error < 1e-9:
+        return untested
+    reach = float(stdtrit(count - 1, 1 - ALPHA / 2)) * error
+    p = 2 * float(stdtr(count - 1, -abs(mean) / error))
+    return replace(untested, low=mean - reach, high=mean + reach, p=p, holm_p=p, testable=True)
+
+
+def _variance_of_images(folds: Folds, metric: str, first: Showing, second: Showing, scored: np.ndarray) -> float:
+    """Of the average difference, had other images of the same sites been drawn."""
+    if first.hits is None or second.hits is None:
+        return 0.0
+    variance = 0.0
+    for site in np.flatnonzero(scored):
+        rows = folds.site_rows[site]
+        shares = np.ones(len(rows)) if metric == "accuracy" else 1 / np.bincount(folds.labels[rows])[folds.labels[rows]]
+        shares *= folds.weights[site] / folds.weights[scored].sum() / shares.sum()
+        variance += float(np.square(100 * shares * (first.hits[rows] - second.hits[rows])).sum())
+    return variance
+
+
+def all_leads(
+    folds: Folds, metric: str, showings: Mapping[Candidate, Showing], challenges: Collection[Pair]
+) -> dict[Pair, Lead]:
+    """Of each candidate over each other. Among equals, any is beyond noise in at most ALPHA of comparisons.
+
+    Half of that risk goes to the `challenges` to the baseline, which decide what ships, and half to all other pairs.
+    Each half has Holm's correction.
+    """
+    leads = {(a, b): lead(folds, metric, showings[a], showings[b]) for a, b in permutations(showings, 2)}
+    others = [pair for pair in leads if pair not in challenges]
+    for family in (challenges, others):
+        claimed = [pair for pair in family if pair in leads and leads[pair].difference > 0]
+        corrected = 0.0
+        # A two-sided p is twice the one-sided, which gives the family its half.
+        for rank, pair in enumerate(sorted(claimed, key=lambda pair: leads[pair].p)):
+            corrected = max(corrected, min(1.0, (len(family) - rank) * leads[pair].p))
+            leads[pair] = replace(leads[pair], holm_p=corrected)
+    for (first, second), found in leads.items():
+        if found.difference < 0:
+            leads[first, second] = replace(found, holm_p=leads[second, first].holm_p)
+    return leads

@@ -1,0 +1,59 @@
+"""The runs of a comparison's methods. Each is kept in the store, so a repeat trains only what is missing."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from mdsdi.data.stored import DatasetInfo, read_info
+from mdsdi.execution.jobs import embed_beforehand
+from mdsdi.execution.local import train_locally
+from mdsdi.planning.planner import Planner
+from mdsdi.spec.config import Config
+from mdsdi.spec.runs import RunResult, read_result
+from mdsdi.store import Store
+from mdsdi.training.job import Job
+from mdsdi.util.errors import listed
+
+Announce = Callable[[list[Job]], None]
+
+
+@dataclass(frozen=True)
+class Trials:
+    """By method. `outer` holds out each domain, once a seed. `inner` holds out a domain and one of its judges."""
+
+    info: DatasetInfo
+    outer: dict[str, dict[str, list[RunResult]]]
+    inner: dict[str, dict[frozenset[str], RunResult]]
+
+
+class Bench:
+    """A stored dataset, and the store that keeps the runs on it."""
+
+    def __init__(self, config: Config, dataset: str, folder: Path, store: Store) -> None:
+        self.config = config
+        self.dataset = dataset
+        self.folder = folder
+        self.store = store
+        self.info = read_info(folder)
+        self.domains = list(self.info.domains)
+
+    def planned(self, planner: Planner, name: str, held_out: Sequence[str], seed: int) -> Job:
+        held_out = sorted(held_out, key=self.domains.index)
+        spec = planner.spec(self.dataset, next(iter(held_out), None), seed)
+        return Job(
+            label=f"{name}, seed {seed}, {listed(held_out) or 'no domain'} held out",
+            spec=replace(spec, also_held_out=tuple(held_out[1:])),
+            compute=self.config.compute,
+            store=str(self.store.root),
+            dataset=str(self.folder.absolute()),
+            fingerprint=self.info.fingerprint,
+            method_file=str(planner.file.absolute()) if planner.file else None,
+        )
+
+    def train(self, jobs: Sequence[Job]) -> None:
+        embed_beforehand(jobs)
+        train_locally(jobs, self.config.compute, quiet=not any(job.spec.backbone.traits.on_pixels for job in jobs))
+
+
+def result_of(job: Job) -> RunResult:
+    return read_result(job.slot.folder)

@@ -1,0 +1,144 @@
+"""Carrying out a comparison's trials: linear heads are solved here, and methods train in workers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mdsdi.comparison.backbones import Embedded
+from mdsdi.comparison.candidates import Candidate, Showing
+from mdsdi.comparison.choice import Trial
+from mdsdi.comparison.holding_out import HeldOut
+from mdsdi.comparison.runs import Announce, Bench, Trials, result_of
+from mdsdi.data.stored import StoredDataset
+from mdsdi.evaluation.folds import UNSCORED
+from mdsdi.planning.planner import Planner
+from mdsdi.spec.records import read_arrays
+from mdsdi.spec.runs import PREDICTIONS_FILE
+from mdsdi.training.job import Job
+from mdsdi.training.probe_search import ProbeSearch
+from mdsdi.training.solving import search_for
+from mdsdi.util.errors import UserError, warn
+from mdsdi.util.progress import track
+
+
+class Trialling:
+    """The `Evidence` of a real dataset. Without any `backbones`, the methods train on pixels and there is no head."""
+
+    def __init__(
+        self,
+        bench: Bench,
+        dataset: StoredDataset,
+        held_out: HeldOut,
+        backbones: Mapping[str, Embedded],
+        method_names: Sequence[str],
+        seeds: Sequence[int],
+        announce: Announce,
+    ) -> None:
+        self.bench = bench
+        self.dataset = dataset
+        self.held_out = held_out
+        self.backbones = backbones
+        self.method_names = method_names
+        self.seeds = seeds
+        self.announce = announce
+        self.folds = held_out.folds
+        self.metric: str = bench.config.training.select_by
+        self.searches = self._searches()
+        self.planners: dict[Candidate, Planner] = {}
+
+    def _searches(self) -> dict[Candidate, ProbeSearch]:
+        searches = {}
+        for arch, embedded in self.backbones.items():
+            for name, spec in embedded.heads.items():
+                try:
+                    search = search_for(spec, self.bench.store, embedded.features, self.folds, self.bench.info.classes)
+                except UserError as error:
+                    if name == "probe" or spec.settings["descriptions"]:
+                        raise
+                    warn(f"The heads from class names are left out. {error}")
+                    break
+                searches[Candidate(name, arch)] = search
+        return searches
+
+    @property
+    def heads(self) -> list[Candidate]:
+        return list(self.searches)
+
+    def methods(self, head: Candidate | None) -> list[Candidate]:
+        config = self.backbones[head.backbone].config if head else self.bench.config
+        candidates = []
+        for name in self.method_names:
+            planner = Planner(config, name)
+            candidates.append(Candidate(name, planner.spec(self.bench.dataset, None, 0).backbone.arch))
+            self.planners[candidates[-1]] = planner
+        return candidates
+
+    def show(self, trials: Sequence[Trial]) -> list[Showing | None]:
+        of_methods = [trial for trial in trials if trial.candidate in self.planners]
+        jobs = [job for trial in of_methods for seeds in self._jobs(trial).values() for job in seeds]
+        if missing := list({job.slot: job for job in jobs if not job.slot.finished}.values()):
+            self.announce(missing)
+            self.bench.train(missing)
+        return [self._showing(trial) for trial in track(trials, "Scoring candidates", len(trials))]
+
+    def job(self, candidate: Candidate, folds: Sequence[int], seed: int, unseen: int | None = None) -> Job:
+        """A method's run without these folds. Its settings owe nothing to the fold `unseen`."""
+        held_out = np.array(self.bench.domains)[np.isin(self.folds.fold_of_site, folds)].tolist()
+        job = self.bench.planned(self.planners[candidate], candidate.method, held_out, seed)
+        probe = self.searches.get(Candidate("probe", candidate.backbone))
+        if probe is None:
+            return job
+        # The probe's penalty, for features that an adapter scales to length √width and a loss that is a mean.
+        strength = probe.strength(frozenset() if unseen is None else frozenset([unseen]))
+        images = max(1, len(self.folds.training_rows(folds)))
+        decay = float(f"{probe.features.shape[1] / ((strength or 1) * images):.2g}")
+        spec = job.spec
+        backbone = replace(spec.backbone, weight_decay=spec.backbone.weight_decay or decay)
+        training = replace(spec.training, balance_classes=spec.training.balance_classes or self.metric != "accuracy")
+        return replace(job, spec=replace(spec, backbone=backbone, training=training))
+
+    def _jobs(self, trial: Trial) -> dict[int, list[Job]]:
+        """By fold. The choice without a fold rests on one seed."""
+        if trial.without is None:
+            return {f: [self.job(trial.candidate, [f], seed, f) for seed in self.seeds] for f in trial.folds}
+        return {f: [self.job(trial.candidate, [f, trial.without], self.seeds[0], trial.without)] for f in trial.folds}
+
+    def _showing(self, trial: Trial) -> Showing | None:
+        if trial.candidate in self.planners:
+            jobs = self._jobs(trial)
+            if any(result_of(job).status == "diverged" for seeds in jobs.values() for job in seeds):
+                return None
+            predictions = np.stack([self._logits(jobs, seed).argmax(1) for seed in range(len(jobs[trial.folds[0]]))])
+        elif trial.without is None:
+            predictions = self.searches[trial.candidate].held_out_logits().argmax(1)[None]
+        else:
+            predictions = self.searches[trial.candidate].trial_predictions(frozenset([trial.without]))[None]
+        asked = np.isin(self.folds.of_image, trial.folds)
+        return Showing.of(self.folds, self.metric, np.where(asked, predictions, UNSCORED))
+
+    def _logits(self, jobs: Mapping[int, Sequence[Job]], seed: int) -> np.ndarray:
+        """Of each fold's images, by its job at that position. Other images get zeros."""
+        logits = np.zeros((len(self.folds.labels), len(self.bench.info.classes)), np.float32)
+        for fold, seeds in jobs.items():
+            rows = np.concatenate([self.dataset.rows_of(domain) for domain in seeds[seed].spec.held_out])
+            stored = read_arrays(seeds[seed].slot.folder / PREDICTIONS_FILE, "predictions")[0]["logits"]
+            in_fold = self.folds.of_image[rows] == fold
+            logits[rows[in_fold]] = stored[in_fold]
+        return logits
+
+    def held_out_logits(self, candidate: Candidate) -> np.ndarray:
+        """Of every image, from the first seed's model without its fold."""
+        if candidate in self.planners:
+            return self._logits(self._jobs(Trial(candidate, tuple(range(self.folds.count)))), 0)
+        return self.searches[candidate].held_out_logits()
+
+    def runs(self, candidates: Sequence[Candidate]) -> Trials:
+        """The runs behind the table's rows of methods."""
+        outer = {}
+        for candidate in candidates:
+            if candidate in self.planners:
+                jobs = self._jobs(Trial(candidate, tuple(range(self.folds.count))))
+                sites = zip(self.bench.domains, self.folds.fold_of_site, strict=True)
+                outer[candidate.method] = {site: [result_of(job) for job in jobs[fold]] for site, fold in sites}
+        return Trials(self.bench.info, outer, {})

@@ -1,0 +1,125 @@
+"""A comparison from start to finish: the trials, the choice, the model and the report."""
+
+import json
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from mdsdi.comparison import page
+from mdsdi.comparison.backbones import embed_all
+from mdsdi.comparison.choice import choose
+from mdsdi.comparison.delivery import MODEL_FILES, MODEL_FOLDER, deliver
+from mdsdi.comparison.holding_out import MOST_CLUSTERS, HeldOut, by_clusters, by_sites
+from mdsdi.comparison.mistakes import weaknesses
+from mdsdi.comparison.recommendation import Recommendation
+from mdsdi.comparison.runs import Announce, Bench
+from mdsdi.comparison.trials import Trialling
+from mdsdi.data.stored import StoredDataset
+from mdsdi.evaluation.metrics import balanced_accuracy
+from mdsdi.planning.planner import Planner, backbone_section
+from mdsdi.spec.method_names import LINEAR_HEADS
+from mdsdi.util.errors import UserError, listed, warn
+from mdsdi.util.outputs import Content, check_outputs, write_outputs
+
+REPORTS = ("report.md", "report.html", "comparison.json")
+
+
+def check_destination(out: Path) -> None:
+    check_outputs(out, [*REPORTS, *(f"{MODEL_FOLDER}/{name}" for name in MODEL_FILES)])
+
+
+def compare_on(
+    bench: Bench,
+    out: Path,
+    methods: Sequence[str],
+    seeds: Sequence[int],
+    backbones: Sequence[str] = (),
+    all_required: bool = True,
+    clusters: int | None = None,
+    announce: Announce = lambda jobs: None,
+) -> Recommendation:
+    """Write the report and the model to `out`. Without `backbones`, the one is `frozen.arch`.
+
+    `announce` is shown each batch of runs before it starts.
+    """
+    dataset = StoredDataset(bench.folder)
+    is_frozen = backbone_section(bench.config, bench.dataset) == "frozen"
+    _check(bench, is_frozen, clusters)
+    held_out = by_sites(dataset)
+    methods = _able_to_run(bench, dataset, held_out, methods)
+    if not (methods or is_frozen):
+        raise UserError("None of these methods can train on these sites. Add erm, or leave out --fine-tune.")
+    archs = backbones or [bench.config.frozen.arch]
+    embedded = embed_all(bench, dataset, archs, all_required) if is_frozen else {}
+    if clusters:
+        held_out = by_clusters(dataset, next(iter(embedded.values())).features, clusters)
+    trials = Trialling(bench, dataset, held_out, embedded, methods, seeds, announce)
+    choice = choose(trials)
+    logits = trials.held_out_logits(choice.shipped)
+    with tempfile.TemporaryDirectory() as scratch:
+        delivery = deliver(trials, choice.shipped, logits, Path(scratch))
+        found = Recommendation(
+            trials=trials.runs(list(choice.showings)),
+            held_out=held_out,
+            metric=trials.metric,
+            choice=choice,
+            speeds={arch: backbone.speed for arch, backbone in embedded.items()},
+            embedding=bench.config.frozen.embedding,
+            weaknesses=weaknesses(held_out, bench.info.classes, logits),
+            balanced_accuracy=balanced_accuracy(dataset.labels, logits.argmax(1)),
+            remarks=delivery.remarks,
+            extras=delivery.extras,
+        )
+        of_shipped = embedded.get(choice.shipped.backbone)
+        reports = (
+            page.markdown(found),
+            page.html(found, dataset, of_shipped.features if of_shipped else None, out / MODEL_FOLDER),
+            json.dumps(found.as_json(), indent=1) + "\n",
+        )
+        files: dict[str, Content] = {f"{MODEL_FOLDER}/{name}": content for name, content in delivery.files.items()}
+        write_outputs(out, files | dict(zip(REPORTS, reports, strict=True)))
+    return found
+
+
+def _check(bench: Bench, is_frozen: bool, clusters: int | None) -> None:
+    if bench.info.test_envs != bench.domains:
+        raise UserError(
+            f"A comparison holds out each domain in turn, and {bench.info.title} allows that of "
+            f"{len(bench.info.test_envs)}. Train on it with `mdsdi train`."
+        )
+    if not (is_frozen or bench.info.has_sites):
+        raise UserError(
+            "Methods are compared by holding out sites, and these images name none. Leave out --fine-tune, sort the "
+            "images into <site>/<class>/, or train on all of them with `mdsdi train`."
+        )
+    if clusters is not None and bench.info.has_sites:
+        raise UserError("--clusters makes stand-in sites, and these images have real ones. Leave it out.")
+    if clusters is not None and not 2 <= clusters <= MOST_CLUSTERS:
+        raise UserError(f"--clusters is {clusters}. Give a number from 2 to {MOST_CLUSTERS}, such as 4.")
+
+
+def _able_to_run(bench: Bench, dataset: StoredDataset, held_out: HeldOut, methods: Sequence[str]) -> list[str]:
+    """Those that need training and can have it here, with ERM first as the simplest."""
+    own = [*bench.config.own_methods, *bench.config.variants]
+    methods = [name for name in dict.fromkeys(methods) if name in own or name not in LINEAR_HEADS]
+    if not methods:
+        return []
+    if held_out.kind != "sites":
+        warn(f"Left out, for they need sites: {listed(methods)}.")
+        return []
+    folds = held_out.folds
+    units = [len(np.unique(dataset.units[rows])) for rows in folds.site_rows]
+    if lone := [name for name, count in zip(held_out.names.values(), units, strict=True) if count < 2]:
+        warn(f"Left out: {listed(methods)}. They validate at every site, and {listed(lone)} has one image or group.")
+        return []
+    fewest_sources = len(folds.sizes) - np.bincount(folds.fold_of_site).max()
+    able = []
+    for name in sorted(methods, key=lambda name: name != "erm"):
+        needed = Planner(bench.config, name).settings_class.min_sources
+        if needed <= fewest_sources:
+            able.append(name)
+        else:
+            warn(f"{name} is left out: it needs {needed} domains besides the held-out one.")
+    return able
