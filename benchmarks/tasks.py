@@ -26,7 +26,9 @@ def digits(root: Path, out: Path) -> None:
     labels = np.frombuffer(gzip.decompress((raw / "t10k-labels-idx1-ubyte.gz").read_bytes()), np.uint8, offset=8)
     for label in range(10):
         rows = stream("digits", label).permutation(np.flatnonzero(labels == label))
-        for angle, of_site in zip(ANGLES, rows[: len(ANGLES) * DIGITS_OF_A_CLASS].reshape(len(ANGLES), -1), strict=True):
+        for angle, of_site in zip(
+            ANGLES, rows[: len(ANGLES) * DIGITS_OF_A_CLASS].reshape(len(ANGLES), -1), strict=True
+        ):
             folder = out / f"rot{angle}" / str(label)
             folder.mkdir(parents=True, exist_ok=True)
             for row in of_site:

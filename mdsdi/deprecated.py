@@ -138,10 +138,7 @@ class _Finder:
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         package, _, module = name.partition(".")
-        if (
-            package != "mdsdi"
-            or module not in {*MOVED, *RENAMED, *RENAMED_MEMBERS, *STAND_INS}
-        ):
+        if package != "mdsdi" or module not in {*MOVED, *RENAMED, *RENAMED_MEMBERS, *STAND_INS}:
             return None
         spec = PathFinder.find_spec(name, path) or ModuleSpec(name, None)
         spec.loader = _Loader(name, spec.origin or "")

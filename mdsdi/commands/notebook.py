@@ -94,7 +94,19 @@ def compare(
     from mdsdi.comparison.delivery import MODEL_FOLDER
 
     with _torch_restored():
-        found = command.compare(str(data), Path(out), _names(methods), seeds, settings, _path(params), frozen, backbones=_names(backbones), quick=quick, descriptions=descriptions, clusters=clusters)
+        found = command.compare(
+            str(data),
+            Path(out),
+            _names(methods),
+            seeds,
+            settings,
+            _path(params),
+            frozen,
+            backbones=_names(backbones),
+            quick=quick,
+            descriptions=descriptions,
+            clusters=clusters,
+        )
     rows = {
         name: {"accuracy": score.accuracy, "error": score.error, "recommended": name == found.recommended}
         | {f"accuracy({domain})": value for domain, value in score.domains.items()}

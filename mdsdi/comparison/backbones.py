@@ -16,8 +16,8 @@ from mdsdi.spec.method_names import LINEAR_HEADS
 from mdsdi.spec.runs import RunSpec
 from mdsdi.training import features, hardware
 from mdsdi.training.encoding import Speed
-from mdsdi.util.errors import UserError, warn
 from mdsdi.util.durations import duration
+from mdsdi.util.errors import UserError, warn
 
 DEFAULT_BACKBONES = (DINOV2_SMALL, SIGLIP_BASE)
 # Timing the encoder first costs seconds, which only this many images repay.

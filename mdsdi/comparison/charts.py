@@ -29,7 +29,9 @@ def candidates_by_site(found: Recommendation) -> Figure:
     averages = [found.score_of(candidate) for candidate in showings]
     axes.scatter(averages, heights, s=300, marker="|", color="black", linewidths=2, zorder=4, label="average")
     axes.set_yticks(heights, [shortened(str(candidate), LABEL_LENGTH) for candidate in showings])
-    axes.set(ylim=(len(showings) - 0.5, -0.5), xlabel=f"{metric_name(found)} (%), {PARTS[found.held_out.kind]} held out")
+    axes.set(
+        ylim=(len(showings) - 0.5, -0.5), xlabel=f"{metric_name(found)} (%), {PARTS[found.held_out.kind]} held out"
+    )
     axes.grid(axis="y", color="#e3e6ea")
     figure.legend(loc="outside right upper", frameon=False)
     return figure

@@ -26,7 +26,9 @@ def by_sites(dataset: StoredDataset) -> HeldOut:
     """Without sites, parts at random."""
     info = dataset.info
     if info.has_sites:
-        return HeldOut("sites", info.domains, Folds.by_site(dataset.labels, dataset.domains, groups_across_sites(dataset)))
+        return HeldOut(
+            "sites", info.domains, Folds.by_site(dataset.labels, dataset.domains, groups_across_sites(dataset))
+        )
     folds = Folds.at_random(dataset.labels, dataset.groups)
     if folds.count < 2:
         raise UserError(f"All of {info.title} is one image or group, so nothing can be held out. Add another.")

@@ -40,7 +40,9 @@ class Comparison(Bench):
         self.seeds = list(seeds)
         planners = {name: Planner(config, name) for name in methods}
         self.planners = {
-            name: planner for name, planner in planners.items() if planner.settings_class.min_sources < len(self.domains)
+            name: planner
+            for name, planner in planners.items()
+            if planner.settings_class.min_sources < len(self.domains)
         }
         if not self.planners:
             raise UserError(f"None of these methods can train on {len(self.domains) - 1} domain(s). Add a domain.")
@@ -63,7 +65,10 @@ class Comparison(Bench):
         self.train(jobs)
         return Trials(
             self.info,
-            {name: {site: list(map(result_of, seeds)) for site, seeds in sites.items()} for name, sites in outer.items()},
+            {
+                name: {site: list(map(result_of, seeds)) for site, seeds in sites.items()}
+                for name, sites in outer.items()
+            },
             {name: {pair: result_of(job) for pair, job in by_pair.items()} for name, by_pair in inner.items()},
         )
 

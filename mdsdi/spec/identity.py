@@ -24,7 +24,14 @@ RUN = "mdsdi.training.run"
 DATASET = ("mdsdi.data.prepare", "mdsdi.spec.catalogue")
 RELEASED_DATASET_CODE = "f4b2e1e2b59d9250bd2c"
 NORMALISATION = "mdsdi.spec.normalisation"
-ENCODER = ("training.features", "training.encoding", "models.embedding", "models.resnet", "models.weights", "models.hub_vision")
+ENCODER = (
+    "training.features",
+    "training.encoding",
+    "models.embedding",
+    "models.resnet",
+    "models.weights",
+    "models.hub_vision",
+)
 # What else a frozen feature passes through, between the image's file and the store.
 AROUND_THE_ENCODER = ("models.factory", "models.backbone", "models.layers", "spec.normalisation")
 SOLVER = "mdsdi.training.solving"

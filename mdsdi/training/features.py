@@ -50,7 +50,9 @@ def ensure_features(
         return embed_rows(dataset, rows, backbone, device, threads, heartbeat, keep_speed)
 
     name = _rows_name(dataset)
-    return cached_array(store, backbone, name, lambda: cached_features(store, backbone, _digests(dataset, backbone), embed))
+    return cached_array(
+        store, backbone, name, lambda: cached_features(store, backbone, _digests(dataset, backbone), embed)
+    )
 
 
 def cached_array(store: Store, backbone: BackboneSpec, name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
