@@ -241,6 +241,17 @@ miro:
   lambda: 0.1
   variance_lr_factor: 10.0
 
+# Not in the paper: linear heads on frozen features, which are solved and make no steps.
+probe:
+  strength: null  # scikit-learn's C; null chooses it by holding out sources
+class_names:
+  prompt: a picture of a {}.  # for a backbone with a text tower
+  descriptions: {}  # a whole text for any class, as `class: text`
+probe_names:
+  strength: null
+  prompt: a picture of a {}.
+  descriptions: {}
+
 # Wrappers for any method: put mdsdi_swad or coral_diwa_greedy in the grid. swad alone wraps ERM.
 mixstyle:
   p: 0.5  # that a layer mixes its batch
