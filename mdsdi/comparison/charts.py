@@ -7,7 +7,6 @@ from mdsdi.comparison.advice import PARTS, metric_name
 from mdsdi.comparison.holding_out import HeldOut
 from mdsdi.comparison.recommendation import Recommendation
 from mdsdi.methods.shared.linear import unit_length
-from mdsdi.util.errors import shortened
 from mdsdi.util.seeds import stream
 
 NAMED_SITES = 10
@@ -28,7 +27,7 @@ def candidates_by_site(found: Recommendation) -> Figure:
         axes.scatter(scores[:, site], heights, s=30, alpha=0.8, zorder=3, **_look(found.held_out, site, name))
     averages = [found.score_of(candidate) for candidate in showings]
     axes.scatter(averages, heights, s=300, marker="|", color="black", linewidths=2, zorder=4, label="average")
-    axes.set_yticks(heights, [shortened(str(candidate), LABEL_LENGTH) for candidate in showings])
+    axes.set_yticks(heights, [str(candidate)[:LABEL_LENGTH] for candidate in showings])
     axes.set(
         ylim=(len(showings) - 0.5, -0.5), xlabel=f"{metric_name(found)} (%), {PARTS[found.held_out.kind]} held out"
     )
@@ -59,5 +58,5 @@ def sites_in_feature_space(held_out: HeldOut, features: np.ndarray) -> Figure:
 def _look(held_out: HeldOut, site: int, name: str) -> dict[str, str]:
     look = {"color": f"C{site % 10}", "marker": MARKERS[site % len(MARKERS)]}
     if len(held_out.names) <= NAMED_SITES:
-        look["label"] = " " + shortened(name, LABEL_LENGTH)  # matplotlib hides a label that starts with _
+        look["label"] = " " + name[:LABEL_LENGTH]  # matplotlib hides a label that starts with _
     return look

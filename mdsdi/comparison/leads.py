@@ -18,11 +18,10 @@ Pair = tuple[Candidate, Candidate]
 
 @dataclass(frozen=True)
 class Lead(PairedTest):
-    """The first is `ahead` in that many of the folds, and `behind` in that many. What is not `testable` has p = 1."""
+    """The first is `ahead` in that many of the folds, and `behind` in that many."""
 
     ahead: int = 0
     behind: int = 0
-    testable: bool = True
 
     @property
     def beyond_noise(self) -> bool:
@@ -48,7 +47,7 @@ def lead(folds: Folds, metric: str, first: Showing, second: Showing) -> Lead:
     mean = float(np.average(differences, weights=weights))
     ahead = int((differences > 1e-9).sum())
     behind = int((differences < -1e-9).sum())
-    untested = Lead(len(differences), mean, mean, mean, 1.0, 1.0, ahead, behind, testable=False)
+    untested = Lead(len(differences), mean, mean, mean, 1.0, 1.0, testable=False, ahead=ahead, behind=behind)
     count = effective_count(weights)
     if round(count) < FEWEST_TO_TEST:
         return untested

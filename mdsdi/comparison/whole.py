@@ -20,6 +20,7 @@ from mdsdi.data.stored import StoredDataset
 from mdsdi.evaluation.metrics import balanced_accuracy
 from mdsdi.planning.planner import Planner, backbone_section
 from mdsdi.spec.method_names import LINEAR_HEADS
+from mdsdi.spec.wrappers import ADAPTATIONS
 from mdsdi.util.errors import UserError, listed, warn
 from mdsdi.util.outputs import Content, check_outputs, write_outputs
 
@@ -117,7 +118,10 @@ def _able_to_run(bench: Bench, dataset: StoredDataset, held_out: HeldOut, method
     fewest_sources = len(folds.sizes) - np.bincount(folds.fold_of_site).max()
     able = []
     for name in sorted(methods, key=lambda name: name != "erm"):
-        needed = Planner(bench.config, name).settings_class.min_sources
+        planner = Planner(bench.config, name)
+        if set(planner.wrappers) & set(ADAPTATIONS):
+            raise UserError(f"{name} adapts to a held-out site, and the shipped model has none. See `mdsdi adapt`.")
+        needed = planner.settings_class.min_sources
         if needed <= fewest_sources:
             able.append(name)
         else:

@@ -8,6 +8,7 @@ from pathlib import Path
 from mdsdi.data.stored import read_info
 from mdsdi.spec.config import Compute
 from mdsdi.spec.runs import RunSpec
+from mdsdi.spec.wrappers import ADAPTATIONS
 from mdsdi.store import Slot, Store
 from mdsdi.util.errors import UserError
 
@@ -42,7 +43,12 @@ class Job:
         if spec.leave_one_out and len(domains) - len(spec.held_out) < 2:
             raise UserError("leave_one_out holds out each source in turn, so it needs two. Use another rule.")
         for part in spec.ingredients(domains):
-            what = f"member {part.member}" if spec.recipe else f"without {' and '.join(part.held_out)}"
+            if spec.recipe in ADAPTATIONS:
+                what = "before adapting"
+            elif spec.recipe:
+                what = f"member {part.member}"
+            else:
+                what = f"without {' and '.join(part.held_out)}"
             jobs.append(replace(self, label=f"{self.label}, {what}", spec=part, split_file=None, live_folder=None))
         return jobs
 

@@ -31,7 +31,9 @@ from mdsdi.spec.runs import (
     RunResult,
     read_result,
 )
+from mdsdi.spec.wrappers import ADAPTATIONS
 from mdsdi.training import hardware
+from mdsdi.training.adapting import settle_on_adapted
 from mdsdi.training.averaging import with_weights
 from mdsdi.training.checkpoint import Weights
 from mdsdi.training.combining import combine
@@ -122,7 +124,9 @@ class Run:
         """Leave result.json in the run's slot, or a checkpoint and raise Interrupted."""
         try:
             try:
-                if self.job.spec.recipe:
+                if self.job.spec.recipe in ADAPTATIONS:
+                    settle_on_adapted(self.loop, self.job.ingredients[0].slot.folder, self.held_out)
+                elif self.job.spec.recipe:
                     self._combine_members()
                 elif self._is_solved:
                     self._solve()

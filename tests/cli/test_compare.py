@@ -2,18 +2,19 @@
 
 import json
 import shutil
-from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 import mdsdi
-from mdsdi.execution.comparison import Trials
+from mdsdi.commands.configuration import settings_with_source
+from mdsdi.data.prepare import ensure_dataset
+from mdsdi.data.recipe import recipe_for
 from mdsdi.pipeline import datasets, planning
 from mdsdi.pipeline.recommend import recommend_stage
-from mdsdi.reporting.recommendation import recommend
+from mdsdi.planning.params import parse_config
 from mdsdi.spec.runs import read_result
+from mdsdi.store import Store
 from tests.harness import ROOT
 from tests.pictures import make_folder
 from tests.projects import set_params
@@ -30,39 +31,43 @@ def test_compare_recommends_trains_on_all_domains_and_repeats_from_the_cache(cli
     command += ["-S", f"frozen.arch={model}", "-S", "frozen.steps=20", "-S", "frozen.lr=0.01"]
     code, said, progress = cli(*command)
     found = json.loads(said)
-    assert code == 0 and "20 of 20 runs to train" in progress
-    assert {name: entry["accuracy"] for name, entry in found["methods"].items()} == {"erm": 100, "mdsdi": 100}
-    assert (found["recommended"], found["model"]) == ("erm", str(tmp_path / "out/model"))
+    assert code == 0 and "8 runs to train" in progress
+    assert {name: entry["accuracy"] for name, entry in found["methods"].items()} == dict.fromkeys(
+        ["probe", "erm", "mdsdi"], 100
+    )
+    assert (found["recommended"], found["model"]) == ("probe", str(tmp_path / "out/model"))
     assert read_result(Path("out/model")).sources == list("abcd")
-    assert "no lead beyond noise over mdsdi" in Path("out/report.html").read_text()
-    assert cli(*command)[1:] == (said, "88 images, 4 domains, 2 classes. 0 of 20 runs to train.\n")
+    assert "none has a better held-out average" in Path("out/report.html").read_text()
+    assert cli(*command)[1:] == (said, "88 images, 4 domains, 2 classes.\n")
     shutil.rmtree(model)
     assert mdsdi.load("out/model").predict([photos / "a/dog/0.png"]).argmax() == 1
 
 
-def test_the_estimate_for_a_new_site_is_not_what_the_choice_was_made_on():
-    def run(accuracy=0, **by_domain):
-        return SimpleNamespace(status="finished", test_accuracy=accuracy, test_by_domain=by_domain)
+def test_a_program_of_release_0_2_still_compares(cli, photos, vit):
+    with pytest.warns(DeprecationWarning):
+        from mdsdi.execution.comparison import Comparison
+        from mdsdi.reporting.recommendation import accuracy_table, advice, recommend
 
-    # `lucky` has the best average, all of it from site a. Without a, the others choose `steady`.
-    accuracies = {"steady": dict.fromkeys("abcd", 70), "lucky": {"a": 100, "b": 65, "c": 65, "d": 65}}
-    outer = {name: {site: [run(value)] for site, value in sites.items()} for name, sites in accuracies.items()}
-    pairs = [frozenset((first, second)) for first in "abcd" for second in "abcd" if first < second]
-    inner = {
-        name: {pair: run(**{site: sites[site] for site in pair}) for pair in pairs}
-        for name, sites in accuracies.items()
-    }
-    trials = Trials(SimpleNamespace(domains=dict.fromkeys("abcd")), outer, inner)
-    found = recommend(trials)
-    assert (found.recommended, found.methods["lucky"].accuracy, found.beaten) == ("lucky", 73.75, [])
-    assert found.new_site["a"] == ("steady", 70) and found.estimate == 66.25
-    outer["lucky"] = {site: [run(value)] for site, value in zip("abcd", (80, 81, 80, 79), strict=True)}
-    assert recommend(replace(trials, outer=outer)).beaten == ["steady"]
+    changes = {"grid.photo_backbone": "frozen", "frozen": {"arch": str(vit), "steps": 20, "lr": 0.01}}
+    values, name = settings_with_source(str(photos), None, changes)
+    config, store = parse_config(values), Store.open()
+    comparison = Comparison(config, name, ensure_dataset(store, recipe_for(config, name)), store, ["coral", "erm"], [0])
+    found = recommend(comparison.trials())
+    assert (found.recommended, found.estimate, found.beaten, list(found.leads)) == ("erm", 100, [], ["coral"])
+    assert len(accuracy_table(found).rows) == 2 and advice(found)[0].startswith("Use erm")
+    assert read_result(comparison.train_on_all("erm").slot.folder).sources == list("abcd")
+
+
+def test_fine_tuning_compares_the_methods_alone(cli, vit, tmp_path):
+    settings = {"resnet": {"arch": str(vit), "steps": 2, "batch_size": 2, "image_size": 16}}
+    data = make_folder(tmp_path / "two", domains="ab")
+    compared = mdsdi.compare(data, "out", ["erm"], [0], frozen=False, settings=settings)
+    assert compared.index.tolist() == ["erm"] and mdsdi.load("out/model").encoder is None
 
 
 def test_two_sites_leave_out_the_methods_that_need_more(cli, frozen, tmp_path):
     code, said, error = cli("compare", make_folder(tmp_path / "two", domains="ab"), "--seeds", "0", *frozen)
-    assert code == 0 and "mdsdi is left out" in error and "Use erm: it is the only method that ran" in said
+    assert code == 0 and "mdsdi is left out" in error and "No lead can be tested" in said
 
 
 def test_the_profile_does_the_same_in_the_pipeline(cli, photos, vit):
@@ -73,7 +78,7 @@ def test_the_profile_does_the_same_in_the_pipeline(cli, photos, vit):
     planning.plan()
     datasets.download("own")
     recommend_stage("own")
-    assert json.loads(Path("data/recommended/own/comparison.json").read_text())["recommended"] == "erm"
+    assert json.loads(Path("data/recommended/own/comparison.json").read_text())["methods"].keys() == {"probe", "erm"}
     assert mdsdi.load("data/recommended/own/model").classes == ["cat", "dog"]
 
 
@@ -85,7 +90,11 @@ def test_python_gives_data_frames(cli, photos, vit):
     assert trained.loc["coral", ["test_accuracy(a)", "test_accuracy(b)"]].tolist() == [100, 100]
     assert read_result(Path("run")).sources == ["c", "d"] and torch.equal(state, torch.get_rng_state())
     compared = mdsdi.compare(photos, "out", ["erm"], [0], settings=settings)
-    assert compared.loc["erm", "recommended"] and compared.attrs["model"] == "out/model"
+    assert (
+        compared.loc["probe", "recommended"]
+        and compared.loc["erm", "accuracy"] == 100
+        and compared.attrs["model"] == "out/model"
+    )
     assert mdsdi.evaluate("run", photos)["accuracy"].to_dict() == dict.fromkeys([*"abcd", "(all)"], 100)
 
 
