@@ -71,7 +71,7 @@ def compare(
         names = []
 
     def announce(jobs: list[Job]) -> None:
-        _say(f"{len(jobs)} runs to train. {forecast(jobs, config)}".strip())
+        _say(f"{len(jobs)} run(s) to train. {forecast(jobs, config)}".strip())
 
     return compare_on(bench, out, names, config.grid.seeds, archs, not is_default, clusters, announce)
 

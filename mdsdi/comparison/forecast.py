@@ -33,5 +33,6 @@ def forecast(folds: Folds, by_site: np.ndarray) -> Forecast:
     between_sites = np.average(np.square(logits - centre), weights=folds.weights) * count / (count - 1)
     of_images = np.average(1 / ((folds.sizes + 1) * shares * (1 - shares)), weights=folds.weights)
     reach = stdtrit(count - 1, (1 + COVERAGE) / 2) * math.sqrt(max(between_sites, of_images) * (1 + 1 / count))
-    low, high = 100 * expit([centre - reach, centre + reach])
+    size = np.average(folds.sizes, weights=folds.weights)
+    low, high = 100 * np.clip((expit([centre - reach, centre + reach]) * (size + 1) - 0.5) / size, 0, 1)
     return Forecast(average, min(float(low), average), max(float(high), average))

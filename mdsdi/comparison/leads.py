@@ -78,17 +78,17 @@ def all_leads(
 ) -> dict[Pair, Lead]:
     """Of each candidate over each other. Among equals, any is beyond noise in at most ALPHA of comparisons.
 
-    Half of that risk goes to the `challenges` to the baseline, which decide what ships, and half to all other pairs.
-    Each half has Holm's correction.
+    Half of that risk goes to the `challenges` to the baseline, which decide what ships, and a quarter to all other
+    pairs. Each family has Holm's correction. The rest is a margin, for scores are not quite normal.
     """
     leads = {(a, b): lead(folds, metric, showings[a], showings[b]) for a, b in permutations(showings, 2)}
     others = [pair for pair in leads if pair not in challenges]
-    for family in (challenges, others):
+    for family, share in ((challenges, 1 / 2), (others, 1 / 4)):
         claimed = [pair for pair in family if pair in leads and leads[pair].difference > 0]
         corrected = 0.0
-        # A two-sided p is twice the one-sided, which gives the family its half.
         for rank, pair in enumerate(sorted(claimed, key=lambda pair: leads[pair].p)):
-            corrected = max(corrected, min(1.0, (len(family) - rank) * leads[pair].p))
+            one_sided = leads[pair].p / 2
+            corrected = max(corrected, min(1.0, (len(family) - rank) * one_sided / share))
             leads[pair] = replace(leads[pair], holm_p=corrected)
     for (first, second), found in leads.items():
         if found.difference < 0:

@@ -31,7 +31,7 @@ def test_compare_recommends_trains_on_all_domains_and_repeats_from_the_cache(cli
     command += ["-S", f"frozen.arch={model}", "-S", "frozen.steps=20", "-S", "frozen.lr=0.01"]
     code, said, progress = cli(*command)
     found = json.loads(said)
-    assert code == 0 and "8 runs to train" in progress
+    assert code == 0 and "8 run(s) to train" in progress
     assert {name: entry["accuracy"] for name, entry in found["methods"].items()} == dict.fromkeys(
         ["probe", "erm", "mdsdi"], 100
     )

@@ -43,7 +43,7 @@ def heads_only(data, vit, **changes):
 def test_an_imbalance_is_named_and_one_metric_ranks_and_forecasts(cli, vit, tmp_path, monkeypatch):
     counts = {f"{site}/{label}": count for site in "abcd" for label, count in (("healthy", 98), ("sick", 2))}
     data = folder_of(tmp_path / "data", counts)
-    use_features(monkeypatch, lambda d, random: 3 + random.randn(400, 16) + 5 * np.eye(16)[0] * d.labels[:, None])
+    use_features(monkeypatch, lambda d, random: 3 + random.randn(400, 16) + 3 * np.eye(16)[0] * d.labels[:, None])
     plain = heads_only(data, vit)
     said = " ".join(advice(plain))
     assert "always answering 'healthy' has an accuracy of 98.0%" in said and "counts alike, is 50.0%" in said

@@ -97,7 +97,7 @@ def test_one_more_image_right_at_every_site_is_no_lead():
 
 @pytest.mark.parametrize(("sites", "methods"), [(3, 1), (4, 4)])
 def test_equal_candidates_show_a_lead_at_most_once_in_twenty(sites, methods):
-    random, folds, draws = np.random.RandomState(0), folds_of(*[100] * sites), 600
+    random, folds, draws = np.random.RandomState(0), folds_of(*[100] * sites), 1000
     candidates = [PROBE, *(Candidate(f"method{number}", "small") for number in range(methods))]
     false = true = 0
     for _ in range(draws):
@@ -107,8 +107,7 @@ def test_equal_candidates_show_a_lead_at_most_once_in_twenty(sites, methods):
         false += any(found.beyond_noise for found in leads.values())
         true += lead(folds, "accuracy", showing(scores[1] + 10), showing(scores[0])).p < 0.05
     print(f"{sites} sites, {len(candidates)} candidates: {100 * false / draws:.1f}% false leads")
-    # With two candidates the rate is 5% exactly, so the simulation's own error is allowed for.
-    assert false / draws <= 0.05 + (0.018 if methods == 1 else 0) and true / draws > 0.8
+    assert false / draws <= 0.05 and true / draws > 0.8
 
 
 @pytest.mark.parametrize("sizes", [(200, 200, 200), (245,) * 4, (10,) * 40, (300, 100, 60, 2)])
@@ -122,7 +121,8 @@ def test_the_interval_covers_the_next_site_as_often_as_it_says(sizes, spread):
         found = forecast(folds, scores[:-1])
         covered += found.low <= scores[-1] <= found.high
     print(f"{len(sizes)} sites, spread {spread}: {100 * covered / draws:.1f}% covered")
-    assert COVERAGE - 0.02 <= covered / draws < 0.995
+    # Where the sites hardly differ, the images' own error keeps the interval wider than it need be.
+    assert COVERAGE - 0.02 <= covered / draws <= (0.97 if spread > 0.5 else 1)
 
 
 def test_a_small_site_counts_by_its_images_and_many_sites_share_folds():
