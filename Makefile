@@ -37,9 +37,10 @@ other-systems: install
 certify: install
 	$(VENV)/bin/python -m tests.golden $(ARGS)
 
-# A stage whose plan is as it was is skipped, even where its inputs and outputs are not on this machine.
+# A stage whose plan is as it was is skipped, even where its inputs and outputs are not on this machine. One that
+# must run, and lacks its inputs, needs the whole pipeline.
 lock: certify
-	$(VENV)/bin/dvc repro --allow-missing
+	$(VENV)/bin/dvc repro --allow-missing || $(MAKE) repro
 
 bench: install
 	$(VENV)/bin/python -m benchmarks $(ARGS)

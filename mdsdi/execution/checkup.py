@@ -18,7 +18,7 @@ from mdsdi.planning.planner import Planner
 from mdsdi.spec.config import Compute
 from mdsdi.spec.runs import MODEL_FILE, RunResult, read_result
 from mdsdi.store import Store
-from mdsdi.training.job import Job
+from mdsdi.training.job import Job, in_phases
 from mdsdi.util.errors import UserError
 from mdsdi.util.seeds import stream
 
@@ -53,13 +53,15 @@ class Checkup:
 
     def differences(self, names: Sequence[str]) -> dict[str, float | str]:
         """For each method, how far its float32 losses on the device lie from the CPU's in float64, or its failure."""
-        exact = [self.job(name, Compute(device="cpu"), "float64") for name in names]
+        exact = [self.job(name, replace(self.compute, device="cpu"), "float64") for name in names]
         found = [self.job(name, self.compute) for name in names]
-        for jobs in (exact, found):
-            # A failure stays in the run's slot, to be reported with the others.
-            for part in ([job for job in jobs if not job.ingredients], [job for job in jobs if job.ingredients]):
-                with contextlib.suppress(UserError):
-                    train_locally(part, jobs[0].compute, quiet=True)
+        by_compute: dict[Compute, list[Job]] = {}
+        for job in (*exact, *found):
+            by_compute.setdefault(job.compute, []).append(job)
+        for compute, jobs in by_compute.items():
+            for phase in in_phases(jobs):
+                with contextlib.suppress(UserError):  # a failure stays in its slot, to be reported with the others
+                    train_locally(phase, compute, quiet=True)
         return {name: _difference(*pair) for name, pair in zip(names, zip(exact, found, strict=True), strict=True)}
 
     def resumes_exactly(self, name: str) -> bool:

@@ -63,4 +63,6 @@ def embed_beforehand(jobs: Iterable[Job]) -> None:
         from mdsdi.training import features, hardware
 
         dataset, device = StoredDataset(Path(job.dataset)), hardware.device_for(job.compute)
-        features.ensure_features(job.features, dataset, job.spec.backbone, device)
+        features.ensure_features(
+            job.features, dataset, job.spec.backbone, device, threads=job.compute.embedding_threads
+        )

@@ -1,12 +1,14 @@
 import re
 from dataclasses import replace
 
+import pytest
 import torch
 
 from mdsdi.commands import doctor
 from mdsdi.execution.checkup import Checkup
 
 
+@pytest.mark.slow
 def test_it_names_the_machine_checks_times_and_advises(cli, monkeypatch):
     monkeypatch.setattr("mdsdi.training.hardware.has_bf16", lambda device: False)
     code, said, error = cli("doctor", "--device", "cpu", "--methods", "mdsdi,fishr,diwa")
@@ -22,6 +24,7 @@ def test_it_names_the_machine_checks_times_and_advises(cli, monkeypatch):
     assert re.search(r"compiled +[\d.]+ steps a second", said)
 
 
+@pytest.mark.slow
 def test_a_missing_compiler_is_named_and_fails_nothing(monkeypatch):
     monkeypatch.setattr("mdsdi.training.hardware.has_bf16", lambda device: False)
     monkeypatch.setenv("CC", "no-such-cc")

@@ -133,6 +133,7 @@ def cluster(monkeypatch):
     return arrays
 
 
+@pytest.mark.slow
 def test_slurm_arrays_are_split_and_a_failure_is_shown(cluster, photos, tmp_path):
     jobs = [make_job(tmp_path, photos, seed=seed) for seed in range(3)]
     jobs.append(make_job(tmp_path, photos, "mine", **method_that(tmp_path, "1 / 0")))

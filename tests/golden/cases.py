@@ -65,6 +65,9 @@ OPTIONS = {
     "erm/resnet/diwa": {"method": "diwa", "diwa.members": 3},
     "erm/resnet/greedy": {"method": "diwa_greedy", "diwa.members": 3},
     "erm/resnet/eoa": {"method": "eoa", "eoa.members": 2},
+    "erm/convnet/adapt": {"method": "adapt"},
+    "erm/convnet/t3a": {"method": "t3a"},
+    "erm/frozen/adapt": {"method": "adapt"},
 }
 DATASETS = [
     *("colored_mnist", "rotated_mnist", "background_colored_mnist"),

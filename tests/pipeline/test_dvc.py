@@ -57,7 +57,7 @@ def test_metrics_diff_shows_published_against_measured(finished):
 
 
 def test_an_experiment_retrains_only_what_uses_the_value(project):
-    output = shell(project, "dvc exp run -S mdsdi.lambda_D=50")
+    output = shell(project, "dvc exp run -S mdsdi.lambda_D=50 tables")
     assert stages_run(output) & TRAINING == {f"train@{ENV}-mdsdi"}
     assert runs_trained(output) == {f"{ENV} mdsdi seed{seed}" for seed in range(3)}
     diff = json.loads(shell(project, "dvc metrics diff --json"))["metrics/results.json"]
