@@ -1,3 +1,5 @@
+import gc
+import importlib
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -5,6 +7,19 @@ from typing import Annotated
 import typer
 
 from mdsdi.cli.options import MaxError, MethodFile, Model
+
+
+def _import_quickly(model: Path) -> None:
+    """Imports make many objects that live to the end, which the collector would search again and again."""
+    gc.disable()
+    try:
+        from mdsdi.evaluation.lean_imports import import_network_alone
+
+        importlib.import_module("mdsdi.commands.predict")
+        import_network_alone(model)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def predict(
@@ -17,6 +32,8 @@ def predict(
     max_error: MaxError = None,
 ) -> None:
     """Print each image's class and the probability of every class, as CSV."""
+    if "torch" not in sys.modules and not method_file:  # this process is the command's alone
+        _import_quickly(model)
     from mdsdi.commands import predict as command
 
     command.predict(model, images, sys.stdout, method_file, error_column, max_error)

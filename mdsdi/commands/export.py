@@ -44,7 +44,7 @@ def export(
         raise UserError(f"--out {out} is a folder. Give a file, such as {out / 'model.onnx'}.")
     check_writable(out.parent)
     files = image_files(check)
-    classifier = load_classifier(model, method_file)
+    classifier = load_classifier(model, method_file, in_float32=True)
     content = to_onnx(classifier, {"method": classifier.card.spec.method}, portable, max_error)
     if out.exists() and out.read_bytes() != content:
         raise UserError(f"{out} exists, and is not this model's export. Remove it, or choose another --out.")
@@ -52,10 +52,24 @@ def export(
     checked = _check_made_up(exported, classifier)
     if files:
         checked += f" {_check_files(exported, classifier, files)}"
+    if (embedding := classifier.card.spec.backbone.embedding) != "float32":
+        checked += f"\nThat is in float32, as the file computes. `mdsdi predict` embeds in {embedding}. "
+        checked += _against_quick_embedding(classifier, load_classifier(model, method_file), files)
+    if intensity := classifier.preprocessing.intensity:
+        checked += f"\nBring pictures of more than 8 bits to 0-255 before you feed them: {intensity}."
     write_file(out, content)
     if classifier.calibration and max_error is not None:
         checked += f"\nIts output `unsure` follows --max-error. {classifier.calibration.promise(max_error)}"
     return checked
+
+
+def _against_quick_embedding(exact: Classifier, quick: Classifier, files: list[Path]) -> str:
+    if not files:
+        return "Its probabilities differ a little; --check IMAGES measures by how much."
+    ours = exact.predict(files).numpy()
+    theirs = quick.predict(files).numpy()
+    changed = int((ours.argmax(1) != theirs.argmax(1)).sum())
+    return f"On your images that moves a probability by up to {largest_gap(ours, theirs):.1g}, and {changed} class(es)."
 
 
 def _check_made_up(exported: Exported, classifier: Classifier) -> str:

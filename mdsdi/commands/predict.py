@@ -7,7 +7,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
 
-from mdsdi.data.folder import is_image, visible_files
+from mdsdi.data.doubts import Doubts
+from mdsdi.data.unlabelled import find_images
 from mdsdi.evaluation.calibration import required
 from mdsdi.evaluation.prediction import Prediction, load_classifier
 from mdsdi.reporting.escaping import csv_text
@@ -18,13 +19,10 @@ ROWS_BEFORE_HEADER = 100
 
 
 def image_files(paths: Sequence[Path]) -> list[Path]:
-    """These files, and the images at any depth of these folders."""
-    files = []
-    for path in paths:
-        found = [path / name for name in visible_files(path) if is_image(name)] if path.is_dir() else [path]
-        if not found or not path.exists():
-            raise UserError(f"There is no image at {path}. Check the path.")
-        files += found
+    """These files, and the images at any depth of these folders. What else those hold is named in a warning."""
+    files, notes = find_images(paths)
+    for note in notes:
+        warn(note)
     return files
 
 
@@ -38,8 +36,8 @@ def predict(
 ) -> None:
     """Write a row for every image, as it is done. Unreadable ones get no label, and are raised at the end.
 
-    With `max_error`, in percent, the column `unsure` marks the answers that a person should check.
     A last column, `error`, says why: with `error_column`, or if one of the first rows is such a one.
+    With `max_error`, in percent, the column `unsure` marks the answers that a person should check.
     """
     files = image_files(images)
     classifier = load_classifier(model, method_file)
@@ -48,7 +46,8 @@ def predict(
         calibration = required(classifier.calibration)
         least_confidence = calibration.threshold(max_error).confidence
         print(calibration.promise(max_error), file=sys.stderr)
-    predictions = classifier.stream(files)
+    doubts = Doubts()
+    predictions = classifier.stream(files, doubts=doubts)
     first = list(islice(predictions, 0 if error_column else ROWS_BEFORE_HEADER))
     if any(prediction.problem for prediction in first):
         error_column = True
@@ -71,6 +70,8 @@ def predict(
             problems.append(f"{file} {prediction.problem}")
             if not error_column:
                 warn(f"{problems[-1]}, so its row has no label. --error-column puts the reason in the row.")
+    for note in doubts.notes():
+        warn(note)
     if max_error is not None:
         print(f"{unsure:,} of {len(files):,} answers ({unsure / len(files):.0%}) are unsure.", file=sys.stderr)
     if problems:

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,18 +10,21 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from mdsdi.data.images import UnreadableImageError, decode
+from mdsdi.data.doubts import Doubts
+from mdsdi.data.images import UnreadableImageError
 from mdsdi.evaluation.calibration import Calibration, read_calibration
 from mdsdi.evaluation.saved_model import ModelCard, build_method, dtype_of, read_model
 from mdsdi.evaluation.scoring import SMALLEST_BATCH, batch_positions, evaluating
 from mdsdi.methods.base import Method
 from mdsdi.models.backbone import Execution
+from mdsdi.models.embedding import quickened
 from mdsdi.models.factory import frozen_encoder
 from mdsdi.spec import method_names
+from mdsdi.spec.backbone_config import TIMM_PREFIX
 from mdsdi.spec.data_config import Data
 from mdsdi.spec.records import read_arrays
-from mdsdi.spec.runs import ENCODER_FILE, METHOD_FILE, MODEL_FILE
-from mdsdi.util.errors import UserError
+from mdsdi.spec.runs import ENCODER_FILE, METHOD_FILE, MODEL_FILE, BackboneSpec
+from mdsdi.util.errors import UserError, require_library
 from mdsdi.util.progress import track
 from mdsdi.util.seeds import derive
 
@@ -58,7 +62,10 @@ class Classifier(nn.Module):
         self.max_megapixels = Data.max_megapixels
 
     def forward(self, images: Tensor) -> Tensor:
-        logits = self.method(images if self.encoder is None else self.encoder(images))
+        inputs = images
+        if self.encoder is not None:  # a quick one takes float32, whatever the method's precision
+            inputs = self.encoder(images.to(next(self.encoder.parameters()).dtype)).to(images.dtype)
+        logits = self.method(inputs)
         return logits / self.calibration.temperature if self.calibration else logits
 
     def preprocess(self, pictures: Sequence[Picture]) -> Tensor:
@@ -83,8 +90,10 @@ class Classifier(nn.Module):
                 problems[position] = prediction.problem
         return logits, problems
 
-    def stream(self, pictures: Sequence[Picture], progress: bool = True) -> Iterator[Prediction]:
-        """Each picture's prediction, in order, as soon as its batch is done.
+    def stream(
+        self, pictures: Sequence[Picture], progress: bool = True, doubts: Doubts | None = None
+    ) -> Iterator[Prediction]:
+        """Each picture's prediction, in order, as soon as its batch is done. `doubts` is shown each picture.
 
         MTL and ARM draw each batch from all the pictures, so most of theirs come at the end.
         """
@@ -97,14 +106,16 @@ class Classifier(nn.Module):
             # Entered anew for each batch: between them, torch's modes and generator are the caller's.
             with evaluating(self.method), torch.random.fork_rng(devices=[]):
                 torch.set_rng_state(random_state)
-                waiting |= self._predict_batch(pictures, part.tolist())
+                waiting |= self._predict_batch(pictures, part.tolist(), doubts)
                 random_state = torch.get_rng_state()
             while next_position in waiting:
                 yield waiting.pop(next_position)
                 next_position += 1
 
-    def _predict_batch(self, pictures: Sequence[Picture], positions: list[int]) -> dict[int, Prediction]:
-        pixels, problems = self._pixels(pictures, positions)
+    def _predict_batch(
+        self, pictures: Sequence[Picture], positions: list[int], doubts: Doubts | None
+    ) -> dict[int, Prediction]:
+        pixels, problems = self._pixels(pictures, positions, doubts)
         unknown = torch.full((len(self.classes),), torch.nan, dtype=next(self.parameters()).dtype)
         predictions = {position: Prediction(unknown, why) for position, why in problems.items()}
         if pixels:
@@ -118,23 +129,27 @@ class Classifier(nn.Module):
             # Through a lossless file, so that it meets the same rules for modes and orientation.
             file = io.BytesIO()
             picture.save(file, "PNG" if picture.mode in PNG_MODES else "TIFF", exif=picture.getexif())
-            return decode(file.getvalue())
+            return self.preprocessing.open(file.getvalue())
         try:
             content = picture if isinstance(picture, bytes) else Path(picture).read_bytes()
         except OSError as error:
             raise UnreadableImageError(f"cannot be opened ({error.strerror})") from error
-        return decode(content, self.preprocessing.size, self.max_megapixels)
+        return self.preprocessing.open(content, self.max_megapixels)
 
     def _pixels(
-        self, pictures: Sequence[Picture], positions: Iterable[int]
+        self, pictures: Sequence[Picture], positions: Iterable[int], doubts: Doubts | None = None
     ) -> tuple[dict[int, Tensor], dict[int, str]]:
         pixels = {}
         problems = {}
         for position in positions:
             try:
-                pixels[position] = self.preprocessing.pixels(self.open(pictures[position]))
+                picture = self.open(pictures[position])
             except UnreadableImageError as error:
                 problems[position] = str(error)
+                continue
+            pixels[position] = self.preprocessing.pixels(picture)
+            if doubts:
+                doubts.look(_name(pictures, position), picture)
         return pixels, problems
 
     def _inputs(self, pixels: dict[int, Tensor]) -> Tensor:
@@ -142,26 +157,42 @@ class Classifier(nn.Module):
         return self.preprocessing.inputs(torch.stack(list(pixels.values())).to(weight.device), weight.dtype)
 
 
+def _name(pictures: Sequence[Picture], position: int) -> str:
+    picture = pictures[position]
+    return str(picture) if isinstance(picture, str | Path) else f"Picture {position}"
+
+
 def _refuse(pictures: Sequence[Picture], problems: dict[int, str]) -> None:
     for position, why in problems.items():
-        name = pictures[position] if isinstance(pictures[position], str | Path) else f"Picture {position}"
-        raise UserError(f"{name!s} {why}. Replace it, or leave it out.")
+        raise UserError(f"{_name(pictures, position)} {why}. Replace it, or leave it out.")
 
 
-def _encoder(card: ModelCard, file: Path) -> nn.Module | None:
-    """From the copy beside the model, and else from where the run had it."""
-    if not card.features:
-        return None
-    encoder = frozen_encoder(card.spec.backbone, pretrained=not file.exists())
-    if file.exists():
-        try:
-            encoder.load_state_dict({name: torch.from_numpy(a) for name, a in read_arrays(file, "encoder")[0].items()})
-        except RuntimeError:
-            raise UserError(f"{file} does not fit {card.spec.backbone.arch}. Remove it, to fetch that again.") from None
-    return encoder.to(dtype_of(card.spec))
+def _without_random_start(backbone: BackboneSpec) -> AbstractContextManager[Any]:
+    """Drawing weights that are about to be replaced takes transformers longer than predicting an image."""
+    if not backbone.architecture or backbone.arch.startswith(TIMM_PREFIX):
+        return nullcontext()
+    require_library("transformers", backbone.arch)
+    from transformers.initialization import no_init_weights
+
+    return no_init_weights()
 
 
-def load_classifier(directory: Path, method_file: Path | None = None) -> Classifier:
+def _encoder(backbone: BackboneSpec, file: Path) -> nn.Module:
+    """In float32: from the copy beside the model, and else from where the run had it."""
+    if not file.exists():
+        return frozen_encoder(backbone)
+    arrays, _ = read_arrays(file, "encoder")
+    with _without_random_start(backbone):
+        encoder = frozen_encoder(backbone, pretrained=False)
+    try:
+        encoder.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
+    except RuntimeError:
+        raise UserError(f"{file} does not fit {backbone.arch}. Remove it, to fetch that again.") from None
+    return encoder
+
+
+def load_classifier(directory: Path, method_file: Path | None = None, in_float32: bool = False) -> Classifier:
+    """A model on frozen features embeds as it did in training, unless it is asked for `in_float32`."""
     file = directory if directory.is_file() else directory / MODEL_FILE
     if not file.is_file():
         raise UserError(
@@ -181,4 +212,9 @@ def load_classifier(directory: Path, method_file: Path | None = None) -> Classif
         method.load_state_dict(weights)
     except RuntimeError as error:
         raise UserError(f"{file} does not fit the method's code. Give the file it was trained with. {error}") from None
-    return Classifier(method, card, _encoder(card, file.with_name(ENCODER_FILE)), read_calibration(file)).eval()
+    encoder = None
+    if card.features:
+        encoder = _encoder(card.spec.backbone, file.with_name(ENCODER_FILE))
+        embedding = "float32" if in_float32 else card.spec.backbone.embedding
+        encoder = encoder.to(dtype_of(card.spec)) if embedding == "float32" else quickened(encoder, embedding)
+    return Classifier(method, card, encoder, read_calibration(file)).eval()

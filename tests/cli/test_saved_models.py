@@ -4,6 +4,8 @@ import csv
 import io
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +18,8 @@ from mdsdi.commands.predict import predict
 from mdsdi.evaluation.calibration import CALIBRATION_FILE, calibrate, calibration_text
 from mdsdi.evaluation.metrics import calibration_error
 from mdsdi.evaluation.onnx_resizing import resizing_nodes
-from mdsdi.evaluation.prediction import Classifier
+from mdsdi.evaluation.prediction import Classifier, load_classifier
+from mdsdi.spec.records import read_arrays
 from tests.harness import make_job, train
 from tests.pictures import make_folder, write_files
 
@@ -179,6 +182,38 @@ def test_an_export_predicts_the_same_from_large_jpegs_decoded_whole(cli, sites, 
     session = onnxruntime.InferenceSession("model.onnx")
     [found] = session.run(["probabilities"], {"images": np.stack([Image.open(file) for file in files])})
     np.testing.assert_allclose(found, mdsdi.load("run").predict(files), atol=0.002)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("embedding", ["int8", "bf16"])
+def test_predict_embeds_as_training_did_and_an_export_in_float32(embedding, cli, sites, vit):
+    settings = {"frozen": {"arch": str(vit), "steps": 20, "embedding": embedding}}
+    mdsdi.train(sites, "run", test_env="a", method="erm", frozen=True, settings=settings)
+    in_training = read_arrays(Path("run/predictions.safetensors"), "predictions")[0]["logits"]
+    files = sorted(sites.glob("a/*/*.png"))
+    quick, exact = (load_classifier(Path("run"), in_float32=flag).logits(files)[0].numpy() for flag in (False, True))
+    assert np.abs(quick - in_training).max() < np.abs(exact - in_training).max() / 10
+    if embedding == "int8":
+        code, said, error = cli("export", "run", "--out", "model.onnx", "--check", sites / "a/cat")
+        assert code == 0 and "embeds in int8. On your images that moves a probability by up to" in said, error
+
+
+def test_predict_names_what_it_leaves_out(cli, model, sites, tmp_path):
+    page = Image.open(sites / "a/cat/0.png")
+    write_files(tmp_path / "new", {"scan.xyz": b"no picture"})
+    page.save("new/pages.tif", save_all=True, append_images=[page, page])
+    code, said, error = cli("predict", model, "new")
+    assert code == 0 and len(rows_of(said)) == 1 and "scan.xyz" in error and "2 further page(s)" in error
+
+
+@pytest.mark.slow
+def test_predict_imports_nothing_that_it_does_not_use(cli, sites, vit):
+    mdsdi.train(sites, "run", method="erm", frozen=True, settings={"frozen": {"arch": str(vit), "steps": 2}})
+    words = ["predict", "run", sites / "a/cat/0.png"]
+    alone = subprocess.run([sys.executable, "-X", "importtime", "-m", "mdsdi", *words], capture_output=True, text=True)
+    imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in alone.stderr.splitlines() if "." in line}
+    unused = {"torchvision", "scipy", "sklearn", "pandas", "pyarrow", "matplotlib", "accelerate", "dvc", "timm", "onnx"}
+    assert alone.stdout == cli(*words)[1] and "transformers" in imported and not imported & unused
 
 
 def test_an_export_replaces_no_other_file(cli, model, monkeypatch):
