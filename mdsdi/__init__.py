@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING
 
 from mdsdi import deprecated
 from mdsdi.commands.notebook import compare, evaluate, train
+from mdsdi.commands.site_notebook import adapt, audit, embed, inspect
 from mdsdi.util.errors import UserError
 
 if TYPE_CHECKING:
     from mdsdi.evaluation.prediction import Classifier
 
-__all__ = ["UserError", "__version__", "compare", "evaluate", "load", "train"]
+__all__ = ["UserError", "__version__", "adapt", "audit", "compare", "embed", "evaluate", "inspect", "load", "train"]
 __version__ = "0.2.0"
 
 deprecated.install()

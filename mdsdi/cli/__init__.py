@@ -12,9 +12,11 @@ from mdsdi.cli import (
     doctor,
     evaluate,
     export,
+    features,
     gc,
     import_domainbed,
     init,
+    new_site,
     paper_ref,
     plan,
     predict,
@@ -57,11 +59,15 @@ for single in (
     evaluate.evaluate,
     predict.predict,
     export.export,
+    features.embed,
     import_domainbed.import_domainbed,
     doctor.doctor,
 ):
     app.command(rich_help_panel="Without DVC")(single)
+for at_a_site in (new_site.inspect, new_site.adapt):
+    app.command(rich_help_panel="At a new site")(at_a_site)
 data_app.command()(data_check.check)
+data_app.command()(features.audit)
 app.add_typer(runs.app, name="runs", rich_help_panel="The pipeline", cls=_Group)
 app.add_typer(data_app, name="data", rich_help_panel="Without DVC", cls=_Group)
 for registered in (*app.registered_commands, *data_app.registered_commands, *runs.app.registered_commands):

@@ -12,7 +12,7 @@ from mdsdi.sites.neighbours import similarity_blocks
 from mdsdi.sites.sample import Sample, group_means, group_sums
 
 LEAST_IMAGES = 10
-NEGLIGIBLE = 0.25  # of the distance from a source's image to its class's mean there
+NEGLIGIBLE = 0.1  # of the distance from a source's image to its class's mean there
 FAMILIAR_ACROSS_SITES = 0.95
 FAMILIAR_WITHIN_A_SITE = 0.99
 SUM_TO_ONE = 100.0  # the weight of that equation in a least-squares fit

@@ -9,7 +9,15 @@ from pydantic import Field
 from mdsdi.settings import Count, NonNegative, Positive, Probability
 
 # Each suffix, with the name that tables print.
-WRAPPERS = {"mixstyle": "MixStyle", "swad": "SWAD", "diwa": "DiWA", "diwa_greedy": "DiWA (greedy)", "eoa": "EoA"}
+WRAPPERS = {
+    "mixstyle": "MixStyle",
+    "swad": "SWAD",
+    "diwa": "DiWA",
+    "diwa_greedy": "DiWA (greedy)",
+    "eoa": "EoA",
+    "adapt": "Adapted (saw the test images)",
+    "t3a": "T3A (saw the test images)",
+}
 # These fit a finished run's last layer to the held-out images, without their labels.
 ADAPTATIONS = ("adapt", "t3a")
 # These train nothing, and make their model from other runs.

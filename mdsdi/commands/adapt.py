@@ -1,0 +1,145 @@
+"""A copy of a saved model that is fitted to a new site."""
+
+import json
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from mdsdi.commands.predict import image_files
+from mdsdi.commands.site_labels import SiteLabels, read_labels
+from mdsdi.commands.site_model import SiteModel, SourceData, remarks_on
+from mdsdi.evaluation.calibration import CALIBRATION_FILE
+from mdsdi.evaluation.linear_model import write_linear_model
+from mdsdi.evaluation.saved_model import build_method, write_model
+from mdsdi.models.backbone import Execution
+from mdsdi.sites.adaptation import UNLABELLED
+from mdsdi.sites.decision import Decision, decide
+from mdsdi.sites.statistics import STATISTICS_FILE
+from mdsdi.sites.study import SourceStudy
+from mdsdi.spec.runs import ENCODER_FILE, METHOD_FILE, MODEL_FILE
+from mdsdi.util.errors import UserError
+from mdsdi.util.outputs import Content, check_outputs, write_outputs
+
+SUMMARY_FILE = "adaptation.json"
+OUTPUTS = (MODEL_FILE, ENCODER_FILE, METHOD_FILE, CALIBRATION_FILE, STATISTICS_FILE, SUMMARY_FILE)
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    """What `adapt` did. `changed` counts the given images that now get another class."""
+
+    images: int
+    labelled: int
+    used_unlabelled: bool
+    kept_weights: bool
+    changed: int
+    classes: list[str]
+    new_classes: list[str]
+    calibrated_on: str
+    sentences: list[str]
+    notes: list[str]
+
+    def as_json(self) -> dict[str, Any]:
+        return {"format": "mdsdi-adaptation", "version": 1, **vars(self)}
+
+
+def adapt(
+    model: Path,
+    images: Sequence[Path],
+    out: Path,
+    labels: Path | None = None,
+    sources: SourceData | None = None,
+    force: bool = False,
+    method_file: Path | None = None,
+) -> Adaptation:
+    """`mdsdi adapt`. With neither images nor labels, `out` gets the model as it is, with its sources' statistics."""
+    if not (images or labels or sources):
+        raise UserError("Give the new site's images, --labels FILE, or both.")
+    _check_out(model, out)
+    files = image_files(images)
+    site_model = SiteModel(model, method_file)
+    classes = site_model.card.classes
+    given = read_labels(labels, site_model) if labels else SiteLabels(classes)
+    if files or labels:
+        _check_adaptable(site_model, given.classes, method_file)
+    study = site_model.study(sources)
+    if files or labels:
+        pictures = site_model.pictures(files, given.files)
+        notes = remarks_on(pictures) + given.notes
+        features, logits = site_model.see(pictures.files, study.statistics.findings.scale)
+        known = np.array([given.by_digest.get(digest, UNLABELLED) for digest in pictures.digests])
+        decision = decide(study, features, known, len(given.classes), force)
+        changed = 0
+        if decision.is_changed:
+            changed = int((decision.study.statistics.head.logits(features).argmax(1) != logits.argmax(1)).sum())
+        count = len(features)
+    else:
+        decision = Decision(study, False, False, [study.statistics.findings.rehearsal.verdict])
+        notes = []
+        count = changed = 0
+    done = Adaptation(
+        images=count,
+        labelled=len(given.by_digest),
+        used_unlabelled=decision.used_unlabelled,
+        kept_weights=not decision.is_changed,
+        changed=changed,
+        classes=given.classes,
+        new_classes=given.classes[len(classes) :],
+        calibrated_on=decision.study.calibration.basis,
+        sentences=decision.sentences,
+        notes=notes,
+    )
+    _write(site_model, decision, done, out)
+    return done
+
+
+def _check_out(model: Path, out: Path) -> None:
+    if out.resolve() == (model.parent if model.is_file() else model).resolve():
+        raise UserError(f"--out {out} is the model's own folder, which `adapt` never changes. Choose another.")
+    check_outputs(out, OUTPUTS)
+
+
+def _check_adaptable(site_model: SiteModel, classes: list[str], method_file: Path | None) -> None:
+    """On frozen features every model is, for a probe takes its place."""
+    if site_model.is_frozen:
+        return
+    method, card = site_model.classifier.method, site_model.card
+    if method.reads_whole_batch:
+        raise UserError(f"{card.spec.method} adapts to each batch by itself. Use `mdsdi predict` on the site's images.")
+    if classes == card.classes:
+        return
+    with torch.random.fork_rng(devices=[]):
+        wider = build_method(replace(card, classes=classes), method_file, Execution(), pretrained=False).state_dict()
+    resized = [name for name, tensor in method.state_dict().items() if tensor.shape != wider[name].shape]
+    if len(resized) > 2:  # the last layer's weight and bias
+        raise UserError(
+            f"More than the last layer of {card.spec.method} depends on the classes, so it cannot take a new one. "
+            "Train it again with those images, or use `mdsdi compare`."
+        )
+
+
+def _write(site_model: SiteModel, decision: Decision, done: Adaptation, out: Path) -> None:
+    given = site_model.file
+    beside = [ENCODER_FILE] if site_model.is_frozen and decision.is_changed else [ENCODER_FILE, METHOD_FILE]
+    files: dict[str, Content] = {name: given.with_name(name) for name in beside if given.with_name(name).exists()}
+    with tempfile.TemporaryDirectory() as work:
+        file = given
+        if decision.is_changed:
+            file = Path(work, MODEL_FILE)
+            _write_adapted(file, site_model, decision.study, done.classes)
+        files |= decision.study.files(file)
+        write_outputs(out, files | {MODEL_FILE: file, SUMMARY_FILE: json.dumps(done.as_json(), indent=1) + "\n"})
+
+
+def _write_adapted(file: Path, site_model: SiteModel, study: SourceStudy, classes: list[str]) -> None:
+    statistics = study.statistics
+    if site_model.is_frozen:
+        write_linear_model(file, site_model.card, statistics.head, classes)
+    else:
+        weights = site_model.last_layer.weights_with(statistics.head, statistics.findings.scale)
+        write_model(file, replace(site_model.card, classes=classes), weights)

@@ -1,0 +1,61 @@
+"""How a new site's unlabelled images look to a saved model."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from mdsdi.commands.predict import image_files
+from mdsdi.commands.site_model import SiteModel, SourceData, remarks_on
+from mdsdi.reporting import inspection_report
+from mdsdi.sites.inspection import Inspection, inspect_site
+from mdsdi.util.errors import UserError
+from mdsdi.util.outputs import check_outputs, write_outputs
+
+DEFAULT_OUT = Path("inspection")
+REPORT_FILE = "report.html"
+IMAGES_FILE = "images.csv"
+SUMMARY_FILE = "inspection.json"
+PICKS_FILE = "to_label.csv"
+
+
+def out_folder(out: Path | None, pick: int) -> Path | None:
+    """Picks are of no use unless they are written."""
+    if out is None and pick:
+        return DEFAULT_OUT
+    return out
+
+
+def inspect(
+    model: Path,
+    images: Sequence[Path],
+    out: Path | None = None,
+    pick: int = 0,
+    sources: SourceData | None = None,
+    method_file: Path | None = None,
+) -> Inspection:
+    """`mdsdi inspect`. `out` gets a page, a row for each image, the summary, and the `pick` images to label."""
+    if pick < 0:
+        raise UserError(f"--pick is {pick}. Give the number of images that you will label, such as 20.")
+    if out:
+        outputs = [REPORT_FILE, IMAGES_FILE, SUMMARY_FILE]
+        check_outputs(out, [*outputs, PICKS_FILE] if pick else outputs)
+    files = image_files(images)
+    site_model = SiteModel(model, method_file)
+    study = site_model.study(sources)
+    pictures = site_model.pictures(files)
+    notes = remarks_on(pictures)
+    if pick > len(pictures.files):
+        raise UserError(f"--pick is {pick:,}, and there are {len(pictures.files):,} distinct images. Pick fewer.")
+    features, logits = site_model.see(pictures.files, study.statistics.findings.scale)
+    names = [str(file) for file in pictures.files]
+    found = inspect_site(study, site_model.card.classes, names, features, logits, pick, notes)
+    if out:
+        contents = {
+            REPORT_FILE: inspection_report.as_page(found, lambda row: site_model.classifier.open(pictures.files[row])),
+            IMAGES_FILE: inspection_report.as_csv(found),
+            SUMMARY_FILE: json.dumps(found.as_json(), indent=1) + "\n",
+        }
+        if pick:
+            contents[PICKS_FILE] = inspection_report.labelling_sheet(found)
+        write_outputs(out, contents)
+    return found

@@ -1,0 +1,181 @@
+"""A saved model as `inspect` and `adapt` use it: images become features, and the sources' statistics are at hand."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from mdsdi.commands.configuration import Changes, dataset_cache, settings_with_source
+from mdsdi.data.images import UnreadableImageError, pixels_digest
+from mdsdi.data.prepare import ensure_dataset
+from mdsdi.data.recipe import recipe_for
+from mdsdi.data.splits import validation_mask
+from mdsdi.data.stored import StoredDataset
+from mdsdi.evaluation.calibration import HOW_TO_ADD, calibrate, read_calibration
+from mdsdi.evaluation.last_layer import LastLayer, typical_length
+from mdsdi.evaluation.prediction import load_classifier
+from mdsdi.evaluation.scoring import SMALLEST_BATCH, batch_positions, evaluating, in_first_order
+from mdsdi.methods.probe import LinearProbe
+from mdsdi.methods.shared.linear import LinearHead, unit_length
+from mdsdi.sites.sample import sample_rows
+from mdsdi.sites.statistics import read_statistics
+from mdsdi.sites.study import SourceStudy, study_sources
+from mdsdi.spec.config import parse_without_methods
+from mdsdi.spec.runs import MODEL_FILE
+from mdsdi.training.features import cached_features
+from mdsdi.util.errors import UserError, listed, warn
+from mdsdi.util.progress import track
+
+Content = Callable[[int], bytes]
+FEATURE_BATCH = 1024
+
+
+@dataclass(frozen=True)
+class SourceData:
+    """The data that a model trained on, given as to `mdsdi train`."""
+
+    source: str
+    changes: Changes = None
+    params: Path | None = None
+
+    def open(self) -> StoredDataset:
+        values, name = settings_with_source(self.source, self.params, self.changes)
+        recipe = recipe_for(parse_without_methods(values), name)
+        if recipe.digits:
+            raise UserError(f"{name} holds raw digits, and this command reads pictures. Give a folder of images.")
+        return StoredDataset(ensure_dataset(dataset_cache(), recipe))
+
+
+class Pictures(NamedTuple):
+    """Readable files, each content once, with their digests. `unreadable` says why each of the others is not."""
+
+    files: list[Path]
+    digests: list[bytes]
+    unreadable: list[str]
+    repeats: int
+
+
+class SiteModel:
+    """Features are the frozen encoder's, or for a fine-tuned model those that enter its last layer."""
+
+    def __init__(self, model: Path, method_file: Path | None = None) -> None:
+        self.classifier = load_classifier(model, method_file)
+        self.card = self.classifier.card
+        self.file = model if model.is_file() else model / MODEL_FILE
+        self.is_frozen = self.classifier.encoder is not None
+        self.last_layer = LastLayer(self.classifier.method, self.card.spec.wrapped_name)
+
+    def study(self, sources: SourceData | None) -> SourceStudy:
+        """The stored statistics and calibration, or new ones from `sources`."""
+        if sources:
+            return self._study_anew(sources)
+        statistics = read_statistics(self.file)
+        calibration = read_calibration(self.file)
+        if statistics is None or calibration is None:
+            raise UserError(f"{self.file.parent} holds no statistics of the model's sources. {HOW_TO_ADD}")
+        return SourceStudy(statistics, calibration)
+
+    def pictures(self, files: Sequence[Path], labelled: Sequence[Path] = ()) -> Pictures:
+        """Those of `labelled` were checked already, and may be among `files`."""
+        by_digest: dict[bytes, Path] = {}
+        unreadable = []
+        for file in track(files, "Reading images", len(files)):
+            try:
+                self.classifier.open(file)
+            except UnreadableImageError as error:
+                unreadable.append(f"{file} {error}")
+            else:
+                by_digest.setdefault(hashlib.sha256(file.read_bytes()).digest(), file)
+        repeats = len(files) - len(by_digest) - len(unreadable)
+        for file in labelled:
+            by_digest.setdefault(hashlib.sha256(file.read_bytes()).digest(), file)
+        if not by_digest:
+            raise UserError(f"No image can be read: {listed(unreadable, 3)}. Replace them.")
+        return Pictures(list(by_digest.values()), list(by_digest), unreadable, repeats)
+
+    def see(self, files: Sequence[Path], scale: float) -> tuple[np.ndarray, np.ndarray]:
+        """Features like those of the statistics, and logits before any calibration."""
+        features, logits = self._outputs(len(files), lambda row: files[row].read_bytes())
+        return unit_length(features) if self.is_frozen else features / scale, logits
+
+    def _outputs(self, count: int, content: Content) -> tuple[np.ndarray, np.ndarray]:
+        method, spec = self.classifier.method, self.card.spec
+        size = FEATURE_BATCH if self.is_frozen else SMALLEST_BATCH
+        parts = batch_positions(count, method, spec.backbone.batch_size, size, spec.seed)
+        with evaluating(method):
+            if not self.is_frozen:
+                batches = (self._batch(part, content) for part in track(parts, "Embedding images", len(parts)))
+                outputs = in_first_order([self.last_layer(batch) for batch in batches], parts)
+                return self.last_layer.split(outputs.float().numpy())
+            features = self._embedded(count, content)
+            dtype = next(method.parameters()).dtype
+            logits = in_first_order([method(torch.from_numpy(features[part]).to(dtype)) for part in parts], parts)
+            return features, logits.float().numpy()
+
+    def _batch(self, rows: Sequence[int] | np.ndarray, content: Content) -> torch.Tensor:
+        return self.classifier.preprocess([content(row) for row in rows])
+
+    def _embedded(self, count: int, content: Content) -> np.ndarray:
+        encoder, backbone = self.classifier.encoder, self.card.spec.backbone
+        assert encoder is not None
+
+        def embed(rows: list[int]) -> Iterator[np.ndarray]:
+            for start in range(0, len(rows), SMALLEST_BATCH):
+                yield from encoder(self._batch(rows[start : start + SMALLEST_BATCH], content)).float().numpy()
+
+        preprocessing = self.card.preprocessing
+        digests = [pixels_digest(content(row), preprocessing.size, preprocessing.intensity) for row in range(count)]
+        return cached_features(dataset_cache(), backbone, digests, embed)
+
+    def _study_anew(self, sources: SourceData) -> SourceStudy:
+        dataset, card = sources.open(), self.card
+        info = dataset.info
+        if info.classes != card.classes or not set(card.sources) <= info.domains.keys():
+            raise UserError(
+                f"The model trained on the classes {listed(card.classes)} at {listed(card.sources)}, but --sources has "
+                f"{listed(info.classes)} at {listed(info.domains)}. Give the data that it trained on."
+            )
+        rows = np.concatenate([dataset.rows_of(domain) for domain in card.sources])
+        is_validation = validation_mask(dataset, card.spec.seed, card.spec.validation_fraction)
+        if not self.is_frozen:  # the network has bent the features of the images that it trained on
+            rows = rows[is_validation[rows]]
+        rows = rows[sample_rows(dataset.labels[rows], dataset.domains[rows])]
+        labels = dataset.labels[rows]
+        features, logits = self._outputs(len(rows), lambda position: dataset.content(rows[position]))
+        scale = 1.0 if self.is_frozen else typical_length(features)
+        features = unit_length(features) if self.is_frozen else features / scale
+        present, sites = np.unique(dataset.domains[rows], return_inverse=True)
+        names = [list(info.domains.values())[site] for site in present]
+        head = self._own_head(scale)
+        study = study_sources(features, labels, sites, card.classes, names, head=head)
+        unseen = is_validation[rows]
+        calibration = read_calibration(self.file) or calibrate(logits[unseen], labels[unseen], "validation")
+        findings = replace(study.statistics.findings, scale=scale)
+        if head:
+            findings = replace(findings, head_calibration=calibration)
+        return SourceStudy(replace(study.statistics, findings=findings), calibration)
+
+    def _own_head(self, scale: float) -> LinearHead | None:
+        """None for a model that is not linear in the features."""
+        if not self.is_frozen:
+            return self.last_layer.head(scale)
+        method = self.classifier.method
+        if isinstance(method, LinearProbe):
+            return LinearHead(method.classifier.weight.numpy(force=True), method.classifier.bias.numpy(force=True))
+        return None
+
+
+def remarks_on(pictures: Pictures) -> list[str]:
+    """What was left out of the given images. Each remark is also a warning."""
+    remarks = []
+    if pictures.unreadable:
+        remarks.append(f"Left out {len(pictures.unreadable):,} unreadable image(s): {listed(pictures.unreadable, 3)}.")
+    if pictures.repeats:
+        remarks.append(f"{pictures.repeats:,} file(s) repeat another, and count once.")
+    for remark in remarks:
+        warn(remark)
+    return remarks
