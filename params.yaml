@@ -253,6 +253,7 @@ probe_names:
   descriptions: {}
 
 # Wrappers for any method: put mdsdi_swad or coral_diwa_greedy in the grid. swad alone wraps ERM.
+# The suffixes adapt and t3a, which see the held-out images, have no section.
 mixstyle:
   p: 0.5  # that a layer mixes its batch
   alpha: 0.1

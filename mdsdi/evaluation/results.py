@@ -8,6 +8,7 @@ import numpy as np
 from mdsdi.data.stored import DatasetInfo
 from mdsdi.spec.paths import sources_env
 from mdsdi.spec.runs import RunResult
+from mdsdi.spec.wrappers import ADAPTATIONS
 
 RESULTS_FILE = "results.json"
 SAMPLES_FILE = "samples.safetensors"
@@ -60,6 +61,11 @@ class ScoredRun:
         """On the sources, of the model that they selected."""
         selected = self.scores.get("validation")
         return self.result.validation_at(selected.step).accuracy if selected else None
+
+    @property
+    def is_adapted(self) -> bool:
+        """Whether it saw the held-out images, though not their labels."""
+        return self.result.spec.recipe in ADAPTATIONS
 
     @property
     def seed(self) -> int:

@@ -1,6 +1,7 @@
 """ADRMX: Demirel et al., "ADRMX: Additive Disentanglement of Domain Features with Remix Loss", 2023."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated
 
 import torch
@@ -12,7 +13,7 @@ from mdsdi.methods.base import Batch, Logs, Method
 from mdsdi.methods.shared import draws
 from mdsdi.models.heads import mlp
 from mdsdi.search import choice
-from mdsdi.settings import Count, Fraction, MethodSettings, NonNegative, Positive, overrides
+from mdsdi.settings import Count, Fraction, MethodSettings, NonNegative, Positive, added, overrides
 
 TEMPERATURE = 0.07
 EPSILON = 1e-5
@@ -33,10 +34,15 @@ class Settings(MethodSettings):
     beta1: Fraction = 0.5
     resnet_lr: Positive | None = overrides("resnet", "lr", 3e-5)
     resnet_weight_decay: NonNegative | None = overrides("resnet", "weight_decay", 0.0)
+    narrowest_head: Count = added(1)
+    # On 16 features the heads taper to four units, too few for ten classes.
+    small_convnet_narrowest_head: Count | None = overrides("small_convnet", "narrowest_head", None)
+    # The backbones move on one step in three.
+    small_convnet_steps_factor: Count = overrides("small_convnet", "steps", 1, multiplies=True)
 
 
-def tapered_head(width: int, outputs: int) -> nn.Sequential:
-    return mlp([width, max(1, width // 2), max(1, width // 4), outputs])
+def tapered_head(width: int, outputs: int, narrowest: int = 1) -> nn.Sequential:
+    return mlp([width, max(narrowest, width // 2), max(narrowest, width // 4), outputs])
 
 
 def contrast(features: Tensor, labels: Tensor) -> Tensor:
@@ -66,9 +72,10 @@ class ADRMX(Method[Settings]):
         task, settings = self.task, self.settings
         self.backbone, self.domain_backbone = task.make_backbone(task.channels), task.make_backbone(task.channels)
         width = self.backbone.width
-        self.classifier = tapered_head(width, task.classes)  # type: ignore[assignment]
-        self.invariant_classifier = tapered_head(width, task.classes)
-        self.domain_classifier = tapered_head(width, task.sources)
+        head = partial(tapered_head, width, narrowest=settings.narrowest_head)
+        self.classifier = head(task.classes)  # type: ignore[assignment]
+        self.invariant_classifier = head(task.classes)
+        self.domain_classifier = head(task.sources)
         self.discriminator = mlp([width, *[settings.width] * (settings.depth - 1), task.sources])
 
     def make_optimizers(self) -> dict[str, torch.optim.Optimizer]:

@@ -20,8 +20,10 @@ from mdsdi.spec.config import Augmentation, Compute, Config
 from mdsdi.spec.identity import training_code
 from mdsdi.spec.own_code import helpers_digest
 from mdsdi.spec.runs import BackboneSpec, RunSpec
-from mdsdi.spec.wrappers import RECIPES, WRAPPERS
+from mdsdi.spec.wrappers import ADAPTATIONS, RECIPES, WRAPPERS
 from mdsdi.util.errors import UserError, require_library
+
+AVERAGING = {"swad", *RECIPES} - {*ADAPTATIONS}
 
 
 def backbone_section(config: Config, dataset: str) -> str:
@@ -145,7 +147,7 @@ class Planner:
         if getattr(settings, "needs_text", False) and not backbone.reads_text:
             message = f"{self.method} needs a backbone with a text tower, such as SigLIP or CLIP. Set frozen.arch."
             raise UnsuitableError(message, "needs a text tower")
-        if self.is_solved and (of_steps := [name for name in self.wrappers if name in ("swad", *RECIPES)]):
+        if self.is_solved and (of_steps := [name for name in self.wrappers if name in AVERAGING]):
             raise UserError(f"{self.method} is solved and makes no steps, so {of_steps[0]} has nothing to average.")
 
     def _check(self, settings: MethodSettings, backbone: BackboneSpec, section: str) -> None:

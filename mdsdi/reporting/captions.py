@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from mdsdi.evaluation.results import ScoredRun
 from mdsdi.reporting.comparability import departures
@@ -11,6 +12,7 @@ from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.config import Augmentation
 from mdsdi.spec.method_names import LINEAR_HEADS
 from mdsdi.spec.runs import RunSpec
+from mdsdi.spec.wrappers import ADAPTATIONS
 from mdsdi.util.errors import listed
 
 RULES = {
@@ -47,6 +49,9 @@ def network(spec: RunSpec) -> str:
 
 def budget_text(spec: RunSpec, searched: bool = False) -> str:
     """The network and how it was trained, leaving out what a search varies."""
+    if spec.recipe in ADAPTATIONS:
+        plain = budget_text(replace(spec, recipe="", members=()), searched)
+        return f"{plain}, last layer adapted to the held-out images, without labels"
     if _is_solved(spec):
         return network(spec)
     training = spec.training

@@ -20,6 +20,11 @@ class TableCell:
     value: float | None = None
     final: bool = False
 
+    @property
+    def competes(self) -> bool:
+        """Whether it may be called the best of its column. A run that saw the held-out images may not."""
+        return self.value is not None and not any(run.is_adapted for run in self.runs)
+
 
 @dataclass(frozen=True)
 class Table:

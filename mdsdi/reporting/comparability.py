@@ -36,6 +36,7 @@ def _run_departures(study: Study, run: ScoredRun) -> list[str]:
         and (backbone.arch, backbone.width) == network
         and backbone.image_size == paper.image_size,
         "data": info.as_published and spec.validation_fraction == Data.validation_fraction,
+        "saw the test images": not run.is_adapted,
         "sources": not spec.also_held_out,
         "weights": digits or backbone.weights in (PAPER_WEIGHTS, "timm/resnet50.tv_in1k"),
         "training": spec.training == Training(precision=spec.training.precision) and spec.wrapped_name == spec.method,

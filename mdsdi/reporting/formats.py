@@ -54,14 +54,14 @@ def measured_only(table: Table) -> Table:
     return replace(table, header=[table.header[c] for c in kept], rows=[[row[c] for c in kept] for row in rows])
 
 
-def _is_best(cell: TableCell, column: list[float]) -> bool:
-    return len(column) > 1 and cell.value == max(column)
+def _is_best(cell: TableCell, column: list[float | None]) -> bool:
+    return cell.competes and len(column) > 1 and cell.value == max(value or 0 for value in column)
 
 
 def for_a_paper(table: Table) -> Table:
     """Only what was measured, with the best of each column in bold and a dash for a run that is missing."""
     table = measured_only(table)
-    values = [[cell.value for cell in column if cell.value is not None] for column in zip(*table.rows, strict=True)]
+    values = [[cell.value for cell in column if cell.competes] for column in zip(*table.rows, strict=True)]
     if table.labels > 1:  # its rows differ in more than the method, and do not compete
         return replace(table, notes=[])
     rows = [
@@ -137,12 +137,13 @@ def files(tables: list[Table], recorded: Table | None = None, opening: str = "")
     for short in (for_a_paper(table) for table in tables if not table.detail):
         if short.rows:
             made |= {f"paper/{short.name}.tex": latex(short), f"paper/{short.name}-body.tex": latex_body(short)}
-    # A table of which nothing is complete still says why.
-    main = [markdown(short if (short := measured_only(t)).rows else t) for t in tables if t.ran and not t.detail]
+    main = [table for table in tables if table.ran and not table.detail]
+    measured = [table for table in map(measured_only, main) if table.rows]
     absent = "; ".join(markdown_text(table.title) for table in tables if not table.ran)
     links = "".join(f"- [{markdown_text(table.title)}]({table.name}.md)\n" for table in tables if table.detail)
     parts = [opening, markdown(recorded), "# This grid's results\n"] if recorded else ["# Results\n"]
-    parts += [*main, "## More\n"]
+    # Where nothing is complete, the tables still say why.
+    parts += [*map(markdown, measured or main), "## More\n"]
     if absent:
         parts.append(f"Not run: {absent}.\n")
     made["README.md"] = "\n".join([*parts, links])

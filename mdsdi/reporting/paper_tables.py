@@ -62,17 +62,21 @@ def _overview(study: Study) -> list[Table]:
     table, *comparison = _accuracy_tables(
         study, "table01", "Table 1: All datasets", what, 1, [*columns, Column("Average", address, AVERAGE, overall)]
     )
-    if len(rows) > 1 and len(columns) > 1 and not any(estimate.problem for estimate in overall.values()):
-        table = _highlighted(table, {row.name: [column.estimates[row].mean for column in columns] for row in rows})
+    rivals = [row for row, cells in zip(rows, table.rows, strict=True) if cells[-1].competes]
+    awaited = [row for row in rows if overall[row].problem and not study.is_final(overall[row].problem)]
+    if len(rivals) > 1 and len(columns) > 1 and not awaited:
+        scores = {row.name: [column.estimates[row].mean for column in columns] for row in rivals}
+        table = _highlighted(table, [row.name for row in rows], scores)
     return [table, *comparison]
 
 
-def _highlighted(table: Table, scores: dict[str, list[float]]) -> Table:
+def _highlighted(table: Table, names: list[str], scores: dict[str, list[float]]) -> Table:
+    """`names` are the table's rows, and `scores` has those that may be the best."""
     best = max(scores, key=lambda name: sum(scores[name]))
     worse = {name for name, test in tests_against(best, scores).items() if test.holm_p < ALPHA}
     rows = [
-        [*cells[:-1], replace(cells[-1], bold=name not in worse)]
-        for name, cells in zip(scores, table.rows, strict=True)
+        [*cells[:-1], replace(cells[-1], bold=name in scores.keys() - worse)]
+        for name, cells in zip(names, table.rows, strict=True)
     ]
     note = f"Bold: the best average, and those that a paired t-test over datasets cannot tell from it (Holm, {ALPHA})."
     return replace(table, rows=rows, notes=[note, *table.notes])

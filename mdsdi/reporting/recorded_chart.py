@@ -9,12 +9,12 @@ from mdsdi.reporting.recorded import NOT_COMPARABLE, NOT_REPRODUCED, REPRODUCED,
 COLOURS = {REPRODUCED: "#1a7f37", NOT_REPRODUCED: "#cf222e", UNDECIDED: "#9a6700", NOT_COMPARABLE: "#6e7781"}
 # The axis of differences is linear this far from zero, so that intervals of one point and of fifty both show.
 LINEAR_RANGE = 2
-DIFFERENCE_TICKS = (-50, -20, -5, -2, 0, 2, 5, 20, 50)
+DIFFERENCE_TICKS = (-30, -10, -2, 0, 2, 10, 30)
 
 
 def recorded_chart(cells: list[RecordedCell]) -> Figure:
     figure = Figure((10.5, 0.75 + 0.235 * len(cells)), layout="constrained")
-    accuracies, differences = figure.subplots(1, 2, sharey=True)
+    accuracies, differences = figure.subplots(1, 2, sharey=True, width_ratios=(4, 5))
     for line, cell in enumerate(cells):
         _draw_cell(accuracies, differences, line, cell)
     labels = [f"{cell.label}, {cell.title}, {cell.test_env} (n = {len(cell.accuracies)})" for cell in cells]

@@ -13,6 +13,7 @@ from mdsdi.spec.config import Report
 from mdsdi.spec.runs import BackboneSpec
 
 NOT_RUN = "not run"
+ADAPTED = "(saw the test images)"
 Measure = Callable[[ScoredRun], float | None]
 
 
@@ -103,6 +104,7 @@ class Study:
         self.rule = "validation" if plan.report.selection == "leave_one_out" else plan.report.selection
         self.results = {entry.info.name: entry for entry in results}
         self._draws: dict[tuple[str, MethodRow, str, int], list[ScoredRun]] = defaultdict(list)
+        self._adapted = {run.name for entry in self.results.values() for run in entry.runs if run.is_adapted}
         self._source_envs: dict[str, dict[str, list[str]]] = defaultdict(dict)
         for dataset, entry in self.results.items():
             for run in entry.runs:
@@ -126,8 +128,10 @@ class Study:
         return [row for row in rows if not (row.ablation and MethodRow(row.name) in present)]
 
     def label(self, row: MethodRow) -> str:
-        """A row that had more draws than others says so."""
+        """A row that saw the held-out images says so, whatever it is called, as does one with more draws."""
         label = self.plan.display_names.get(row.name) or row.label
+        if row.name in self._adapted and ADAPTED not in label:
+            label += f" {ADAPTED}"
         if self.plan.is_searched(row.name) and not all(map(self.plan.is_searched, self.plan.methods)):
             label += f" (best of {self.plan.draws})"
         return label

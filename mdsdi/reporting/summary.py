@@ -45,7 +45,9 @@ def _values(study: Study, estimate_of: Callable[..., Estimate], printed: Publish
     validation = estimate_of(lambda run: run.validation_accuracy, "validation")
     if not validation.problem:
         values["validation_accuracy"] = round(validation.mean, 2)
-    if printed and study.rule != "oracle":
+    if any(run.is_adapted for run in estimate.runs):
+        values["saw_the_test_images"] = True
+    elif printed and study.rule != "oracle":
         values["gap_to_paper"] = round(accuracy - printed.accuracy, 2)
     if imported := sum(run.imported for run in estimate.runs):
         values["imported_runs"] = imported
@@ -92,7 +94,7 @@ def _command(study: Study, run: ScoredRun) -> str:
     if spec.augmentation != Augmentation():
         changed["augmentation"] = asdict(spec.augmentation)
     changed |= {name: asdict(values) for name, values in (("swad", spec.swad), ("mixstyle", spec.mixstyle)) if values}
-    if spec.recipe:
+    if spec.recipe and not run.is_adapted:
         probe = {} if spec.recipe == "eoa" else {"probe_lr": spec.training.probe_lr}
         changed[spec.recipe.removesuffix("_greedy")] = {"members": len(spec.members), **probe}
     for name, values in changed.items():

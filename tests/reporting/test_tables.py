@@ -356,3 +356,18 @@ def test_only_the_rows_that_were_searched_say_so():
     searched.plan.searched.append("erm")
     assert [row[0].text for row in table(searched).rows] == ["ERM (best of 2)", "CORAL"]
     assert "coral" not in winning_commands(searched)
+
+
+def test_a_row_that_saw_the_test_images_is_marked_and_never_best_or_judged():
+    def adapted(env):
+        plain = run(99, env)
+        spec = replace(plain.result.spec, recipe="adapt", members=(plain.result.spec.backbone,))
+        return replace(plain, name="mine", result=replace(plain.result, spec=spec))
+
+    both = study([entry for env in PACS for entry in (run(80, env), run(81, env, method="irm"), adapted(env))])
+    made = formats.files(all_tables(both))
+    for name in ("table01", "table07", "significance", "pacs-summary", "pacs-classes"):
+        assert "mine (saw the test images)" in made[f"{name}.md"]
+    assert r"\textbf{81.0}" in made["paper/table07.tex"] and r"\textbf{99.0}" not in made["paper/table07.tex"]
+    assert "mine" not in [row[0].text[:4] for row in table(both, "table07-comparison").rows]
+    assert metrics(both)["pacs"]["mine"]["saw_the_test_images"]
