@@ -159,6 +159,7 @@ erm_dropout:
   resnet_dropout: 0.5
 
 # Not in the paper: later methods, with their released defaults. docs/later-methods.md describes them.
+# The keys small_convnet_* are ours, chosen by source validation, and act on that network alone.
 fish:
   meta_step: 0.5
 fishr:
@@ -174,17 +175,21 @@ sandmask:
   k: 10.0
 iga:
   lambda: 1000.0
+  small_convnet_lambda_factor: 1.0e-6
 selfreg:
   feature_weight: 0.3
   as_released: false  # true never trains the projector, as in the released code
 ib_erm:
   ib_lambda: 100.0
   ib_warmup: 500
+  small_convnet_ib_lambda_factor: 0.001
 ib_irm:
   lambda: 100.0
   warmup: 500
   ib_lambda: 100.0
   ib_warmup: 500
+  small_convnet_lambda_factor: 0.001
+  small_convnet_ib_lambda_factor: 0.001
 cad:
   lambda: 0.1
   temperature: 0.1
@@ -206,6 +211,8 @@ rdm:
   warmup: 1500
   late_lr: 1.5e-5
   resnet_batch_size: 88
+  small_convnet_lambda_factor: 0.01
+  small_convnet_late_lr: 3.0e-3
 trm:
   lambda: 1.0e-4
   warmup: 200
@@ -226,6 +233,9 @@ adrmx:
   beta1: 0.5
   resnet_lr: 3.0e-5
   resnet_weight_decay: 0.0
+  narrowest_head: 1  # the fewest units of a head's hidden layer
+  small_convnet_narrowest_head: 64
+  small_convnet_steps_factor: 3
 urm:
   lambda: 0.1
   activation: tanh  # tanh, relu or sigmoid
@@ -237,6 +247,8 @@ erm_plus_plus:
   average_from: 600
   plateaus: 3  # each cuts the lr tenfold, and the last ends training; 0 keeps the lr
   resnet_weights: timm/resnet50.ram_in1k  # AugMix; set it to null for another resnet.arch
+  small_convnet_linear_steps: 0
+  small_convnet_average_from: 170
 miro:
   lambda: 0.1
   variance_lr_factor: 10.0

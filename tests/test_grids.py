@@ -73,6 +73,11 @@ def test_the_profile_frozen_plans_every_method_and_searches_four(profile, vit):
     assert [stages[name].runs[0].spec.settings["warmup"] for name in ("irm", "eqrm")] == [20, 100]
 
 
+def test_a_warm_up_that_outlasts_the_budget_is_named(profile):
+    assert "The warm-up of irm outlasts" in profile("quick", "--methods", "erm,irm")
+    assert "warm-up" not in profile("quick", "--methods", "erm,irm", "--scale-warmups")
+
+
 def test_a_grid_in_which_nothing_can_run_is_refused():
     with pytest.raises(UserError, match="coral needs 2 sources"):
         stages_of(test_envs=["pacs/from+photo"], methods=["coral"])

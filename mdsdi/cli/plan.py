@@ -19,7 +19,9 @@ def plan(
 
     config = load_config()
     runs = [(status, status.state) for status in run_statuses(config, Store.open())]
-    states = [state for state in STATES if state != "imported" or any(found == state for _, found in runs)]
+    states = list(STATES)
+    if not any(found == "imported" for _, found in runs):
+        states.remove("imported")
     counts = {
         dataset: [sum(run.stage.dataset == dataset and found == state for run, found in runs) for state in states]
         for dataset in config.grid.datasets
@@ -30,7 +32,8 @@ def plan(
     for state in STATES if everything else STATES[1:-1]:
         chosen = [run for run, found in runs if found == state]
         shown = chosen if everything or state == "failed" else chosen[:MOST_LISTED]
-        print(f"\n{state.capitalize()}:" if chosen else "", end="\n" if chosen else "")
+        if chosen:
+            print(f"\n{state.capitalize()}:")
         for run in shown:
             print(f"  {run.stage.label(run.run)}{run.remark}")
         if len(shown) < len(chosen):

@@ -48,7 +48,7 @@ def profile(
     """Rewrite `grid:` in params.yaml from a profile."""
     from mdsdi.commands.paper_ref import in_git_repository, write_paper_ref
     from mdsdi.pipeline.planning import list_optional_stages
-    from mdsdi.planning.grid import distinct_runs, plan_stages, skipped_rows
+    from mdsdi.planning.grid import distinct_runs, plan_stages, remarks
     from mdsdi.planning.planner import backbone_section
     from mdsdi.planning.profiles import Choices, apply_profile
     from mdsdi.spec.method_names import ABLATIONS
@@ -74,10 +74,8 @@ def profile(
     list_optional_stages(config, stages)
     if in_git_repository():
         write_paper_ref(config)
-    for change in _changes(before, read_values()):
-        print(change)
-    if skipped := skipped_rows(stages):
-        print(f"Rows that will say why they did not run: {'; '.join(skipped)}.")
+    for line in _changes(before, read_values()) + remarks(config, stages):
+        print(line)
     sections = dict.fromkeys(backbone_section(config, dataset) for dataset in config.grid.datasets)
     budgets = ", ".join(f"{section}.steps = {getattr(config, section).steps:,}" for section in sections)
     print(f"Profile {name}: {len(distinct_runs(stages)):,} runs, with {budgets}. Next: dvc repro")

@@ -23,6 +23,9 @@ class Settings(MethodSettings):
     average_from: Natural = warm_up(600)
     plateaus: Natural = 3
     resnet_weights: str | None = overrides("resnet", "weights", "timm/resnet50.ram_in1k")
+    # A random start has no features worth a linear phase, and its early weights spoil the mean.
+    small_convnet_linear_steps: Natural | None = overrides("small_convnet", "linear_steps", None)
+    small_convnet_average_from: Natural | None = overrides("small_convnet", "average_from", None)
 
 
 class ERMPlusPlus(Method[Settings]):

@@ -10,7 +10,7 @@ from mdsdi.methods.shared.bottleneck import feature_variance
 from mdsdi.methods.shared.restart import restart
 from mdsdi.methods.shared.warm_up import warm_up
 from mdsdi.search import power, whole_power
-from mdsdi.settings import MethodSettings, Natural, NonNegative
+from mdsdi.settings import MethodSettings, Natural, NonNegative, Positive, overrides
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,8 @@ class Settings(MethodSettings):
 
     ib_lambda: NonNegative = 100.0
     ib_warmup: Natural = warm_up(500)
+    # The released weight outweighs the labels on a small network that starts at random.
+    small_convnet_ib_lambda_factor: Positive = overrides("small_convnet", "ib_lambda", 1.0, multiplies=True)
 
 
 class IBERM(Method[Settings]):

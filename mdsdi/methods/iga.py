@@ -7,7 +7,7 @@ import torch.nn.functional as F
 
 from mdsdi.methods.base import Batch, Logs, Method
 from mdsdi.search import power
-from mdsdi.settings import MethodSettings, NonNegative
+from mdsdi.settings import MethodSettings, NonNegative, Positive, overrides
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,8 @@ class Settings(MethodSettings):
     search = {"lambda": power(10, 1, 5)}
 
     lambda_: NonNegative = 1000.0
+    # The released weight outweighs the labels on a small network that starts at random.
+    small_convnet_lambda_factor: Positive = overrides("small_convnet", "lambda", 1.0, multiplies=True)
 
     def second_order(self) -> bool:
         return True

@@ -32,6 +32,9 @@ class Settings(MethodSettings):
     warmup: Natural = warm_up(1500)
     late_lr: Positive | None = 1.5e-5
     resnet_batch_size: Count | None = overrides("resnet", "batch_size", 88)
+    # The released weight and late rate suit a pretrained ResNet.
+    small_convnet_lambda_factor: Positive = overrides("small_convnet", "lambda", 1.0, multiplies=True)
+    small_convnet_late_lr: Positive | None = overrides("small_convnet", "late_lr", None)
 
 
 class RDM(Method[Settings]):

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
+from mdsdi.data.digits import as_picture
 from mdsdi.data.images import decode
 from mdsdi.data.stored import DatasetInfo, StoredDataset
 from mdsdi.evaluation.results import RESULTS_FILE, SAMPLES_FILE, DatasetResults, ScoredRun, best_draw
@@ -64,8 +65,7 @@ def _samples(dataset: StoredDataset) -> dict[str, np.ndarray]:
 
 
 def _thumbnail(content: bytes, info: DatasetInfo) -> np.ndarray:
-    if not info.digit_shape:
-        return np.asarray(decode(content, SAMPLE_SIDE).resize((SAMPLE_SIDE, SAMPLE_SIDE)))
-    channels = list(np.frombuffer(content, np.uint8).reshape(info.digit_shape))
-    rgb = channels * 3 if len(channels) == 1 else [*channels, np.zeros_like(channels[0])][:3]
-    return np.asarray(Image.fromarray(np.stack(rgb, -1)).resize((SAMPLE_SIDE, SAMPLE_SIDE), Image.Resampling.NEAREST))
+    size = SAMPLE_SIDE, SAMPLE_SIDE
+    if info.digit_shape:
+        return np.asarray(as_picture(content).resize(size, Image.Resampling.NEAREST))
+    return np.asarray(decode(content, SAMPLE_SIDE, intensity=info.intensity).resize(size))

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from mdsdi.data.recipe import recipe_for
-from mdsdi.planning.grid import TrainStage, distinct_runs, plan_stages, skipped_rows
+from mdsdi.planning.grid import TrainStage, distinct_runs, plan_stages, remarks
 from mdsdi.planning.params import load_config
 from mdsdi.planning.planner import Planner, backbone_section
 from mdsdi.planning.stage_plans import DownloadPlan, EvaluatePlan, RecordsPlan, SplitPlan, write_plan
@@ -83,8 +83,8 @@ def plan() -> None:
     for stage, run in runs:
         store.adopt(stage.folder(run))
     print(f"Planned {len(runs):,} runs in {len(stages):,} train stages.")
-    if skipped := skipped_rows(stages):
-        print(f"Rows that will say why they did not run: {'; '.join(skipped)}.")
+    for remark in remarks(config, stages):
+        print(remark)
 
 
 def _plan_dataset(folder: Path, config: Config, dataset: str, stages: list[TrainStage]) -> None:
@@ -130,5 +130,5 @@ def _report_plan(config: Config, stages: list[TrainStage]) -> ReportPlan:
         skipped={f"{stage.dataset}/{stage.env}/{stage.name}": stage.skipped for stage in stages if stage.skipped},
         searched=sorted({stage.name for stage in stages if any(run.draw for run in stage.runs)}),
         already_applied={planner.module: _already_applied(planner) for planner in planners.values()},
-        scale_warmups=grid.scale_warmups,
+        scale_warmups=grid.scale_warmups and any(planner.declared("warm_up") for planner in planners.values()),
     )

@@ -9,7 +9,7 @@ from mdsdi.planning.suitability import UnsuitableError
 from mdsdi.spec.config import Config
 from mdsdi.spec.paths import MODELS, sources_env
 from mdsdi.spec.runs import RunSpec
-from mdsdi.util.errors import UserError, nearest
+from mdsdi.util.errors import UserError, listed, nearest
 
 ABLATION_PREFIX = "ablation-"
 
@@ -107,9 +107,23 @@ def _runs(planner: Planner, env: Env, seeds: list[int], draws: int) -> list[Plan
     return runs
 
 
-def skipped_rows(stages: list[TrainStage]) -> list[str]:
-    """Each row that cannot run somewhere, with the reason, as in "arm needs pixels"."""
-    return list(dict.fromkeys(f"{stage.name} {stage.skipped}" for stage in stages if stage.skipped))
+def remarks(config: Config, stages: list[TrainStage]) -> list[str]:
+    """What a user should know before the grid trains: the rows that cannot run, and those that stay in a warm-up."""
+    found = []
+    if skipped := dict.fromkeys(f"{stage.name} {stage.skipped}" for stage in stages if stage.skipped):
+        found.append(f"Rows that will say why they did not run: {'; '.join(skipped)}.")
+    warm_ups = {name: Planner(config, name).declared("warm_up") for name in {stage.name for stage in stages}}
+    warming_up = {}
+    for stage in stages:
+        for run in stage.runs[:1]:
+            if any(run.spec.settings.get(key, 0) >= run.spec.backbone.steps for key in warm_ups[stage.name]):
+                warming_up[stage.name] = None
+    if warming_up:
+        found.append(
+            f"The warm-up of {listed(warming_up, None)} outlasts the budget. Shorten it, or set grid.scale_warmups: "
+            "true (`mdsdi profile --scale-warmups`)."
+        )
+    return found
 
 
 def distinct_runs(stages: list[TrainStage]) -> list[tuple[TrainStage, PlannedRun]]:

@@ -39,9 +39,6 @@ USERS_OF = {
     "mdsdi.disentangle": WITH_LD,
     "mdsdi.meta_rule": set(ABLATIONS) - {"di", "ds", "dsdi_no_meta"},
     "mdsdi.resnet_dropout": set(ABLATIONS),
-    "mmd.small_convnet_batch_size": set(),
-    "dann.small_convnet_steps_factor": set(),
-    "cdann.small_convnet_steps_factor": set(),
     "resnet.batch_size": set(BUILT_IN) - {"arm", "rdm"},
     "resnet.lr": set(BUILT_IN) - {"adrmx"},
     "resnet.weight_decay": set(BUILT_IN) - {"adrmx"},
@@ -56,8 +53,8 @@ OTHER_VALUES = {
     "resnet_weights": "none",
     "activation": "relu",
     "validate_every": 7,
-    "small_convnet_batch_size": 7,
 }
+OTHER_VALUES |= {f"small_convnet_{key}": 7 for key in ("batch_size", "narrowest_head", "linear_steps", "average_from")}
 TABLE_3 = {name: asdict(getattr(DEFAULTS, name)) for name in ("convnet", "resnet")} | DEFAULTS.method_values
 
 
@@ -98,8 +95,10 @@ def test_a_steps_factor_lengthens_only_its_methods_small_runs():
 def test_params_yaml_spells_out_every_default():
     values = read_values(ROOT / "params.yaml")
     # A file that leaves these out keeps what they first were, and so its stored runs.
-    first = {"compute": {"cudnn_tf32": False}, "mmd": {"small_convnet_batch_size": None}}
-    first |= {name: {"small_convnet_steps_factor": 1} for name in ("dann", "cdann")}
+    first = {"compute": {"cudnn_tf32": False}}
+    for name in MODULES:
+        keys = [key for key in TABLE_3[name] if key.startswith("small_convnet_")]
+        first[name] = {key: 1 if key.endswith("_factor") else None for key in keys}
     first["small_convnet"] = {"lr": 0.01, "batch_size": 16}
     assert parse_config(merged(values, first) | {"grid": None}) == DEFAULTS
     for section, defaults in TABLE_3.items():
@@ -120,6 +119,8 @@ def test_each_key_reaches_its_own_stages_and_no_others(name):
         "resnet" if key.startswith("resnet_") else section, DATASETS
     )
     methods = USERS_OF.get(name, {section} if section in MODULES else BUILT_IN)
+    if key.startswith("small_convnet_"):
+        methods = set()
     assert {place for place in before if before[place] != after[place]} == {(d, m) for d in datasets for m in methods}
 
 
@@ -227,6 +228,21 @@ def test_mmd_takes_a_larger_batch_on_the_small_network_alone():
     config = load_config(ROOT / "params.yaml")
     specs = [Planner(config, name).spec("rotated_mnist", "rot0", 0) for name in ("mmd", "coral")]
     assert [spec.backbone.batch_size for spec in specs] == [64, 32] and specs[0].settings == {"gamma": 1}
+
+
+def test_the_later_methods_small_settings_act_on_the_small_network_alone():
+    config = load_config(ROOT / "params.yaml")
+
+    def used(name, dataset, key):
+        return Planner(config, name).spec(dataset, None, 0).settings.get(key)
+
+    for name, key, small, released in (
+        ("iga", "lambda", 0.001, 1000),
+        ("ib_irm", "ib_lambda", 0.1, 100),
+        ("rdm", "late_lr", 3e-3, 1.5e-5),
+        ("adrmx", "narrowest_head", 64, None),
+    ):
+        assert used(name, "rotated_mnist", key) == pytest.approx(small) and used(name, "pacs", key) == released
 
 
 def test_a_variant_changes_its_own_row_only():
