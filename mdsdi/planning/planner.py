@@ -144,7 +144,7 @@ class Planner:
         if settings.needs_features and on_pixels:
             message = f"{self.method} needs frozen features. Add --frozen, or set grid.photo_backbone: frozen."
             raise UnsuitableError(message, "needs frozen features")
-        if getattr(settings, "needs_text", False) and not backbone.reads_text:
+        if settings.needs_text and not backbone.reads_text:
             message = f"{self.method} needs a backbone with a text tower, such as SigLIP or CLIP. Set frozen.arch."
             raise UnsuitableError(message, "needs a text tower")
         if self.is_solved and (of_steps := [name for name in self.wrappers if name in AVERAGING]):
