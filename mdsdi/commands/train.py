@@ -21,11 +21,12 @@ from mdsdi.planning.params import parse_config
 from mdsdi.planning.planner import Planner
 from mdsdi.spec.config import Config, merged, parse_without_methods
 from mdsdi.spec.paths import LIVE
+from mdsdi.spec.run_files import damage_in
 from mdsdi.spec.runs import ENCODER_FILE, RESULT_FILE, RunResult, read_result, rekey
 from mdsdi.store import KEY, Store
 from mdsdi.training.job import Job, in_phases
 from mdsdi.training.outcome import Outcome
-from mdsdi.util.errors import UserError, listed
+from mdsdi.util.errors import UserError, listed, warn
 from mdsdi.util.files import remove_if_empty
 from mdsdi.util.machine import usable_cores
 from mdsdi.util.progress import Bars
@@ -115,6 +116,9 @@ def _already_there(job: Job, out: Path) -> bool:
     present = run_files_in(out)
     if RESULT_FILE in present:
         earlier = read_result(out)
+        if earlier.key == job.slot.key and (damage := damage_in(out)):
+            warn(f"The run in {out} is trained again, for its {damage}.")
+            return False
         if earlier.key == job.spec.first_key(job.fingerprint) != job.slot.key:
             rekey(out, job.spec, job.slot.key)
             return True

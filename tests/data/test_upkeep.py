@@ -87,3 +87,11 @@ def test_a_hub_dataset_is_reviewed_without_a_download(server, tmp_path, monkeypa
     fresh = stored(tmp_path / "other", "hub:lab/scans").info
     monkeypatch.setattr("mdsdi.data.sources.download_repository", None)
     assert stored(tmp_path, "hub:lab/scans").info == fresh and fresh.intensity
+
+
+def test_train_makes_a_deleted_model_again(trained, photos, tmp_path):
+    trained(photos)
+    whole = (tmp_path / "run/model.safetensors").read_bytes()
+    (tmp_path / "run/model.safetensors").unlink()
+    assert "is trained again" in trained(photos)
+    assert (tmp_path / "run/model.safetensors").read_bytes() == whole
