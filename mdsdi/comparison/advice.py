@@ -4,7 +4,7 @@ import numpy as np
 
 from mdsdi.comparison.candidates import Candidate, short_name
 from mdsdi.comparison.forecast import COVERAGE
-from mdsdi.comparison.leads import FEWEST_TO_TEST, effective_count, fold_means
+from mdsdi.comparison.leads import FEWEST_TO_TEST, effective_count
 from mdsdi.comparison.recommendation import Recommendation
 from mdsdi.evaluation.folds import FULL_WEIGHT_FROM, MOST_SINGLE_SITES
 from mdsdi.reporting.captions import budget_text
@@ -31,7 +31,7 @@ def accuracy_table(found: Recommendation) -> Table:
     rows = []
     for candidate, showing in found.choice.showings.items():
         error = spread([folds.average(of_seed) for of_seed in showing.scores], "standard_error")
-        values = fold_means(folds, showing.by_site)[0] if by_fold else showing.by_site
+        values = folds.fold_means(showing.by_site)[0] if by_fold else showing.by_site
         texts = [f"{value:.1f}" for value in values]
         texts.append(f"{found.score_of(candidate):.1f}" + ("" if error is None else f" ± {error:.1f}"))
         names = [TableCell(name, bold=candidate == found.choice.shipped) for name in _names(found, candidate)]
@@ -122,7 +122,7 @@ def _verdict(found: Recommendation) -> str:
         reason = f"{best} averages {gap:.1f} more, but has no lead beyond noise, and is less simple."
     else:
         reason = f"{best} averages {gap:.1f} more, and within {MARGIN} the simpler one stands."
-    weights = fold_means(found.held_out.folds, choice.new_site.by_site)[1]
+    weights = found.held_out.folds.fold_means(choice.new_site.by_site)[1]
     if round(effective_count(weights)) < FEWEST_TO_TEST:
         reason += f" No lead can be tested, for that takes {FEWEST_TO_TEST} {PARTS[found.held_out.kind]}s of like size."
     return f"{opening} {reason}"

@@ -28,14 +28,6 @@ class Lead(PairedTest):
         return self.ahead == self.pairs and self.holm_p < ALPHA
 
 
-def fold_means(folds: Folds, by_site: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The average of each fold that was scored, and what it counts."""
-    scored = ~np.isnan(by_site)
-    weights = np.bincount(folds.fold_of_site[scored], folds.weights[scored])
-    sums = np.bincount(folds.fold_of_site[scored], (folds.weights * by_site)[scored])
-    return sums[weights > 0] / weights[weights > 0], weights[weights > 0]
-
-
 def effective_count(weights: np.ndarray) -> float:
     return float(weights.sum() ** 2 / np.square(weights).sum())
 
@@ -43,7 +35,7 @@ def effective_count(weights: np.ndarray) -> float:
 def lead(folds: Folds, metric: str, first: Showing, second: Showing) -> Lead:
     """A t-test paired over folds. Its error is never less than the images' own, however well the folds agree."""
     by_site = first.by_site - second.by_site
-    differences, weights = fold_means(folds, by_site)
+    differences, weights = folds.fold_means(by_site)
     mean = float(np.average(differences, weights=weights))
     ahead = int((differences > 1e-9).sum())
     behind = int((differences < -1e-9).sum())

@@ -109,3 +109,10 @@ class Folds:
         """Over the sites that have a score."""
         scored = ~np.isnan(scores)
         return float(np.average(scores[scored], weights=self.weights[scored]))
+
+    def fold_means(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The average of each fold whose sites have scores, and what it counts."""
+        scored = ~np.isnan(scores)
+        weights = np.bincount(self.fold_of_site[scored], self.weights[scored])
+        sums = np.bincount(self.fold_of_site[scored], (self.weights * scores)[scored])
+        return sums[weights > 0] / weights[weights > 0], weights[weights > 0]

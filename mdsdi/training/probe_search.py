@@ -1,8 +1,10 @@
 """Linear heads without some folds, each with the regularisation that the remaining folds choose."""
 
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from mdsdi.evaluation.folds import UNSCORED, Folds
 from mdsdi.methods.shared.linear import LinearHead, class_balancing_weights, fit_probe
@@ -53,15 +55,21 @@ class ProbeSearch:
     def _choice(self, without: Without) -> tuple[float | None, np.ndarray]:
         if without not in self._choices:
             trials = {strength: self._tried(without, strength) for strength in self.strengths or (None,)}
-            merits = {
-                strength: self.folds.average(self.folds.scores(self.metric, predictions))
-                for strength, predictions in trials.items()
-            }
-            best = max(merits, key=lambda strength: merits[strength])
-            if USUAL_STRENGTH in merits and merits[USUAL_STRENGTH] >= merits[best] - MARGIN:
-                best = USUAL_STRENGTH
+            scores = {strength: self.folds.scores(self.metric, tried) for strength, tried in trials.items()}
+            best = self._best_strength(scores)
             self._choices[without] = best, trials[best]
         return self._choices[without]
+
+    def _best_strength(self, scores: dict[float | None, np.ndarray]) -> float | None:
+        """The usual one, unless another is ahead by MARGIN, and behind in no fold. Few sites make a noisy judge."""
+        if USUAL_STRENGTH not in scores:
+            return next(iter(scores))
+        gains: dict[float | None, float] = {}
+        for strength, by_site in scores.items():
+            ahead = by_site - scores[USUAL_STRENGTH]
+            if self.folds.average(ahead) > MARGIN and self.folds.fold_means(ahead)[0].min() >= 0:
+                gains[strength] = self.folds.average(ahead)
+        return max(gains, key=lambda strength: gains[strength], default=USUAL_STRENGTH)
 
     def _tried(self, without: Without, strength: float | None) -> np.ndarray:
         predictions = np.full(len(self.features), UNSCORED)
@@ -102,4 +110,13 @@ class ProbeSearch:
             return self.anchor or LinearHead(np.zeros((self.classes, self.features.shape[1])), np.zeros(self.classes))
         labels = self.folds.labels[rows]
         weights = class_balancing_weights(labels) if self.balanced or self.metric != "accuracy" else None
-        return fit_probe(self.features[rows], labels, self.classes, strength, weights, self.anchor, start)
+        # The products are small, and threads that wait on each other take several times as long.
+        with _blas().limit(limits=1, user_api="blas"):
+            return fit_probe(self.features[rows], labels, self.classes, strength, weights, self.anchor, start)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    import scipy.optimize  # noqa: F401  (it brings a BLAS of its own)
+
+    return ThreadpoolController()
