@@ -17,7 +17,7 @@ from mdsdi.util.errors import UserError
 from mdsdi.util.files import OPEN_FILES_ARE_LOCKED, remove, remove_drafts, remove_if_empty, size_on_disk
 from mdsdi.util.locks import try_lock
 
-FEATURE_FILES = ("part", "dataset", "rows", "texts")
+FEATURE_FILES = ("part", "dataset", "rows", "texts", "encoder")
 # What else the store keeps: its folders, and the files that we write in one. The store may be a folder in other use.
 FOLDERS = {
     "dataset": (f"datasets/*-{KEY}", [f"dataset/{name}" for name in (STAMP_FILE, *DATASET_FILES)]),

@@ -3,6 +3,7 @@
 import numpy as np
 
 from mdsdi.comparison.candidates import Candidate, short_name
+from mdsdi.comparison.choice import MARGIN
 from mdsdi.comparison.forecast import COVERAGE
 from mdsdi.comparison.leads import FEWEST_TO_TEST, effective_count
 from mdsdi.comparison.recommendation import Recommendation
@@ -10,7 +11,6 @@ from mdsdi.evaluation.folds import FULL_WEIGHT_FROM, MOST_SINGLE_SITES
 from mdsdi.reporting.captions import budget_text
 from mdsdi.reporting.cells import Table, TableCell
 from mdsdi.reporting.statistics import spread
-from mdsdi.training.probe_search import MARGIN
 from mdsdi.util.errors import listed
 
 UNEVEN_FROM = 3  # the largest class over the smallest

@@ -18,7 +18,7 @@ from mdsdi.sites.study import study_sources
 from mdsdi.spec.records import write_record
 from mdsdi.spec.runs import ENCODER_FILE, METHOD_FILE, MODEL_FILE, RESULT_FILE, RunResult
 from mdsdi.training import hardware
-from mdsdi.training.features import write_encoder
+from mdsdi.training.features import stored_encoder
 from mdsdi.util.errors import UserError
 from mdsdi.util.outputs import Content
 
@@ -42,8 +42,7 @@ def deliver(trials: Trialling, shipped: Candidate, held_out_logits: np.ndarray, 
         folder, result = scratch, _solved(trials, shipped, scratch)
     files: dict[str, Content] = {name: folder / name for name in MODEL_FILES if (folder / name).exists()}
     if not result.spec.backbone.traits.on_pixels:
-        write_encoder(scratch / ENCODER_FILE, result.spec.backbone)
-        files[ENCODER_FILE] = scratch / ENCODER_FILE
+        files[ENCODER_FILE] = stored_encoder(trials.bench.store, result.spec.backbone)
     folds = trials.folds
     probe = trials.searches.get(Candidate("probe", shipped.backbone))
     if probe is None:
@@ -51,8 +50,11 @@ def deliver(trials: Trialling, shipped: Candidate, held_out_logits: np.ndarray, 
         return Delivery(files | {CALIBRATION_FILE: calibration_text(calibration, folder / MODEL_FILE)}, [], {})
     search = None if shipped in trials.planners else trials.searches[shipped]
     heads = None
-    if search and trials.held_out.kind == "sites":
-        heads = {site: search.head(frozenset([fold])) for site, fold in enumerate(folds.fold_of_site.tolist())}
+    if search:
+        by_fold = search.calibrating_heads()
+        held_out_logits = search.held_out_logits(by_fold)
+        if trials.held_out.kind == "sites":
+            heads = {site: by_fold[fold] for site, fold in enumerate(folds.fold_of_site)}
     info = trials.bench.info
     study = study_sources(
         probe.features,

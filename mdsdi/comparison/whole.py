@@ -21,6 +21,7 @@ from mdsdi.evaluation.metrics import balanced_accuracy
 from mdsdi.planning.planner import Planner, backbone_section
 from mdsdi.spec.method_names import LINEAR_HEADS
 from mdsdi.spec.wrappers import ADAPTATIONS
+from mdsdi.training.probe_search import one_blas_thread
 from mdsdi.util.errors import UserError, listed, warn
 from mdsdi.util.outputs import Content, check_outputs, write_outputs
 
@@ -57,9 +58,9 @@ def compare_on(
     if clusters:
         held_out = by_clusters(dataset, next(iter(embedded.values())).features, clusters)
     trials = Trialling(bench, dataset, held_out, embedded, methods, seeds, announce)
-    choice = choose(trials)
-    logits = trials.held_out_logits(choice.shipped)
-    with tempfile.TemporaryDirectory() as scratch:
+    with one_blas_thread(), tempfile.TemporaryDirectory() as scratch:
+        choice = choose(trials)
+        logits = trials.held_out_logits(choice.shipped)
         delivery = deliver(trials, choice.shipped, logits, Path(scratch))
         found = Recommendation(
             trials=trials.runs(list(choice.showings)),

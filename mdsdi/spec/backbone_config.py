@@ -20,7 +20,7 @@ RESNETS = (
 TIMM_PREFIX = "timm:"
 DINOV2_SMALL = "facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056"
 SIGLIP_BASE = "google/siglip-base-patch16-224@7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed"
-Embedding = Literal["float32", "bf16", "int8"]
+Embedding = Literal["float32", "bf16"]
 Side = Annotated[int, Field(ge=4, le=2048)]
 
 

@@ -120,14 +120,14 @@ def _digests(dataset: StoredDataset, backbone: BackboneSpec) -> list[bytes]:
     return [dataset.pixels_digest(row, backbone.image_size) for row in range(len(dataset.labels))]
 
 
-def _intact(file: Path) -> dict[str, np.ndarray]:
+def _intact(file: Path, kind: str = "embeddings") -> dict[str, np.ndarray]:
     """The file's arrays. Empty where it is missing, or damaged and now removed."""
     try:
-        return read_arrays(file, "embeddings")[0]
+        return read_arrays(file, kind)[0]
     except FileNotFoundError:
         return {}
     except DamagedFileError:
-        warn(f"{file} is damaged; its features are made again.")
+        warn(f"{file} is damaged, and is made again.")
         file.unlink(missing_ok=True)
         return {}
 
@@ -173,3 +173,14 @@ def write_encoder(file: Path, backbone: BackboneSpec) -> None:
     write_arrays(
         file, "encoder", {name: tensor.numpy() for name, tensor in frozen_encoder(backbone).state_dict().items()}
     )
+
+
+def stored_encoder(store: Store, backbone: BackboneSpec) -> Path:
+    """That copy, kept beside the features. Building the network again would take longer than a comparison's trials."""
+    folder = _folder(store, backbone)
+    file = folder / "encoder-copy.safetensors"
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / "lock"):
+        if not _intact(file, "encoder"):
+            write_encoder(file, backbone)
+    return file

@@ -1,19 +1,25 @@
 """Linear heads without some folds, each with the regularisation that the remaining folds choose."""
 
 from dataclasses import dataclass, field
-from functools import cache
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import threadpool_limits
 
 from mdsdi.evaluation.folds import UNSCORED, Folds
 from mdsdi.methods.shared.linear import LinearHead, class_balancing_weights, fit_probe
 
 USUAL_STRENGTH = 10.0
 STRENGTHS = (1.0, USUAL_STRENGTH, 100.0, 1000.0)
-# In points. What gains less than this over the usual or the smaller choice is not worth leaving it for.
-MARGIN = 0.5
+# In points. From one held-out site to the next, strengths change places by about this much.
+LEAST_GAIN = 2.0
 Without = frozenset[int]
+
+
+def one_blas_thread() -> threadpool_limits:
+    """A context for fitting probes. Their products are small, and threads that wait on each other slow them."""
+    import scipy.optimize  # noqa: F401  (it brings a BLAS of its own)
+
+    return threadpool_limits(1, "blas")
 
 
 @dataclass
@@ -44,13 +50,18 @@ class ProbeSearch:
         """Each remaining image's class, by a head that saw neither its fold nor those `without`."""
         return self._choice(without)[1]
 
-    def held_out_logits(self) -> np.ndarray:
-        """Of every image, by the head that its fold had no part in."""
+    def held_out_logits(self, heads: list[LinearHead] | None = None) -> np.ndarray:
+        """Of every image, by the head that its fold had no part in. `heads` gives others, one for each fold."""
+        heads = heads or [self.head(frozenset([fold])) for fold in range(self.folds.count)]
         logits = np.zeros((len(self.features), self.classes), np.float32)
-        for fold in range(self.folds.count):
+        for fold, head in enumerate(heads):
             rows = self.folds.of_image == fold
-            logits[rows] = self.head(frozenset([fold])).logits(self.features[rows])
+            logits[rows] = head.logits(self.features[rows])
         return logits
+
+    def calibrating_heads(self) -> list[LinearHead]:
+        """Without each fold, at the strength of the head on all images, so that their logits have its scale."""
+        return [self._fitted(frozenset([fold]), self.strength()) for fold in range(self.folds.count)]
 
     def _choice(self, without: Without) -> tuple[float | None, np.ndarray]:
         if without not in self._choices:
@@ -61,13 +72,13 @@ class ProbeSearch:
         return self._choices[without]
 
     def _best_strength(self, scores: dict[float | None, np.ndarray]) -> float | None:
-        """The usual one, unless another is ahead by MARGIN, and behind in no fold. Few sites make a noisy judge."""
+        """The usual one, unless another is ahead by LEAST_GAIN, and behind in no fold."""
         if USUAL_STRENGTH not in scores:
             return next(iter(scores))
         gains: dict[float | None, float] = {}
         for strength, by_site in scores.items():
             ahead = by_site - scores[USUAL_STRENGTH]
-            if self.folds.average(ahead) > MARGIN and self.folds.fold_means(ahead)[0].min() >= 0:
+            if self.folds.average(ahead) > LEAST_GAIN and self.folds.fold_means(ahead)[0].min() >= 0:
                 gains[strength] = self.folds.average(ahead)
         return max(gains, key=lambda strength: gains[strength], default=USUAL_STRENGTH)
 
@@ -110,13 +121,4 @@ class ProbeSearch:
             return self.anchor or LinearHead(np.zeros((self.classes, self.features.shape[1])), np.zeros(self.classes))
         labels = self.folds.labels[rows]
         weights = class_balancing_weights(labels) if self.balanced or self.metric != "accuracy" else None
-        # The products are small, and threads that wait on each other take several times as long.
-        with _blas().limit(limits=1, user_api="blas"):
-            return fit_probe(self.features[rows], labels, self.classes, strength, weights, self.anchor, start)
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    import scipy.optimize  # noqa: F401  (it brings a BLAS of its own)
-
-    return ThreadpoolController()
+        return fit_probe(self.features[rows], labels, self.classes, strength, weights, self.anchor, start)

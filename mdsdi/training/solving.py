@@ -14,7 +14,7 @@ from mdsdi.spec.runs import BackboneSpec, RunSpec
 from mdsdi.store import Store
 from mdsdi.training.features import cached_array, ensure_features
 from mdsdi.training.job import Job
-from mdsdi.training.probe_search import STRENGTHS, ProbeSearch
+from mdsdi.training.probe_search import STRENGTHS, ProbeSearch, one_blas_thread
 from mdsdi.util.files import digest
 
 
@@ -26,7 +26,8 @@ def solved_weights(
     sites = np.repeat(np.arange(len(train_rows)), [len(part) for part in train_rows])
     folds = Folds.by_site(dataset.labels[rows], sites, groups_across_sites(dataset)[rows])
     features = ensure_features(job.features, dataset, job.spec.backbone, device)[rows]
-    return linear_weights(search_for(job.spec, job.features, features, folds, dataset.info.classes).head())
+    with one_blas_thread():
+        return linear_weights(search_for(job.spec, job.features, features, folds, dataset.info.classes).head())
 
 
 def search_for(spec: RunSpec, store: Store, features: np.ndarray, folds: Folds, classes: list[str]) -> ProbeSearch:

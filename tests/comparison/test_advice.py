@@ -143,11 +143,10 @@ def test_a_default_backbone_that_cannot_be_had_is_left_out(cli, photos, vit, mon
     assert cli("compare", photos, "--methods", "probe", "--backbones", f"{vit},/no/such/model")[0] == 1
 
 
-@pytest.mark.parametrize("embedding", ["bf16", "int8"])
-def test_predict_embeds_as_the_comparison_did(cli, photos, vit, embedding):
+def test_predict_embeds_as_the_comparison_did(cli, photos, vit):
     from mdsdi.spec.records import read_arrays
 
-    heads_only(photos, vit, **{"frozen.embedding": embedding})
+    heads_only(photos, vit, **{"frozen.embedding": "bf16"})
     stored = read_arrays(next(Path("store/features").glob("*/rows-*")), "embeddings")[0]["features"]
     model = mdsdi.load("out/model")
     with torch.no_grad():
@@ -161,7 +160,7 @@ def test_damaged_features_are_made_again(cli, photos, vit):
     for file in Path("store/features").glob("*/*.safetensors"):
         file.write_bytes(file.read_bytes()[:-200] + bytes(200))
     code, said, error = cli(*command)
-    assert code == 0 and "is damaged; its features are made again" in error and said.splitlines()[2] == first
+    assert code == 0 and "is damaged, and is made again" in error and said.splitlines()[2] == first
 
 
 def test_many_sites_share_folds_and_each_row_names_its_backbone(cli, vit, tmp_path):

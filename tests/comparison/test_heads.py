@@ -1,4 +1,4 @@
-"""Linear heads, their folds, and the quicker embeddings."""
+"""Linear heads, their folds, and the quicker embedding."""
 
 import copy
 from dataclasses import replace
@@ -53,11 +53,10 @@ def test_cross_validation_keeps_groups_whole_and_spreads_a_rare_class():
     assert np.bincount(folds.sites[labels == 1]).tolist() == [4] * 5 and folds.sizes.tolist() == [40] * 5
 
 
-@pytest.mark.parametrize("embedding", ["bf16", "int8"])
-def test_a_quicker_embedding_is_near_the_exact_one_and_takes_each_image_alone(embedding):
+def test_bf16_is_near_the_exact_embedding_and_takes_each_image_alone():
     torch.manual_seed(0)
     exact = torch.nn.Sequential(torch.nn.Linear(16, 32), torch.nn.GELU(), torch.nn.Linear(32, 8)).requires_grad_(False)
-    quick, tokens = quickened(copy.deepcopy(exact), embedding), torch.randn(4, 5, 16)
+    quick, tokens = quickened(copy.deepcopy(exact), "bf16"), torch.randn(4, 5, 16)
     assert 0 < (quick(tokens) - exact(tokens)).abs().max() < 0.02
     beside_a_bright_one = quick(torch.cat([tokens[:1], 100 * tokens[1:]]))[:1]
     torch.testing.assert_close(beside_a_bright_one, quick(tokens)[:1])
