@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from mdsdi.commands.predict import image_files
 from mdsdi.commands.site_labels import SiteLabels, read_labels
 from mdsdi.commands.site_model import SiteModel, SourceData, remarks_on
+from mdsdi.data.unlabelled import find_images
 from mdsdi.evaluation.calibration import CALIBRATION_FILE
 from mdsdi.evaluation.linear_model import write_linear_model
 from mdsdi.evaluation.saved_model import build_method, write_model
@@ -61,7 +61,7 @@ def adapt(
     if not (images or labels or sources):
         raise UserError("Give the new site's images, --labels FILE, or both.")
     _check_out(model, out)
-    files = image_files(images)
+    files, passed_over = find_images(images)
     site_model = SiteModel(model, method_file)
     classes = site_model.card.classes
     given = read_labels(labels, site_model) if labels else SiteLabels(classes)
@@ -70,7 +70,7 @@ def adapt(
     study = site_model.study(sources)
     if files or labels:
         pictures = site_model.pictures(files, given.files)
-        notes = remarks_on(pictures) + given.notes
+        notes = remarks_on(pictures, passed_over) + given.notes
         features, logits = site_model.see(pictures.files, study.statistics.findings.scale)
         known = np.array([given.by_digest.get(digest, UNLABELLED) for digest in pictures.digests])
         decision = decide(study, features, known, len(given.classes), force)

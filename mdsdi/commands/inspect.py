@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from mdsdi.commands.predict import image_files
 from mdsdi.commands.site_model import SiteModel, SourceData, remarks_on
+from mdsdi.data.unlabelled import find_images
 from mdsdi.reporting import inspection_report
 from mdsdi.sites.inspection import Inspection, inspect_site
 from mdsdi.util.errors import UserError
@@ -39,11 +39,11 @@ def inspect(
     if out:
         outputs = [REPORT_FILE, IMAGES_FILE, SUMMARY_FILE]
         check_outputs(out, [*outputs, PICKS_FILE] if pick else outputs)
-    files = image_files(images)
+    files, passed_over = find_images(images)
     site_model = SiteModel(model, method_file)
     study = site_model.study(sources)
     pictures = site_model.pictures(files)
-    notes = remarks_on(pictures)
+    notes = remarks_on(pictures, passed_over)
     if pick > len(pictures.files):
         raise UserError(f"--pick is {pick:,}, and there are {len(pictures.files):,} distinct images. Pick fewer.")
     features, logits = site_model.see(pictures.files, study.statistics.findings.scale)

@@ -13,7 +13,7 @@ from mdsdi.commands.configuration import Changes, dataset_cache, settings_with_s
 from mdsdi.data.images import UnreadableImageError, pixels_digest
 from mdsdi.data.prepare import ensure_dataset
 from mdsdi.data.recipe import recipe_for
-from mdsdi.data.splits import validation_mask
+from mdsdi.data.splits import split_sources
 from mdsdi.data.stored import StoredDataset
 from mdsdi.evaluation.calibration import HOW_TO_ADD, calibrate, read_calibration
 from mdsdi.evaluation.last_layer import LastLayer, typical_length
@@ -139,8 +139,7 @@ class SiteModel:
                 f"The model trained on the classes {listed(card.classes)} at {listed(card.sources)}, but --sources has "
                 f"{listed(info.classes)} at {listed(info.domains)}. Give the data that it trained on."
             )
-        rows = np.concatenate([dataset.rows_of(domain) for domain in card.sources])
-        is_validation = validation_mask(dataset, card.spec.seed, card.spec.validation_fraction)
+        rows, is_validation = self._source_rows(dataset)
         if not self.is_frozen:  # the network has bent the features of the images that it trained on
             rows = rows[is_validation[rows]]
         rows = rows[sample_rows(dataset.labels[rows], dataset.domains[rows])]
@@ -153,11 +152,24 @@ class SiteModel:
         head = self._own_head(scale)
         study = study_sources(features, labels, sites, card.classes, names, head=head)
         unseen = is_validation[rows]
-        calibration = read_calibration(self.file) or calibrate(logits[unseen], labels[unseen], "validation")
+        calibration = read_calibration(self.file)
+        if calibration is None:
+            calibration = calibrate(logits[unseen], labels[unseen], "validation") if unseen.any() else study.calibration
         findings = replace(study.statistics.findings, scale=scale)
         if head:
             findings = replace(findings, head_calibration=calibration)
         return SourceStudy(replace(study.statistics, findings=findings), calibration)
+
+    def _source_rows(self, dataset: StoredDataset) -> tuple[np.ndarray, np.ndarray]:
+        """The rows of the model's sources, and a mask over the dataset of those that it did not train on."""
+        spec = self.card.spec
+        is_validation = np.zeros(len(dataset.labels), bool)
+        if not spec.validation_fraction:
+            return np.concatenate([dataset.rows_of(domain) for domain in self.card.sources]), is_validation
+        others = [domain for domain in dataset.info.domains if domain not in self.card.sources]
+        split = split_sources(dataset, others, spec.seed, spec.validation_fraction)
+        is_validation[np.concatenate(split.validation)] = True
+        return np.concatenate([*split.train, *split.validation]), is_validation
 
     def _own_head(self, scale: float) -> LinearHead | None:
         """None for a model that is not linear in the features."""
@@ -169,9 +181,9 @@ class SiteModel:
         return None
 
 
-def remarks_on(pictures: Pictures) -> list[str]:
+def remarks_on(pictures: Pictures, passed_over: Sequence[str]) -> list[str]:
     """What was left out of the given images. Each remark is also a warning."""
-    remarks = []
+    remarks = list(passed_over)
     if pictures.unreadable:
         remarks.append(f"Left out {len(pictures.unreadable):,} unreadable image(s): {listed(pictures.unreadable, 3)}.")
     if pictures.repeats:

@@ -105,7 +105,7 @@ def adapted_head(geometry: Geometry, head: LinearHead, features: np.ndarray, lab
         # As if each image were left out of its own mean. Else a wrong guess would confirm itself.
         distances[np.arange(len(site)), guesses] *= np.square(sizes[guesses] / (sizes[guesses] - weights))
         guesses = best(own_logits - say * distances / 2)
-    return _scaled_like(LinearHead(own.weight + say * nearest.weight, own.bias + say * nearest.bias), head)
+    return scaled_like(LinearHead(own.weight + say * nearest.weight, own.bias + say * nearest.bias), head)
 
 
 def taught_head(
@@ -121,7 +121,7 @@ def taught_head(
     totals = np.bincount(both.labels, weights, classes)
     is_new = ~np.isin(both.labels, sources.labels)
     weights[is_new] *= np.maximum(np.median(totals[sources.labels]) / totals[both.labels[is_new]], 1)
-    return _scaled_like(fit_probe(both.features, both.labels, classes, STRENGTH, weights, anchor), head)
+    return scaled_like(fit_probe(both.features, both.labels, classes, STRENGTH, weights, anchor), head)
 
 
 def _contrast(rows: np.ndarray, their_directions: np.ndarray, all_directions: np.ndarray) -> float:
@@ -151,7 +151,7 @@ def _spread(head: LinearHead) -> float:
     return max(float(np.sqrt(head.weight.var(0).sum())), 1e-12)
 
 
-def _scaled_like(head: LinearHead, other: LinearHead) -> LinearHead:
+def scaled_like(head: LinearHead, other: LinearHead) -> LinearHead:
     """The same answers, with logits about as far apart as the other's."""
     factor = _spread(other) / _spread(head)
     return LinearHead(*((factor * (part - part.mean(0))).astype(other.weight.dtype) for part in head))

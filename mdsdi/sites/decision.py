@@ -15,6 +15,7 @@ from mdsdi.sites.study import SourceStudy
 from mdsdi.util.progress import track
 
 LEAST_LABELS_TO_CALIBRATE = 100
+MOST_TAKEN_FOR_NEW = 0.05
 LABELLED_SITE = "labelled at a new site"
 
 
@@ -75,7 +76,19 @@ def decide(study: SourceStudy, features: np.ndarray, labels: np.ndarray, classes
     if 0 < labelled < LEAST_LABELS_TO_CALIBRATE:
         sentences[-1] += f" Calibrating on the new site takes {LEAST_LABELS_TO_CALIBRATE} labels."
     adapted = Statistics(sample, fit(labels), replace(findings, head_calibration=calibration))
+    sentences += _confusion_with_new_classes(statistics, adapted.head)
     return Decision(SourceStudy(adapted, calibration), True, uses_unlabelled, sentences)
+
+
+def _confusion_with_new_classes(before: Statistics, head: LinearHead) -> list[str]:
+    """The sources hold no image of a new class, so each that is taken for one is a mistake."""
+    share = np.mean(head.logits(before.sample.features).argmax(1) >= len(before.head.bias))
+    if share <= MOST_TAKEN_FOR_NEW:
+        return []
+    return [
+        f"CAUTION: {share:.0%} of the sources' images are now taken for a new class. The model's features may not tell "
+        "it apart. Label more images, or add the class to the data of `mdsdi compare`."
+    ]
 
 
 def _objection(statistics: Statistics, features: np.ndarray) -> str | None:

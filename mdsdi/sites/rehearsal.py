@@ -9,7 +9,7 @@ import numpy as np
 
 from mdsdi.evaluation.calibration import Calibration, calibrate
 from mdsdi.methods.shared.linear import LinearHead, fit_probe
-from mdsdi.sites.adaptation import LEAST_IMAGES, STRENGTH, UNLABELLED, Geometry, adapted_head
+from mdsdi.sites.adaptation import LEAST_IMAGES, STRENGTH, UNLABELLED, Geometry, adapted_head, scaled_like
 from mdsdi.sites.expectation import misses
 from mdsdi.sites.sample import Sample
 from mdsdi.util.progress import track
@@ -74,9 +74,16 @@ def uneven_rows(labels: np.ndarray, random: np.random.RandomState) -> np.ndarray
 
 
 def rehearse(
-    sample: Sample, held_out_logits: np.ndarray, held_out_heads: Mapping[int, LinearHead], site_names: Sequence[str]
+    sample: Sample,
+    head: LinearHead,
+    held_out_logits: np.ndarray,
+    held_out_heads: Mapping[int, LinearHead],
+    site_names: Sequence[str],
 ) -> Rehearsal:
-    """On the largest sites. The gain is over `held_out_logits`; a site without a held-out head gets a probe."""
+    """On the largest sites. The gain is over `held_out_logits`; a site without a held-out head gets a probe.
+
+    Logits get the scale of `head`, so that their calibration serves that head once it is adapted.
+    """
     classes = held_out_logits.shape[1]
     sizes = np.bincount(sample.sites)
     largest = np.argsort(-sizes, kind="stable")[:MOST_SITES]
@@ -90,13 +97,13 @@ def rehearse(
     for site in track(sites, "Rehearsing", len(sites)):
         rest = sample.take(sample.sites != site)
         geometry = Geometry(rest, classes)
-        head = held_out_heads.get(site) or fit_probe(rest.features, rest.labels, classes, STRENGTH)
+        start = scaled_like(held_out_heads.get(site) or fit_probe(rest.features, rest.labels, classes, STRENGTH), head)
         whole = np.flatnonzero(sample.sites == site)
         random = stream("rehearsal", site)
         gains = []
         for rows in [whole, *(whole[uneven_rows(sample.labels[whole], random)] for _ in range(UNEVEN_DRAWS))]:
             features = sample.features[rows]
-            logits = adapted_head(geometry, head, features, np.full(len(rows), UNLABELLED)).logits(features)
+            logits = adapted_head(geometry, start, features, np.full(len(rows), UNLABELLED)).logits(features)
             gains.append(100 * float(np.mean(logits.argmax(1) == sample.labels[rows]) - was_right[rows].mean()))
             if rows is whole:
                 adapted_logits[rows] = logits

@@ -9,7 +9,7 @@ import numpy as np
 
 from mdsdi.evaluation.calibration import CALIBRATION_FILE, Basis, Calibration, calibrate, calibration_text
 from mdsdi.methods.shared.linear import LinearHead, fit_probe
-from mdsdi.sites.adaptation import STRENGTH
+from mdsdi.sites.adaptation import STRENGTH, scaled_like
 from mdsdi.sites.expectation import misses
 from mdsdi.sites.rehearsal import rehearse
 from mdsdi.sites.sample import Sample, folds, sample_rows
@@ -63,7 +63,8 @@ def study_sources(
 ) -> SourceStudy:
     """Calibrate, measure how far the sites lie apart, and rehearse adapting. `features` have length 1.
 
-    `held_out_logits` come from models that did not train on the image's site, or with one site, on the image.
+    `held_out_logits` come from models that did not train on the image's site, or with one site, on the image. They
+    must have the scale of the model's own.
     `held_out_heads` are those models by site, if they are linear. Probes stand in for whatever is not given.
     """
     everything = Sample(features.astype(np.float32, copy=False), labels.astype(int), sites.astype(int))
@@ -71,28 +72,30 @@ def study_sources(
     sample = everything.take(rows)
     has_sites = len(np.unique(sites)) > 1
     basis: Basis = "held-out sites" if has_sites else "cross-validation"
+    is_stand_in = head is None
+    head = head or fit_probe(sample.features, sample.labels, len(classes), STRENGTH)
     if held_out_logits is None:
-        held_out_logits = _held_out_by_probes(everything, len(classes), has_sites)
+        held_out_logits = _held_out_by_probes(everything, head, has_sites)
         calibration = head_calibration = calibrate(held_out_logits, labels, basis)
     else:
         calibration = head_calibration = calibrate(held_out_logits, labels, basis)
-        if head is None:
-            head_calibration = calibrate(_held_out_by_probes(sample, len(classes), has_sites), sample.labels, basis)
+        if is_stand_in:
+            head_calibration = calibrate(_held_out_by_probes(sample, head, has_sites), sample.labels, basis)
     findings = Findings(
         sites=list(site_names),
         familiar_distance=familiar_distance(sample),
         head_calibration=head_calibration,
         misses=misses(held_out_logits, everything.labels, everything.sites) if has_sites else [],
-        rehearsal=rehearse(sample, held_out_logits[rows], held_out_heads or {}, site_names),
+        rehearsal=rehearse(sample, head, held_out_logits[rows], held_out_heads or {}, site_names),
     )
-    head = head or fit_probe(sample.features, sample.labels, len(classes), STRENGTH)
     return SourceStudy(Statistics(sample, head, findings), calibration)
 
 
-def _held_out_by_probes(sample: Sample, classes: int, has_sites: bool) -> np.ndarray:
+def _held_out_by_probes(sample: Sample, like: LinearHead, has_sites: bool) -> np.ndarray:
+    classes = len(like.bias)
     logits = np.zeros((len(sample.labels), classes), np.float32)
     for is_held_out in folds(sample.sites if has_sites else np.arange(len(sample.labels))):
         rest = sample.take(~is_held_out)
-        probe = fit_probe(rest.features, rest.labels, classes, STRENGTH)
+        probe = scaled_like(fit_probe(rest.features, rest.labels, classes, STRENGTH), like)
         logits[is_held_out] = probe.logits(sample.features[is_held_out])
     return logits

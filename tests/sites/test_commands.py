@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
 
 import mdsdi
 from mdsdi.commands import site_model
@@ -23,7 +24,7 @@ from mdsdi.util.errors import UserError
 from tests.harness import ROOT, make_job, saved_weights, train
 from tests.pictures import layout, make_folder, picture, write_files
 
-CONVNET = {"own_datasets.data.backbone": "convnet", "convnet": {"steps": 30, "width": 8, "image_size": 6, "lr": 0.01}}
+CONVNET = {"own_datasets.data.backbone": "convnet", "convnet": {"steps": 10, "width": 8, "image_size": 6, "lr": 0.001}}
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +35,7 @@ def models(photos, vit, tmp_path_factory):
         patch.setenv("MDSDI_STORE", str(folder / "store"))
         settings = {"frozen.arch": str(vit), "frozen.steps": 20}
         mdsdi.train(photos, folder / "bare", "d", "erm", frozen=True, settings=settings)
-        mdsdi.train(photos, folder / "bare_tuned", "d", "mdsdi", settings=CONVNET)
+        mdsdi.train(photos, folder / "bare_tuned", "d", "erm", settings=CONVNET | {"compute.threads": 1})
         mdsdi.adapt(folder / "bare", [], folder / "frozen", sources=photos)
         mdsdi.adapt(folder / "bare_tuned", [], folder / "tuned", sources=photos)
     return folder
@@ -82,8 +83,6 @@ def test_images_are_embedded_once(cli, models, site, monkeypatch):
 
 @pytest.mark.parametrize("kind", ["frozen", "tuned"])
 def test_an_adapted_model_learns_a_new_class_and_is_a_model_like_any_other(cli, models, site, kind):
-    from PIL import Image
-
     for shade in range(8):
         Image.new("RGB", (12, 12), (255 - 3 * shade, shade, 0)).save(site / f"red{shade}.png")
     labels = write_labels([("site/new/cat/0.png", "CAT"), *((f"site/new/red{n}.png", "red") for n in range(4))])
@@ -91,8 +90,10 @@ def test_an_adapted_model_learns_a_new_class_and_is_a_model_like_any_other(cli, 
     code, out, err = cli("adapt", models / kind, site, "--labels", labels, "--force", "--out", "adapted", "--json")
     done = json.loads(out)
     assert code == 0 and "'red' is a new class" in err and contents(models / kind) == before
-    assert (done["images"], done["labelled"], done["new_classes"], done["changed"]) == (48, 5, ["red"], 8)
+    assert (done["images"], done["labelled"], done["new_classes"]) == (48, 5, ["red"])
     model = mdsdi.load("adapted")
+    answers = [each.predict(sorted(site.rglob("*.png"))).argmax(1) for each in (model, mdsdi.load(models / kind))]
+    assert 8 <= done["changed"] == (answers[0] != answers[1]).sum() < 12
     files = [site / "cat/5.png", site / "dog/5.png", site / "red7.png"]
     together = model.predict(files)
     assert model.classes == ["cat", "dog", "red"] and together.argmax(1).tolist() == [0, 1, 2]
