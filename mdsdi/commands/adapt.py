@@ -64,7 +64,7 @@ def adapt(
     files, passed_over = find_images(images)
     site_model = SiteModel(model, method_file)
     classes = site_model.card.classes
-    given = read_labels(labels, site_model) if labels else SiteLabels(classes)
+    given = read_labels(labels, classes, site_model.classifier.open) if labels else SiteLabels(classes)
     if files or labels:
         _check_adaptable(site_model, given.classes, method_file)
     study = site_model.study(sources)

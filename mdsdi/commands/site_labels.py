@@ -2,11 +2,11 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
 
-from mdsdi.commands.site_model import SiteModel
 from mdsdi.data.images import UnreadableImageError
 from mdsdi.data.manifest import read_manifest
 from mdsdi.spec.data_config import OwnDataset
@@ -27,11 +27,10 @@ def _spelling(name: str) -> str:
     return "_".join(name.casefold().replace("-", " ").split())
 
 
-def read_labels(file: Path, site_model: SiteModel) -> SiteLabels:
-    """From a table with the columns path and label. A label matches a class in any letter case."""
+def read_labels(file: Path, known: list[str], open_image: Callable[[Path], object]) -> SiteLabels:
+    """From a table with the columns path and label. A label matches a `known` class in any letter case."""
     if not file.is_file():
         raise UserError(f"--labels {file} is no file. Give a CSV with the columns path and label.")
-    known = site_model.card.classes
     found = SiteLabels(list(known))
     numbers = {_spelling(name): number for number, name in enumerate(known)}
     first_names: dict[bytes, str] = {}
@@ -40,8 +39,9 @@ def read_labels(file: Path, site_model: SiteModel) -> SiteLabels:
             numbers[_spelling(example.label)] = len(found.classes)
             found.classes.append(example.label)
         label = known.index(example.label) if example.label in known else numbers[_spelling(example.label)]
+        assert isinstance(example.image, Path)
         try:
-            site_model.classifier.open(example.image)
+            open_image(example.image)
         except UnreadableImageError as error:
             raise UserError(
                 f"{file} labels {example.name}, which {error}. Correct the line: a relative path starts at the "
@@ -51,7 +51,6 @@ def read_labels(file: Path, site_model: SiteModel) -> SiteLabels:
         first_name = first_names.setdefault(digest, example.name)
         if found.by_digest.setdefault(digest, label) != label:
             raise UserError(f"{file} gives one image two labels, as {first_name} and {example.name}. Keep one.")
-        assert isinstance(example.image, Path)
         found.files.append(example.image)
     counts = Counter(found.by_digest.values())
     for number, name in enumerate(found.classes[len(known) :], len(known)):

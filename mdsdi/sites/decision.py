@@ -39,7 +39,7 @@ def decide(study: SourceStudy, features: np.ndarray, labels: np.ndarray, classes
     uses_unlabelled = unlabelled > 0 and (force or objection is None)
     sentences = []
     if uses_unlabelled:
-        reason = f"That was forced. {objection}" if objection else findings.rehearsal.verdict
+        reason = f"That was forced. {objection}" if objection else findings.rehearsal.outcome
         sentences.append(f"Used {unlabelled:,} unlabelled image(s). {reason}")
     elif unlabelled:
         sentences.append(f"Did not use the {unlabelled:,} unlabelled image(s). {objection} --force overrides that.")
@@ -95,7 +95,7 @@ def _objection(statistics: Statistics, features: np.ndarray) -> str | None:
     """Why no gain is to be expected from the site's unlabelled images."""
     rehearsal = statistics.findings.rehearsal
     if not rehearsal.helps:
-        return rehearsal.verdict
+        return rehearsal.outcome
     if len(features) < LEAST_IMAGES:
         return f"They are too few: it takes {LEAST_IMAGES}."
     if measure_shift(statistics.sample, features, statistics.head.logits(features).argmax(1)).verdict == "none":

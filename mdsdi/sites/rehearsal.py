@@ -41,18 +41,19 @@ class Rehearsal:
         return fmean(self.even.values()) >= LEAST_GAIN and fmean(self.uneven.values()) >= -MOST_LOSS
 
     @property
-    def verdict(self) -> str:
+    def outcome(self) -> str:
         if not self.even:
-            return (
-                f"Adapting without labels could not be rehearsed, which takes two sites, one of {LEAST_IMAGES} images "
-                "or more. So `mdsdi adapt` uses only labelled images."
-            )
-        outcome = "will use a new site's unlabelled images" if self.helps else "uses only labelled images"
+            return f"Adapting without labels could not be rehearsed, which takes two sites, one of {LEAST_IMAGES} images."
         return (
             f"Rehearsed on {len(self.even)} of the model's own sites, adapting without labels changed the accuracy by "
             f"{fmean(self.even.values()):+.1f} points, and by {fmean(self.uneven.values()):+.1f} with classes "
-            f"{UNEVENNESS} to 1. So `mdsdi adapt` {outcome}."
+            f"{UNEVENNESS} to 1."
         )
+
+    @property
+    def verdict(self) -> str:
+        used = "a new site's unlabelled images" if self.helps else "only labelled images"
+        return f"{self.outcome} So `mdsdi adapt` will use {used}."
 
     def as_json(self) -> dict[str, Any]:
         return {
