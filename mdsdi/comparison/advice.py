@@ -11,7 +11,7 @@ from mdsdi.evaluation.folds import FULL_WEIGHT_FROM, MOST_SINGLE_SITES
 from mdsdi.reporting.captions import budget_text
 from mdsdi.reporting.cells import Table, TableCell
 from mdsdi.reporting.statistics import spread
-from mdsdi.util.errors import listed
+from mdsdi.util.errors import listed, shortened
 
 UNEVEN_FROM = 3  # the largest class over the smallest
 LOST_FROM = 0.4  # the share of a class that is missed at a site
@@ -27,7 +27,7 @@ def metric_name(found: Recommendation) -> str:
 def accuracy_table(found: Recommendation) -> Table:
     folds = found.held_out.folds
     by_fold = len(folds.sizes) > MOST_COLUMNS
-    titles = [f"fold {fold + 1}" for fold in range(folds.count)] if by_fold else list(found.held_out.names.values())
+    titles = [f"fold {fold + 1}" for fold in range(folds.count)] if by_fold else list(map(shortened, found.held_out.names.values()))
     rows = []
     for candidate, showing in found.choice.showings.items():
         error = spread([folds.average(of_seed) for of_seed in showing.scores], "standard_error")
@@ -155,8 +155,9 @@ def _imbalance(found: Recommendation) -> str:
     counts = np.bincount(found.held_out.folds.labels)
     if found.balanced_accuracy is None or counts.max() < UNEVEN_FROM * counts[counts > 0].min():
         return ""
+    commonest = shortened(found.trials.info.classes[counts.argmax()])
     text = (
-        f"The classes are uneven: always answering '{found.trials.info.classes[counts.argmax()]}' has an accuracy of "
+        f"The classes are uneven: always answering '{commonest}' has an accuracy of "
         f"{100 * counts.max() / counts.sum():.1f}%. This model's balanced accuracy, in which each class counts alike, "
         f"is {found.balanced_accuracy:.1f}%."
     )

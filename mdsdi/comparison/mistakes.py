@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mdsdi.comparison.holding_out import HeldOut
+from mdsdi.util.errors import shortened
 
 WEAKEST_OF_A_SITE = 2
 PICTURES = 6
@@ -33,8 +34,8 @@ class Weakness:
 
     def __str__(self) -> str:
         return (
-            f"At {self.site}, {self.missed} of {self.images} '{self.label}' were missed, "
-            f"{self.confused} of them read as '{self.read_as}'."
+            f"At {shortened(self.site)}, {self.missed} of {self.images} '{shortened(self.label)}' were missed, "
+            f"{self.confused} of them read as '{shortened(self.read_as)}'."
         )
 
     def as_json(self) -> dict[str, Any]:

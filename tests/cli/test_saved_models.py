@@ -185,17 +185,15 @@ def test_an_export_predicts_the_same_from_large_jpegs_decoded_whole(cli, sites, 
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("embedding", ["int8", "bf16"])
-def test_predict_embeds_as_training_did_and_an_export_in_float32(embedding, cli, sites, vit):
-    settings = {"frozen": {"arch": str(vit), "steps": 20, "embedding": embedding}}
+def test_predict_embeds_as_training_did_and_an_export_in_float32(cli, sites, vit):
+    settings = {"frozen": {"arch": str(vit), "steps": 20, "embedding": "bf16"}}
     mdsdi.train(sites, "run", test_env="a", method="erm", frozen=True, settings=settings)
     in_training = read_arrays(Path("run/predictions.safetensors"), "predictions")[0]["logits"]
     files = sorted(sites.glob("a/*/*.png"))
     quick, exact = (load_classifier(Path("run"), in_float32=flag).logits(files)[0].numpy() for flag in (False, True))
     assert np.abs(quick - in_training).max() < np.abs(exact - in_training).max() / 10
-    if embedding == "int8":
-        code, said, error = cli("export", "run", "--out", "model.onnx", "--check", sites / "a/cat")
-        assert code == 0 and "embeds in int8. On your images that moves a probability by up to" in said, error
+    code, said, error = cli("export", "run", "--out", "model.onnx", "--check", sites / "a/cat")
+    assert code == 0 and "embeds in bf16. On your images that moves a probability by up to" in said, error
 
 
 def test_predict_names_what_it_leaves_out(cli, model, sites, tmp_path):

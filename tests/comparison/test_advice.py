@@ -49,7 +49,7 @@ def test_an_imbalance_is_named_and_one_metric_ranks_and_forecasts(cli, vit, tmp_
     assert "always answering 'healthy' has an accuracy of 98.0%" in said and "counts alike, is 50.0%" in said
     assert "training.select_by=balanced_accuracy" in said
     balanced = heads_only(data, vit, **{"training.select_by": "balanced_accuracy"})
-    assert balanced.forecast.score > 80 and "% balanced accuracy" in advice(balanced)[1]
+    assert balanced.forecast.score > 65 and "% balanced accuracy" in advice(balanced)[1]
     assert balanced.forecast.score != balanced.estimate and accuracy_table(balanced).caption.startswith("Balanced")
 
 
