@@ -17,6 +17,7 @@ import numpy as np
 import safetensors.numpy
 import safetensors.torch
 
+from mdsdi.spec.method_names import LINEAR_HEADS
 from tests import stand_ins
 from tests.pictures import layout, picture, write_files
 from tests.toys import BRIEF
@@ -33,6 +34,9 @@ SHORTENED = {
 }
 # Paths that a method's defaults do not take, by "method/family/what".
 OPTIONS = {
+    "class_names/frozen": {"frozen.arch": "clip"},
+    "probe_names/frozen": {"frozen.arch": "clip"},
+    "probe/frozen/balanced": {"training.balance_classes": True, "probe.strength": 0.1},
     "erm/convnet/photos": {"data": "photos", "own_datasets.data.backbone": "convnet"},
     "erm/convnet/wide": {"convnet.width": 32},
     "erm/convnet/oracle": {"report.selection": "oracle"},
@@ -114,7 +118,7 @@ def make_inputs(folder, family):
 
         _write_weights(timm.create_model("test_efficientnet", num_classes=0), folder / "timm.safetensors")
     if family in ("transformers", "frozen") and not (folder / "vit").exists():
-        _write_vit(folder)
+        _write_transformers(folder)
 
 
 def _write_images(folder):
@@ -128,16 +132,32 @@ def _write_images(folder):
         write_files(folder / "root", stand_ins.original_files(name))
 
 
-def _write_vit(folder):
+def _write_transformer(model, folder):
+    model.save_pretrained(folder)
+    stored = safetensors.torch.load_file(folder / "model.safetensors")
+    scalars = {name: tensor for name, tensor in stored.items() if tensor.dim() == 0}
+    _write_weights(SimpleNamespace(state_dict=lambda: stored), folder / "model.safetensors")
+    written = safetensors.torch.load_file(folder / "model.safetensors")
+    safetensors.torch.save_file(written | scalars, folder / "model.safetensors")
+    processor = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3, "size": 16}
+    (folder / "preprocessor_config.json").write_text(json.dumps(processor))
+
+
+def _write_transformers(folder):
+    """A ViT, and a CLIP that knows the photos' two classes."""
+    import tokenizers
     import transformers
 
     sizes = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 8}
-    config = transformers.ViTConfig(**sizes, image_size=16, patch_size=8)
-    transformers.ViTModel(config, add_pooling_layer=False).save_pretrained(folder / "vit")
-    stored = safetensors.torch.load_file(folder / "vit/model.safetensors")
-    _write_weights(SimpleNamespace(state_dict=lambda: stored), folder / "vit/model.safetensors")
-    processor = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3, "size": 16}
-    (folder / "vit/preprocessor_config.json").write_text(json.dumps(processor))
+    vision = sizes | {"image_size": 16, "patch_size": 8}
+    _write_transformer(transformers.ViTModel(transformers.ViTConfig(**vision), add_pooling_layer=False), folder / "vit")
+    words = {"other": 0, "cat": 1, "dog": 2, ".": 3}
+    text = sizes | {"vocab_size": len(words), "bos_token_id": 0, "pad_token_id": 0, "eos_token_id": words["."]}
+    config = transformers.CLIPConfig(text_config=text, vision_config=vision, projection_dim=8)
+    _write_transformer(transformers.CLIPModel(config), folder / "clip")
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, unk_token="other"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer.save(str(folder / "clip/tokenizer.json"))
 
 
 def _settings(case):
@@ -186,13 +206,15 @@ def _train(folder, method, values):
 
 
 def observe_run(case, folder):
-    """`exact` holds to float64's rounding; `logged` values are stored to five digits."""
+    """`exact` holds to float64's rounding; `logged` values are stored to five digits; `solved` is a float32 solver's."""
     out = _train(folder, case.split("/")[0], _settings(case))
     result = json.loads((out / "result.json").read_text())
     weights = safetensors.numpy.load_file(out / "model.safetensors")
     flat = np.concatenate([weights[name].ravel() for name in sorted(weights)]).astype(np.float64)
     projection = flat @ np.random.RandomState(0).uniform(-1, 1, len(flat))
     exact = [*(entry["loss"] for entry in result["history"]), result["test_accuracy"], len(flat), projection]
+    if case.split("/")[0] in LINEAR_HEADS:
+        return {"solved": [round(float(value), 6) for value in exact]}
     # A mask's `kept` counts the signs of gradients that are 0 but for rounding, such as an attention key's bias.
     logged = [sum(value for _, value in points) for name, points in sorted(result["curves"].items()) if name != "kept"]
     return {"exact": [float(f"{value:.12g}") for value in exact], "logged": [round(value, 6) for value in logged]}

@@ -13,7 +13,7 @@ from tests.golden import cases
 
 GOLDEN = Path(__file__).with_name("golden.json")
 # Another CPU draws the float32 initial weights with other rounding.
-TOLERANCES = {"exact": 1e-6, "logged": 2e-4}
+TOLERANCES = {"exact": 1e-6, "logged": 2e-4, "solved": 2e-3}
 
 
 def read_golden():
@@ -29,7 +29,7 @@ def all_cases():
         f"{method}/{family}" for family in identity.FAMILY_MODULES for method in BUILT_IN if _can_train(method, family)
     ]
     runs += [f"{head}/frozen" for head in LINEAR_HEADS]
-    return [*runs, *cases.OPTIONS, *(f"dataset/{name}" for name in cases.DATASETS)]
+    return list(dict.fromkeys([*runs, *cases.OPTIONS, *(f"dataset/{name}" for name in cases.DATASETS)]))
 
 
 def identity_of(case):
@@ -58,4 +58,5 @@ def agrees(observed, golden):
     return all(
         len(observed[part]) == len(golden[part]) and np.allclose(observed[part], golden[part], tolerance, tolerance)
         for part, tolerance in TOLERANCES.items()
+        if part in golden
     )
