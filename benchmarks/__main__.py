@@ -46,7 +46,9 @@ def main() -> None:
     options = parser.parse_args()
     results = json.loads(RESULTS.read_text())["cases"] if RESULTS.exists() else {}
     execution = Execution(bf16=options.precision == "bf16", compile=options.compile)
-    setting = " in bf16" * execution.bf16 + ", compiled" * execution.compile
+    setting = " in bf16" if execution.bf16 else ""
+    if execution.compile:
+        setting += ", compiled"
     for name, case in cases(options.device, options.data_root, execution).items():
         if re.search(options.only, name):
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
