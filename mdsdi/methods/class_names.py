@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Annotated
+
+from pydantic import Field
 
 from mdsdi.methods.probe import LinearProbe
 from mdsdi.settings import MethodSettings
@@ -15,12 +18,8 @@ class Settings(MethodSettings):
     needs_features = True
     needs_text = True
 
-    prompt: str = "a picture of a {}."
+    prompt: Annotated[str, Field(pattern=r"\{\}")] = "a picture of a {}."
     descriptions: dict[str, str] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        if "{}" not in self.prompt:
-            raise ValueError("prompt must hold {}, where a class's name goes.")
 
     def texts(self, classes: Sequence[str]) -> list[str]:
         """One for each class. A description's name matches in any letter case, and with spaces for _ or -."""
