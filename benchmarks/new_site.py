@@ -49,10 +49,11 @@ def compared(sources: Sample) -> SourceStudy:
     sites = np.unique(sources.sites, return_inverse=True)[1]
     folds = Folds.by_site(sources.labels, sites, np.full(len(sites), NO_GROUP))
     search = ProbeSearch(sources.features, folds, classes, "accuracy")
-    heads = {site: search.head(frozenset([fold])) for site, fold in enumerate(folds.fold_of_site.tolist())}
+    by_fold = search.calibrating_heads()
+    heads = {site: by_fold[fold] for site, fold in enumerate(folds.fold_of_site.tolist())}
     class_names = [str(label) for label in range(classes)]
     site_names = [str(site) for site in heads]
-    logits = search.held_out_logits()
+    logits = search.held_out_logits(by_fold)
     return study_sources(sources.features, sources.labels, sites, class_names, site_names, logits, search.head(), heads)
 
 
@@ -221,9 +222,10 @@ def main() -> None:
         "folders", nargs="+", help="each laid out as <domain>/<class>/<image>, with three domains or more"
     )
     parser.add_argument("--backbone", help="in the place of DINOv2-small")
+    parser.add_argument("--embedding", default="float32", help="as `frozen.embedding`")
     arguments = parser.parse_args()
     for folder in arguments.folders:
-        dataset, _, features = embed_dataset(folder, arguments.backbone)
+        dataset, _, features = embed_dataset(folder, arguments.backbone, {"frozen.embedding": arguments.embedding})
         sample = Sample(unit_length(features), dataset.labels, dataset.domains)
         print(f"{folder}\n\n{report(sample, list(dataset.info.domains.values()))}\n")
 

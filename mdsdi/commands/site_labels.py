@@ -1,6 +1,7 @@
 """The labels that a person gave to some images of a new site."""
 
 import hashlib
+import unicodedata
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,9 +9,9 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from mdsdi.data.images import UnreadableImageError
-from mdsdi.data.manifest import read_manifest
+from mdsdi.data.manifest import MissingColumnsError, read_manifest
 from mdsdi.spec.data_config import OwnDataset
-from mdsdi.util.errors import UserError, warn
+from mdsdi.util.errors import UserError, listed, warn
 
 
 @dataclass(frozen=True)
@@ -24,17 +25,23 @@ class SiteLabels:
 
 
 def _spelling(name: str) -> str:
-    return "_".join(name.casefold().replace("-", " ").split())
+    return "_".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").replace("-", " ").split())
 
 
 def read_labels(file: Path, known: list[str], open_image: Callable[[Path], object]) -> SiteLabels:
     """From a table with the columns path and label. A label matches a `known` class in any letter case."""
     if not file.is_file():
         raise UserError(f"--labels {file} is no file. Give a CSV with the columns path and label.")
+    try:
+        examples = read_manifest(file, OwnDataset(str(file))).examples
+    except MissingColumnsError as error:
+        raise UserError(
+            f"{file} lacks the column(s) {listed(error.missing)}. Name its columns path and label."
+        ) from None
     found = SiteLabels(list(known))
     numbers = {_spelling(name): number for number, name in enumerate(known)}
     first_names: dict[bytes, str] = {}
-    for example in read_manifest(file, OwnDataset(str(file))).examples:
+    for example in examples:
         if _spelling(example.label) not in numbers:
             numbers[_spelling(example.label)] = len(found.classes)
             found.classes.append(example.label)

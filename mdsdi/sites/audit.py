@@ -11,7 +11,7 @@ from mdsdi.sites.sample import FOLDS, Sample, folds
 from mdsdi.util.progress import track
 
 STRENGTH = 10.0  # scikit-learn's C, on features of length 1
-COPY_SIMILARITY = 0.97
+COPY_SIMILARITY = 0.95
 GIVEAWAY_SHARE = 0.9
 LEAST_GIVEAWAY_IMAGES = 5
 

@@ -43,7 +43,9 @@ class Rehearsal:
     @property
     def outcome(self) -> str:
         if not self.even:
-            return f"Adapting without labels could not be rehearsed, which takes two sites, one of {LEAST_IMAGES} images."
+            return (
+                f"Adapting without labels could not be rehearsed, which takes two sites, one of {LEAST_IMAGES} images."
+            )
         return (
             f"Rehearsed on {len(self.even)} of the model's own sites, adapting without labels changed the accuracy by "
             f"{fmean(self.even.values()):+.1f} points, and by {fmean(self.uneven.values()):+.1f} with classes "

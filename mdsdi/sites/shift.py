@@ -80,8 +80,8 @@ def _source_centres(sources: Sample, predicted: np.ndarray) -> tuple[np.ndarray,
         centres.append(mix @ means)
         inverse_sizes.append(np.square(mix) @ (1 / np.maximum(sizes[:, 0], 1)))
         squares += float(np.square(own.features - means[own.labels]).sum())
-        freedom += len(own.labels) - np.count_nonzero(sizes)
-    image_variance = squares / max(int(freedom), 1)
+        freedom += len(own.labels) - int(np.count_nonzero(sizes))
+    image_variance = squares / max(freedom, 1)
     return np.array(centres), image_variance * np.array(inverse_sizes), image_variance
 
 

@@ -85,7 +85,7 @@ def test_images_are_embedded_once(cli, models, site, monkeypatch):
 def test_an_adapted_model_learns_a_new_class_and_is_a_model_like_any_other(cli, models, site, kind):
     for shade in range(8):
         Image.new("RGB", (12, 12), (255 - 3 * shade, shade, 0)).save(site / f"red{shade}.png")
-    labels = write_labels([("site/new/cat/0.png", "CAT"), *((f"site/new/red{n}.png", "red") for n in range(4))])
+    labels = write_labels([("site/new/cat/0.png", "CAT."), *((f"site/new/red{n}.png", "red") for n in range(4))])
     before = contents(models / kind)
     code, out, err = cli("adapt", models / kind, site, "--labels", labels, "--force", "--out", "adapted", "--json")
     done = json.loads(out)
@@ -131,6 +131,7 @@ def test_statistics_never_serve_other_weights(cli, models, site):
         ("adapt MODEL site --out out --labels twice.csv", "two labels"),
         ("adapt MODEL site --out out --labels broken.csv", "labels broken.png"),
         ("adapt MODEL site --out out --labels blank.csv", "has no label"),
+        ("adapt MODEL site --out out --labels other.csv", "Name its columns path and label"),
         ("embed site --out site", "is a folder"),
     ],
 )
@@ -139,6 +140,7 @@ def test_bad_input_gets_a_message_and_writes_nothing(cli, models, site, argument
     write_labels([("site/new/cat/0.png", "cat"), (site / "cat/0.png", "dog")], "twice.csv")
     write_labels([("broken.png", "cat")], "broken.csv")
     write_labels([("site/new/cat/0.png", "")], "blank.csv")
+    Path("other.csv").write_text("path,kind\nbroken.png,cat\n")
     places = {"MODEL": models / "frozen", "BARE": models / "bare"}
     code, _, err = cli(*(places.get(word, word) for word in arguments.split()))
     assert code == 1 and message in err and not Path("out").exists() and not Path("inspection").exists()
