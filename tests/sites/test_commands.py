@@ -15,13 +15,17 @@ from PIL import Image
 
 import mdsdi
 from mdsdi.commands import site_model
+from mdsdi.data.transforms import Preprocessing
+from mdsdi.evaluation.last_layer import LastLayer
+from mdsdi.evaluation.saved_model import ModelCard, build_method
+from mdsdi.models.backbone import Execution
 from mdsdi.planning.params import parse_config
 from mdsdi.planning.planner import Planner
-from mdsdi.spec.method_names import label
+from mdsdi.spec.method_names import BUILT_IN, label
 from mdsdi.spec.records import read_arrays
 from mdsdi.spec.runs import PREDICTIONS_FILE
 from mdsdi.util.errors import UserError
-from tests.harness import ROOT, make_job, saved_weights, train
+from tests.harness import ROOT, make_job, own_config, same_bits, saved_weights, train
 from tests.pictures import layout, make_folder, picture, write_files
 
 CONVNET = {"own_datasets.data.backbone": "convnet", "convnet": {"steps": 10, "width": 8, "image_size": 6, "lr": 0.001}}
@@ -98,7 +102,9 @@ def test_an_adapted_model_learns_a_new_class_and_is_a_model_like_any_other(cli, 
     together = model.predict(files)
     assert model.classes == ["cat", "dog", "red"] and together.argmax(1).tolist() == [0, 1, 2]
     assert torch.allclose(model.predict(files[2:])[0], together[2], atol=1e-4)
-    assert mdsdi.inspect("adapted", site).attrs["class_mix"]["red"] == pytest.approx(100 * 8 / 48)
+    assert mdsdi.inspect("adapted", site).attrs["class_mix"]["red"] == pytest.approx(
+        100 * int((answers[0] == 2).sum()) / 48
+    )
     assert mdsdi.adapt("adapted", site, "twice", force=True)["classes"] == model.classes
 
 
@@ -198,6 +204,24 @@ def test_the_held_out_labels_play_no_part_in_adapting(tmp_path):
         train(job := make_job(tmp_path / "store", write_files(tmp_path / name, data), "adapt"))
         weights.append(saved_weights(job)["classifier.weight"])
     assert weights[0] == pytest.approx(weights[1], abs=1e-4)
+
+
+def test_the_last_layer_of_every_method_is_found(photos):
+    preprocessing = Preprocessing(6, (0.5,) * 3, (0.5,) * 3)
+    for name in BUILT_IN:
+        spec = Planner(own_config(photos), name).spec("own", "a", 0)
+        method = build_method(ModelCard(spec, ["x", "y"], list("bcd"), preprocessing), None, Execution(), False).eval()
+        layer = LastLayer(method, name)
+        with torch.no_grad():
+            features, logits = layer.split(layer(torch.randn(4, 3, 6, 6)).numpy())
+        assert layer.head(2).logits(features / 2) == pytest.approx(logits, abs=1e-5), name
+
+
+def test_a_solved_probe_is_adapted_too(photos, vit, tmp_path):
+    values = {"own_datasets": {"own": {"backbone": "frozen"}}, "frozen": {"arch": str(vit)}}
+    job = make_job(tmp_path, photos, "probe_adapt", **values)
+    assert train(job).test_accuracy == 100
+    assert not same_bits(saved_weights(job), saved_weights(job.ingredients[0]))
 
 
 def test_only_a_single_run_is_adapted():
