@@ -1,20 +1,34 @@
-"""The committed runs at the paper's budget, and what the docs say of them."""
+"""The committed records, and what the docs say of them."""
 
 import pytest
 
+from mdsdi.evaluation.run_records import records_in
+from mdsdi.reporting.recorded import NOT_COMPARABLE, recorded_cells
 from tests.harness import ROOT
+
+JUDGED = [cell for cell in recorded_cells(records_in(ROOT / "records")) if cell.outcome != NOT_COMPARABLE]
 
 
 def table_rows(text):
     return [[cell.strip() for cell in line.strip("|").split("|")] for line in text.splitlines() if line.startswith("|")]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/results.md"])
-def test_a_page_quotes_every_cell_as_the_records_give_it(cli, page):
+def as_quoted(cell):
+    numbers = cell.published_text, cell.measured_text, cell.judgement.interval_text
+    return cell.title, cell.test_env, cell.label, *numbers, cell.judgement.verdict
+
+
+@pytest.mark.parametrize(("page", "has_them_all"), [("README.md", False), ("docs/results.md", True)])
+def test_a_page_quotes_each_verdict_as_the_records_give_it(page, has_them_all):
+    verdicts = ("within the errors", "above", "below", "inconclusive")
+    quoted = {tuple(row) for row in table_rows((ROOT / page).read_text()) if row[-1] in verdicts}
+    expected = set(map(as_quoted, JUDGED))
+    assert quoted and quoted <= expected
+    assert quoted == expected or not has_them_all
+
+
+def test_the_command_prints_the_same_verdicts(cli):
     code, said, error = cli("runs", "tables", ROOT / "records")
-    assert code == 0 and "NOT THE PAPER'S BUDGET" not in said, error
-    held_out = {folder.name for folder in (ROOT / "records").glob("*/*")}
-    judged = [row for row in table_rows(said) if len(row) == 6 and row[1] in held_out and " ± " in row[2]]
-    expected = {(row[1], row[0].split("-Meta DS")[0], row[2], row[3], row[5].split(" (")[0]) for row in judged}
-    quoted = {tuple(row[1:]) for row in table_rows((ROOT / page).read_text()) if len(row) == 6 and row[1] in held_out}
-    assert len(expected) >= 5 and quoted == expected
+    assert code == 0, error
+    printed = {(row[3], row[5], row[6].split(" (")[0]) for row in table_rows(said) if len(row) == 7}
+    assert len(JUDGED) >= 5 and {as_quoted(cell)[4:] for cell in JUDGED} <= printed

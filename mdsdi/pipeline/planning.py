@@ -95,11 +95,11 @@ def _plan_dataset(folder: Path, config: Config, dataset: str, stages: list[Train
     digests = {stage.id: digest([run.spec.identity for run in stage.runs]) for stage in stages}
     write_plan(folder, f"evaluate/{dataset}", EvaluatePlan(digests, stage_code("mdsdi.pipeline.evaluate")))
     if config.grid.recommend:
-        write_plan(folder, f"recommend/{dataset}", EvaluatePlan(digests, code_digest("mdsdi.pipeline.recommend")))
+        write_plan(folder, f"recommend/{dataset}", EvaluatePlan(digests, stage_code("mdsdi.pipeline.recommend")))
 
 
 def _code_with_assets(module: str) -> str:
-    return digest([code_digest(module), [file_digest(PACKAGE / "reporting" / name) for name in ASSETS]])
+    return digest([stage_code(module), [file_digest(PACKAGE / "reporting" / name) for name in ASSETS]])
 
 
 def _already_applied(planner: Planner) -> list[str]:

@@ -14,7 +14,14 @@ from tests.harness import ROOT
 VALUES = read_values(ROOT / "params.yaml")
 KEYS = [(section, key) for section, keys in VALUES.items() if isinstance(keys, dict) for key in keys]
 # Any text may be right for these, and only the file system or the cluster can tell.
-FREE_TEXT = {"grid.profile", "data.root", "slurm.partition", "slurm.account"}
+FREE_TEXT = {
+    "grid.profile",
+    "data.root",
+    "slurm.partition",
+    "slurm.account",
+    "class_names.prompt",
+    "probe_names.prompt",
+}
 # These are read only by a run that uses them, since that may take the network.
 WEIGHTS = {"resnet.weights", "frozen.weights", "erm_plus_plus.resnet_weights"}
 WORDS = st.text("abcdefghijklmnopqrstuvwxyz", min_size=9, max_size=12)

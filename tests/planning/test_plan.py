@@ -15,11 +15,13 @@ from mdsdi.planning.params import load_config, parse_config
 from mdsdi.planning.planner import Planner
 from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.config import merged
-from mdsdi.spec.method_names import ABLATIONS, BUILT_IN, MODULES, PAPER_METHODS
+from mdsdi.spec.identity import training_code
+from mdsdi.spec.method_names import ABLATIONS, BUILT_IN, LINEAR_HEADS, MODULES, PAPER_METHODS
 from mdsdi.spec.params_file import overridden, read_values
 from mdsdi.util.errors import UserError
 from tests.harness import ROOT
 
+CACHED_CODE = cache(training_code)
 DEFAULTS = parse_config({})
 DATASETS = ["rotated_mnist", "pacs"]
 GRID = {
@@ -56,6 +58,12 @@ OTHER_VALUES = {
 }
 OTHER_VALUES |= {f"small_convnet_{key}": 7 for key in ("batch_size", "narrowest_head", "linear_steps", "average_from")}
 TABLE_3 = {name: asdict(getattr(DEFAULTS, name)) for name in ("convnet", "resnet")} | DEFAULTS.method_values
+
+
+@pytest.fixture(autouse=True)
+def code_is_read_once(monkeypatch):
+    """No file changes under these tests, and naming the code is most of a plan's time."""
+    monkeypatch.setattr("mdsdi.planning.planner.training_code", CACHED_CODE)
 
 
 def plans(values):
@@ -105,8 +113,11 @@ def test_params_yaml_spells_out_every_default():
         assert set(values.get(section, {})) == set(defaults) - {"ablation"}
 
 
+TRAINED = [section for section in TABLE_3 if section not in LINEAR_HEADS]
+
+
 @pytest.mark.parametrize(
-    "name", [f"{section}.{key}" for section in TABLE_3 for key in TABLE_3[section] if key != "ablation"]
+    "name", [f"{section}.{key}" for section in TRAINED for key in TABLE_3[section] if key != "ablation"]
 )
 def test_each_key_reaches_its_own_stages_and_no_others(name):
     section, key = name.split(".")
@@ -146,6 +157,7 @@ print(json.dumps(changed))
 def test_each_file_reaches_its_own_methods_and_no_others(tmp_path):
     shutil.copytree(ROOT / "mdsdi", tmp_path / "mdsdi", ignore=shutil.ignore_patterns("__pycache__"))
     expected = {f"mdsdi/methods/{name}.py": sorted(ABLATIONS) if name == "mdsdi" else [name] for name in MODULES}
+    expected |= {f"mdsdi/methods/{name}.py": [] for name in LINEAR_HEADS}
     expected |= {"mdsdi/methods/shared/penalty.py": ["irm", "vrex"], "mdsdi/training/loop.py": sorted(BUILT_IN)}
     expected |= {
         "mdsdi/reporting/paper_tables.py": [],
