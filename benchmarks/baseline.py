@@ -58,14 +58,12 @@ class ERM(nn.Module):
         settings: dict[str, Any],
     ) -> None:
         super().__init__()
-        self.make, self.width, self.classes, self.sources, self.lr, self.settings = (
-            make,
-            width,
-            classes,
-            sources,
-            lr,
-            settings,
-        )
+        self.make = make
+        self.width = width
+        self.classes = classes
+        self.sources = sources
+        self.lr = lr
+        self.settings = settings
         self.build()
         self.optimizer = self.adam(self.parameters())
 
@@ -207,7 +205,8 @@ class MTL(ERM):
         self.stored: list[Tensor | float] = [0.0] * self.sources
 
     def loss(self, domains: Domains, step: int) -> Tensor:
-        losses, ema = [], self.settings["ema"]
+        losses = []
+        ema = self.settings["ema"]
         for index, (images, labels) in enumerate(domains):
             features = self.backbone(images)
             embedding = ema * features.mean(0) + (1 - ema) * self.stored[index]
@@ -226,8 +225,10 @@ class SagNet(ERM):
 
     def randomised(self, images: Tensor, what: str) -> Tensor:
         features = self.backbone(images)
-        mean, variance = features.mean(1, keepdim=True), features.var(1, keepdim=True)
-        content, partner = (features - mean) / (variance + 1e-5).sqrt(), draws.permutation(len(images))
+        mean = features.mean(1, keepdim=True)
+        variance = features.var(1, keepdim=True)
+        content = (features - mean) / (variance + 1e-5).sqrt()
+        partner = draws.permutation(len(images))
         if what == "content":
             return content[partner].detach() * (variance + 1e-5).sqrt() + mean
         own = draws.uniform(len(images)).to(features)[:, None]
@@ -235,7 +236,8 @@ class SagNet(ERM):
         return content * (variance + 1e-5).sqrt() + mean
 
     def update(self, domains: Domains, step: int) -> None:
-        (images, labels), (backbone, classifier, style) = pooled(domains), self.adams
+        images, labels = pooled(domains)
+        backbone, classifier, style = self.adams
         descend(cross_entropy(self.classifier(self.randomised(images, "style")), labels), backbone, classifier)
         descend(cross_entropy(self.style_classifier(self.randomised(images, "content")), labels), style)
         confusion = -self.style_classifier(self.randomised(images, "content")).log_softmax(1).mean()
@@ -271,15 +273,19 @@ class RSC(ERM):
 
 class MDSDI(ERM):
     def build(self) -> None:
-        self.Q, self.R = self.make(3), self.make(3)
+        self.Q = self.make(3)
+        self.R = self.make(3)
         self.F = nn.Linear(2 * self.width, self.classes)
         self.D_I = mlp([self.width] * 3 + [self.sources])
         self.D_S = nn.Linear(self.width, self.sources)
         self.meta_adam = self.adam([*self.R.parameters(), *self.F.parameters()])
 
     def loss(self, domains: Domains, step: int) -> Tensor:
-        (images, labels), sources, weights = pooled(domains), domain_labels(domains), self.settings
-        z_i, z_s = self.Q(images), self.R(images)
+        images, labels = pooled(domains)
+        sources = domain_labels(domains)
+        weights = self.settings
+        z_i = self.Q(images)
+        z_s = self.R(images)
         outer_products = torch.bmm((z_i - z_i.mean(0))[:, :, None], (z_s - z_s.mean(0))[:, None, :])
         return (
             cross_entropy(self.F(torch.cat([z_i, z_s], 1)), labels)

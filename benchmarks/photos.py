@@ -88,7 +88,8 @@ def importing(counts: tuple[int, int]) -> Result:
     with tempfile.TemporaryDirectory() as scratch:
 
         def timed(count: int) -> float:
-            folder, store = Path(scratch, str(count)), Path(tempfile.mkdtemp(dir=scratch))
+            folder = Path(scratch, str(count))
+            store = Path(tempfile.mkdtemp(dir=scratch))
             _drop_from_cache(folder)
             return seconds(lambda: _import(folder, store)) + seconds(os.sync)
 

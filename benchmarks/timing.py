@@ -32,8 +32,10 @@ def release_memory() -> None:
 @contextmanager
 def peak_above_start() -> Iterator[list[float]]:
     """Yield a list whose one item becomes the most resident memory that the block added, in GB."""
-    process, over = psutil.Process(), threading.Event()
-    start, peak = process.memory_info().rss, [0.0]
+    process = psutil.Process()
+    over = threading.Event()
+    start = process.memory_info().rss
+    peak = [0.0]
 
     def sample() -> None:
         while not over.wait(0.01):
@@ -69,7 +71,8 @@ def compare(
 
     Memory is each one's peak over building it and running it once, which also warms it up.
     """
-    works, peaks = {}, {}
+    works = {}
+    peaks = {}
     for name, make in (("baseline", make_baseline), ("ours", make_ours)):
         release_memory()
         with peak_above_start() as peak:

@@ -28,7 +28,8 @@ STEPS = 100
 def plain_run(dataset: StoredDataset, spec: RunSpec, device: str) -> None:
     """As released: every split of every domain is evaluated at each checkpoint. So short a run skips step 0's."""
     images = torch.from_numpy(dataset.digit_pixels()).float().div_(255).to(device)
-    labels, mask = torch.from_numpy(dataset.labels).to(device), validation_mask(dataset, 0, 0.2)
+    labels = torch.from_numpy(dataset.labels).to(device)
+    mask = validation_mask(dataset, 0, 0.2)
     splits = {domain: source_rows(dataset, mask, domain) for domain in dataset.info.domains}
     sources = [train for domain, (train, _) in splits.items() if domain != spec.test_env]
     with torch.device(device):

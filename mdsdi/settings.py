@@ -156,12 +156,14 @@ def parse(cls: type[T], values: object, where: str, hidden: Collection[str] = ()
 def _complaint(error: ValidationError, cls: type, given: dict[str, Any], where: str, hidden: Collection[str]) -> str:
     # A misspelt key is also a missing one, and the spelling is the cause.
     problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-    key, fields = str(problem["loc"][0]), fields_by_key(cls)
+    key = str(problem["loc"][0])
+    fields = fields_by_key(cls)
     if key not in fields or key in hidden:
         return f"Unknown key {where}.{key}. {nearest(key, [known for known in fields if known not in hidden])}"
     if key not in given:
         return f"{where}.{key} is missing. Add it."
-    hint, default = get_type_hints(cls)[fields[key].name], fields[key].default
+    hint = get_type_hints(cls)[fields[key].name]
+    default = fields[key].default
     if get_origin(hint) is Literal:
         return f"{where}.{key} is {given[key]!r}. {nearest(given[key], get_args(hint))}"
     rule = problem["msg"].replace("Input", "Each item" if problem["loc"][1:] else "It")

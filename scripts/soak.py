@@ -78,7 +78,8 @@ def main() -> None:
         repro(calm)
         kills = 0
         while kills < options.kills:  # a project that finishes early is compared, and another takes its place
-            project, ended = new_project(Path(scratch, f"killed-{time.time_ns()}")), False
+            project = new_project(Path(scratch, f"killed-{time.time_ns()}"))
+            ended = False
             while not ended:
                 life = moments.uniform(0.1, LIFE_SECONDS) if kills < options.kills else None
                 # Half the kills wait for training to begin; else all would fall among DVC's work and the imports.

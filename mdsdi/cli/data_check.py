@@ -28,7 +28,8 @@ def check(
 
     values, name = settings_with_source(source, params, assignments)
     found = check_dataset(parse_without_methods(values), name, out, None if as_json else MOST_NAMED)
-    domains, classes = list(found.counts), found.classes
+    domains = list(found.counts)
+    classes = found.classes
     images = sum(found.sizes.values())
     if as_json:
         report = {"domains": domains, "classes": classes, "images": images, "counts": found.counts}
@@ -38,7 +39,8 @@ def check(
         rows = [[label, *(found.counts[domain][label] for domain in domains)] for label in classes]
         print(tabulate([*rows, ["(all)", *found.sizes.values()]], ["class", *domains], disable_numparse=True))
         print(f"\n{images:,} images, {len(domains)} domains, {len(classes)} classes.")
-        errors, warnings = (f"Error: {e}" for e in found.errors), (f"Warning: {w}" for w in found.warnings)
+        errors = (f"Error: {e}" for e in found.errors)
+        warnings = (f"Warning: {w}" for w in found.warnings)
         print("\n".join([*errors, *found.advice, *warnings]) or "No problem found.")
         print(
             f"The pictures are in {out / SHEET}." if out else "--out DIR shows the pictures as the network sees them."

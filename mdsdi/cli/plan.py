@@ -29,7 +29,8 @@ def plan(
     print(f"Profile {config.grid.profile}: {len(runs):,} runs.\n")
     totals = ["all", *map(sum, zip(*counts.values(), strict=True))]
     print(tabulate([*([dataset, *row] for dataset, row in counts.items()), totals], ["dataset", *states]))
-    for state in STATES if everything else STATES[1:-1]:
+    listed_states = STATES if everything else STATES[1:-1]
+    for state in listed_states:
         chosen = [run for run, found in runs if found == state]
         shown = chosen if everything or state == "failed" else chosen[:MOST_LISTED]
         if chosen:

@@ -108,7 +108,8 @@ def _check_adaptable(site_model: SiteModel, classes: list[str], method_file: Pat
     """On frozen features every model is, for a probe takes its place."""
     if site_model.is_frozen:
         return
-    method, card = site_model.classifier.method, site_model.card
+    method = site_model.classifier.method
+    card = site_model.card
     if method.reads_whole_batch:
         raise UserError(f"{card.spec.method} adapts to each batch by itself. Use `mdsdi predict` on the site's images.")
     if classes == card.classes:

@@ -56,11 +56,12 @@ def doctor(device_name: str, methods: Sequence[str] | None, say: Callable[[str],
     with tempfile.TemporaryDirectory() as folder:
         checkup = Checkup(Path(folder), compute)
         found = checkup.differences(names)
-        faults = [
-            f"{name}: {gap}" if isinstance(gap, str) else f"{name}: a loss differs by {gap:.1%}"
-            for name, gap in found.items()
-            if isinstance(gap, str) or gap > TOLERANCE
-        ]
+        faults = []
+        for name, gap in found.items():
+            if isinstance(gap, str):
+                faults.append(f"{name}: {gap}")
+            elif gap > TOLERANCE:
+                faults.append(f"{name}: a loss differs by {gap:.1%}")
         agreeing = len(names) - len(faults)
         largest = max((gap for gap in found.values() if isinstance(gap, float)), default=0)
         say(f"{agreeing} of {len(names)} methods agree with the CPU in float64 (largest gap {largest:.1e}).")
@@ -119,14 +120,16 @@ def _speed_alone(device: str, load: Load, precision: str, save_memory: bool, com
 
 def _advice(device: torch.device, say: Callable[[str], None]) -> str:
     """Time each way to run, and return the settings of the best."""
-    on_cpu, precisions = device.type == "cpu", ["float32"]
+    on_cpu = device.type == "cpu"
+    precisions = ["float32"]
     if device.type == "cuda":
         precisions.append("tf32")
     if hardware.has_bf16(device):
         precisions.append("bf16")
     save_memory = False
     speeds: dict[str, Speed] = {}
-    for load in [SMALL_LOAD] if on_cpu else [SMALL_LOAD, LARGE_LOAD]:
+    loads = [SMALL_LOAD] if on_cpu else [SMALL_LOAD, LARGE_LOAD]
+    for load in loads:
         say(f"\n{load.title}, on one core:" if on_cpu else f"\n{load.title}:")
         for precision in precisions:
             speed = _speed_alone(device.type, load, precision, save_memory)

@@ -35,14 +35,16 @@ def _sizes(dataset: str, info: DatasetInfo | None, config: Config) -> tuple[dict
         return dict[str, float](info.sizes), len(info.classes)
     if dataset not in CATALOGUE:
         return None
-    benchmark, recipe = CATALOGUE[dataset], recipe_for(config, dataset)
+    benchmark = CATALOGUE[dataset]
+    recipe = recipe_for(config, dataset)
     sampled = recipe.digits == "sample" or (recipe.digits == "auto" and not held_files(recipe.root_path))
     share = SAMPLE_SHARE if sampled and not benchmark.only_held_out else 1
     return {domain: size * share for domain, size in benchmark.domains.items()}, benchmark.classes
 
 
 def _workers(config: Config) -> tuple[int, str]:
-    compute, gpus = config.compute, visible_gpus(config.compute.device)
+    compute = config.compute
+    gpus = visible_gpus(config.compute.device)
     if compute.device == "mps":
         return 1, "GPU"
     count = len(gpus) or max(1, usable_cores() // compute.threads)

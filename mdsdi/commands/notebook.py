@@ -18,7 +18,9 @@ def _path(place: Place | None) -> Path | None:
 
 
 def _names(given: Place | Sequence[Place] | None) -> list[str]:
-    return [str(name) for name in ([given] if isinstance(given, str | Path) else given or [])]
+    if isinstance(given, str | Path):
+        return [str(given)]
+    return [str(name) for name in given or []]
 
 
 def _frame(rows: Mapping[str, Mapping[str, Any]], index: str, **attrs: Any) -> "pd.DataFrame":
@@ -34,7 +36,9 @@ def _torch_restored() -> Iterator[None]:
     """A run sets torch's seed, threads and kernels, which are also the caller's."""
     import torch
 
-    cudnn, matmul, threads = torch.backends.cudnn, torch.backends.cuda.matmul, torch.get_num_threads()
+    cudnn = torch.backends.cudnn
+    matmul = torch.backends.cuda.matmul
+    threads = torch.get_num_threads()
     before = cudnn.benchmark, cudnn.deterministic, cudnn.allow_tf32, matmul.allow_tf32
     deterministic = torch.are_deterministic_algorithms_enabled()
     try:

@@ -27,7 +27,8 @@ def export_runs(config: Config, store: Store, folder: Path) -> Counter[str]:
 
     if folder.exists() and not folder.is_dir():
         raise UserError(f"--out {folder} is a file. Give a folder.")
-    statuses, counts = run_statuses(config, store), Counter[str]()
+    statuses = run_statuses(config, store)
+    counts = Counter[str]()
     for status in track(statuses, "Exporting", len(statuses)):
         if not (status.slot and status.info and status.state in ("stored", "imported")):
             counts["not finished"] += 1
@@ -61,9 +62,11 @@ def import_runs(paths: list[Path], store: Store, stages: "list[TrainStage]") -> 
 
 def study_of_records(paths: list[Path], report: Report) -> Study:
     """Tables' input from records alone. Each cell pools the seeds that it has."""
-    records, seen = [], dict[object, tuple[Path, str]]()
+    records = []
+    seen = dict[object, tuple[Path, str]]()
     for file, record in read_run_records(paths).items():
-        run, info = record.run, record.dataset
+        run = record.run
+        info = record.dataset
         for place, value, clash in (
             (info.name, info.fingerprint, f"were trained on different images of {info.name}"),
             ((info.name, run.env, run.name, run.seed, run.draw), record.key, "are one run with two settings"),
@@ -100,7 +103,8 @@ def study_of_records(paths: list[Path], report: Report) -> Study:
 
 def _rows(record: RunRecord) -> list[ScoredRun]:
     """The run once for each kind of table that shows it: mDSDI is a method and an ablation."""
-    run, kinds = record.run, {record.run.ablation}
+    run = record.run
+    kinds = {record.run.ablation}
     if run.name in ABLATIONS and record.dataset.name in ABLATION_TABLES:
         kinds = {True, False} if run.name in PAPER_METHODS else {True}
     return [replace(run, ablation=ablation, imported=True) for ablation in sorted(kinds)]

@@ -103,7 +103,8 @@ class SiteModel:
         return unit_length(features) if self.is_frozen else features / scale, logits
 
     def _outputs(self, count: int, content: Content) -> tuple[np.ndarray, np.ndarray]:
-        method, spec = self.classifier.method, self.card.spec
+        method = self.classifier.method
+        spec = self.card.spec
         size = FEATURE_BATCH if self.is_frozen else SMALLEST_BATCH
         parts = batch_positions(count, method, spec.backbone.batch_size, size, spec.seed)
         with evaluating(method):
@@ -120,7 +121,8 @@ class SiteModel:
         return self.classifier.preprocess([content(row) for row in rows])
 
     def _embedded(self, count: int, content: Content) -> np.ndarray:
-        encoder, backbone = self.classifier.encoder, self.card.spec.backbone
+        encoder = self.classifier.encoder
+        backbone = self.card.spec.backbone
         assert encoder is not None
 
         def embed(rows: list[int]) -> Iterator[np.ndarray]:
@@ -132,7 +134,8 @@ class SiteModel:
         return cached_features(dataset_cache(), backbone, digests, embed)
 
     def _study_anew(self, sources: SourceData) -> SourceStudy:
-        dataset, card = sources.open(), self.card
+        dataset = sources.open()
+        card = self.card
         info = dataset.info
         if info.classes != card.classes or not set(card.sources) <= info.domains.keys():
             raise UserError(

@@ -105,7 +105,12 @@ def train_single(
 
 def _held_out(info: DatasetInfo, given: Sequence[str]) -> list[str]:
     """Their ids, in the dataset's order. Commas part them, unless the whole is a domain's name."""
-    names = [name for text in given for name in ([text] if text in info.domains.values() else text.split(","))]
+    names = []
+    for text in given:
+        if text in info.domains.values():
+            names.append(text)
+        else:
+            names += text.split(",")
     chosen = {info.held_out(name) for name in names if name != "none" or name in info.domains}
     if chosen == set(info.domains):
         raise UserError("--test-env names every domain, which leaves nothing to train on. Leave one out of it.")

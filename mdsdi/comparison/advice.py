@@ -27,7 +27,11 @@ def metric_name(found: Recommendation) -> str:
 def accuracy_table(found: Recommendation) -> Table:
     folds = found.held_out.folds
     by_fold = len(folds.sizes) > MOST_COLUMNS
-    titles = [f"fold {fold + 1}" for fold in range(folds.count)] if by_fold else list(map(shortened, found.held_out.names.values()))
+    titles = (
+        [f"fold {fold + 1}" for fold in range(folds.count)]
+        if by_fold
+        else list(map(shortened, found.held_out.names.values()))
+    )
     rows = []
     for candidate, showing in found.choice.showings.items():
         error = spread([folds.average(of_seed) for of_seed in showing.scores], "standard_error")

@@ -39,7 +39,8 @@ def deliver(trials: Trialling, shipped: Candidate, held_out_logits: np.ndarray, 
     if shipped in trials.planners:
         folder, result = _trained(trials, shipped)
     else:
-        folder, result = scratch, _solved(trials, shipped, scratch)
+        folder = scratch
+        result = _solved(trials, shipped, scratch)
     files: dict[str, Content] = {name: folder / name for name in MODEL_FILES if (folder / name).exists()}
     if not result.spec.backbone.traits.on_pixels:
         files[ENCODER_FILE] = stored_encoder(trials.bench.store, result.spec.backbone)

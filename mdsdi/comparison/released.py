@@ -54,7 +54,8 @@ class Comparison(Bench):
         """`announce` is shown the jobs before any starts."""
         pairs = dict.fromkeys(frozenset((site, judge)) for site in self.domains for judge in judges(self.domains, site))
         most_sources = max(planner.settings_class.min_sources for planner in self.planners.values())
-        outer, inner = {}, {}
+        outer = {}
+        inner = {}
         for name in self.planners:
             outer[name] = {site: [self.job(name, [site], seed) for seed in self.seeds] for site in self.domains}
             if len(self.planners) > 1 and most_sources <= len(self.domains) - 2:

@@ -46,7 +46,8 @@ def unpack(archive: Path, folder: Path, max_gb: float) -> None:
         why = str(error).splitlines()[0]
         raise UserError(f"{archive} is damaged, locked or no archive ({why}). Fetch it again.") from None
     for name, linked in links:
-        target, destination = folder / _inside(linked, archive), folder / _inside(name, archive)
+        target = folder / _inside(linked, archive)
+        destination = folder / _inside(name, archive)
         if target.is_file() and target != destination:
             budget.spend(target.stat().st_size)
             destination.parent.mkdir(parents=True, exist_ok=True)
@@ -55,7 +56,9 @@ def unpack(archive: Path, folder: Path, max_gb: float) -> None:
 
 class _Budget:
     def __init__(self, archive: Path, max_gb: float) -> None:
-        self.archive, self.max_gb, self.spent = archive, max_gb, 0
+        self.archive = archive
+        self.max_gb = max_gb
+        self.spent = 0
 
     def spend(self, size: int) -> None:
         self.spent += size

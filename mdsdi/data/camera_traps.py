@@ -76,7 +76,8 @@ def _read(file: Path, entry: OwnDataset, section: str) -> tuple[list[Example], l
     base = _images_folder(file, list(names.values())[:SAMPLED_IMAGES])
     examples = []
     for annotation in coco["annotations"]:
-        image, name = images[annotation["image_id"]], names[annotation["image_id"]]
+        image = images[annotation["image_id"]]
+        name = names[annotation["image_id"]]
         domain = domains[annotation["image_id"]] or NO_SITE
         label = classes[annotation["category_id"]]
         examples.append(Example(domain, label, name, locate(base, name), _group_of(image, domain, entry)))

@@ -61,7 +61,8 @@ class DicomFile:
         """uint8 [height, width, 3]."""
         from pydicom.pixels import apply_color_lut
 
-        pixels, bits = self._first_frame(), self._file.BitsStored
+        pixels = self._first_frame()
+        bits = self._file.BitsStored
         if self._colours == "PALETTE COLOR":
             pixels = apply_color_lut(pixels, self._file)[..., :3]
             bits = 16 if pixels.max() > 255 else 8
@@ -85,14 +86,16 @@ class DicomFile:
             bits = tables[0].LUTDescriptor[2]
             return np.asarray(apply_voi(values.round().astype(np.int32), self._file) / (2**bits - 1))
         holder = self._holder_of("FrameVOILUTSequence")
-        centre, width = _first(holder.get("WindowCenter")), _first(holder.get("WindowWidth"))
+        centre = _first(holder.get("WindowCenter"))
+        width = _first(holder.get("WindowWidth"))
         if centre is None or width is None or width <= 0:
             return None
         function = holder.get("VOILUTFunction")
         if function == "SIGMOID":
             return np.asarray(0.5 + 0.5 * np.tanh(2 * (values - centre) / width))
         if function != "LINEAR_EXACT" and width > 1:
-            centre, width = centre - 0.5, width - 1
+            centre = centre - 0.5
+            width = width - 1
         return np.asarray(((values - centre) / width + 0.5).clip(0, 1))
 
     def _first_frame(self) -> np.ndarray:

@@ -75,7 +75,8 @@ def background_colored_mnist(digits: Digits) -> Iterator[Example]:
     if digits.train_count is None:  # the sample is sorted by label
         sources, target = np.split(stream("background_colored_mnist").permutation(everything), [SOURCE_DIGITS])
     else:
-        sources, target = everything[: min(SOURCE_DIGITS, digits.train_count)], everything[digits.train_count :]
+        sources = everything[: min(SOURCE_DIGITS, digits.train_count)]
+        target = everything[digits.train_count :]
 
     def painted(domain: str, rows: np.ndarray, ink: str, palette: list[object]) -> Iterator[Example]:
         backgrounds = np.array(palette, np.uint8)[digits.labels[rows], :, None, None]

@@ -84,7 +84,8 @@ def _size(file: Path) -> int:
 
 
 def _download_with_retries(url: str, part: Path, name: str, headers: Mapping[str, str]) -> None:
-    fruitless, furthest = 0, _size(part)
+    fruitless = 0
+    furthest = _size(part)
     while True:
         try:
             return _download(url, part, name, headers)

@@ -47,7 +47,10 @@ class _Folder:
     """A folder's files, and each way to read them."""
 
     def __init__(self, root: Path, origin: str, entry: OwnDataset, section: str) -> None:
-        self.root, self.origin, self.entry, self.section = root, origin, entry, section
+        self.root = root
+        self.origin = origin
+        self.entry = entry
+        self.section = section
         self.names = list(visible_files(root))
         pictures = pictures_among(root, self.names)
         self.excluded = [name for name in pictures if is_excluded(name, entry.exclude or [])]
@@ -144,7 +147,8 @@ class _Folder:
         return replace(by_folders, remarks=by_folders.remarks + remarks)
 
     def _refuse_scant_lists(self, by_lists: Source, by_folders: Source, lists: list[Path]) -> None:
-        count, whole = by_lists.total or 0, by_folders.total or 0
+        count = by_lists.total or 0
+        whole = by_folders.total or 0
         covered, domains = ({example.domain for example in source.examples} for source in (by_lists, by_folders))
         if len(domains) > 1 and (2 * count < whole or len(covered) < len(domains)):
             raise UserError(

@@ -80,7 +80,8 @@ def _snapshot(repository: str, revision: str | None, folder: Path) -> dict[str, 
 def read_repository(folder: Path, entry: OwnDataset, origin: str, section: str = COMMAND_LINE_SECTION) -> Source:
     """Pool every split of every config, or of those named. The image bytes pass through undecoded."""
     parts, notes = _open_parts(folder.resolve(), entry, origin, section)
-    configs, features = list(dict.fromkeys(part.config for part in parts)), parts[0].rows.features or {}
+    configs = list(dict.fromkeys(part.config for part in parts))
+    features = parts[0].rows.features or {}
     columns = {
         "image_column": entry.image_column or "image",
         "domain_column": entry.domain_column,
@@ -166,7 +167,8 @@ def _text(part: _Part, row: dict[str, Any], column: str) -> str | None:
 
     if column not in row:
         return part.config if column == "config" else part.split
-    value, feature = row[column], part.rows.features[column]
+    value = row[column]
+    feature = part.rows.features[column]
     if isinstance(feature, datasets.ClassLabel) and value is not None:
         value = feature.int2str(value) if value >= 0 else None
     return None if value is None else tidy(str(value))
@@ -181,7 +183,8 @@ def _examples(part: _Part, columns: dict[str, str], origin: str, name_config: bo
     for number, row in enumerate(rows):
         image = row[columns["image_column"]] or {}
         texts = {key: _text(part, row, column) for key, column in columns.items() if key != "image_column"}
-        domain, label = texts.get("domain_column", NO_SITE), texts["label_column"]
+        domain = texts.get("domain_column", NO_SITE)
+        label = texts["label_column"]
         name = f"{part.config}/{part.split}/{number}" if name_config else f"{part.split}/{number}"
         if not domain or not label:
             raise UserError(f"Row {name} of {origin} has no domain or no label. Use a copy without unlabelled rows.")

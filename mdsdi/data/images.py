@@ -49,7 +49,8 @@ class _LenientPillow:
             if not self._users:
                 self._saved = Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES
                 # `max_megapixels` takes the first one's place. The benchmarks hold truncated JPEGs.
-                Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = None, True
+                Image.MAX_IMAGE_PIXELS = None
+                ImageFile.LOAD_TRUNCATED_IMAGES = True
             self._users += 1
 
     def __exit__(self, *_: object) -> None:

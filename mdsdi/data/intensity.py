@@ -69,7 +69,8 @@ def levels_of(values: np.ndarray, white: float | None) -> Levels:
         return Levels(0, 0, white)
     low, high = np.percentile(sample, [OUTLYING_PIXELS, 100 - OUTLYING_PIXELS])
     if low == high:  # a few bright spots on black
-        low, high = sample.min(), sample.max()
+        low = sample.min()
+        high = sample.max()
     return Levels(float(low), float(high), white)
 
 
@@ -83,7 +84,8 @@ def fitting_intensity(sites: Sequence[Sequence[Levels]]) -> Intensity | None:
     if all(map(_fills_its_type, sites)):
         return None
     ranges = [_common_range(site) for site in sites]
-    low, high = min(low for low, _ in ranges), max(high for _, high in ranges)
+    low = min(low for low, _ in ranges)
+    high = max(high for _, high in ranges)
     if low == high or any(top - bottom < OWN_SCALE * (high - low) for bottom, top in ranges):
         return Intensity()
     # Rounded outwards, so that a few more pictures seldom move it.

@@ -47,7 +47,8 @@ def wrapper_of(images: list[Parts], levels: int = 2) -> Parts:
             return wrapper
         if len(deeper) < len(fitting) and not (2 * len(deeper) > len(fitting) and _may_be_domains(deeper)):
             return wrapper  # a single domain, with subfolders in some classes
-        wrapper, images = (*wrapper, fitting[0][0]), deeper
+        wrapper = (*wrapper, fitting[0][0])
+        images = deeper
 
 
 def place_as_told(images: list[Parts], levels: list[str]) -> list[Placed]:
@@ -78,7 +79,8 @@ def are_splits_of_one_site(domains: Collection[str]) -> bool:
 
 def _classes_come_first(images: list[Parts]) -> bool:
     """Whether most images lie right in the first folders, or in their images/, and the rest give no two domains."""
-    direct, deeper = [], []
+    direct = []
+    deeper = []
     for parts in images:
         if len(parts) == 2 or (len(parts) == 3 and parts[1].lower() in IMAGE_FOLDERS):
             direct.append(parts)
@@ -128,7 +130,8 @@ def _may_be_domains(images: list[Parts]) -> bool:
 
 def _class_level(images: list[Parts], top: int, only_one_folder: bool) -> int:
     """The depth of one domain's classes. A class may be called `train`, so all folders of a level must be neutral."""
-    level, domain = top + 1, images[0][top].lower()
+    level = top + 1
+    domain = images[0][top].lower()
     while any(len(parts) > level + 2 for parts in images):
         names = {parts[level].lower() for parts in images if len(parts) > level + 1}
         if not (names <= NEUTRAL or names == {domain} or (only_one_folder and level == top + 1)):
@@ -159,7 +162,8 @@ def _refuse_a_second_reading(images: list[Parts], top: int, level: int, placed: 
     def choice(*levels: str) -> str:
         return to_type(section, "layout", "/".join(["any"] * top + list(levels)))
 
-    domain, between = images[0][top], ["any"] * (level - top - 1)
+    domain = images[0][top]
+    between = ["any"] * (level - top - 1)
     upper = listed(sorted({parts[level] for parts in images if len(parts) > level + 1}), 5)
     lower = listed(sorted({parts[1] for parts in deeper}), 5)
     readings = [

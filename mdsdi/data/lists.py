@@ -85,7 +85,10 @@ def find_lists(root: Path, names: list[str], numbered: bool = True) -> list[Path
 
 def _list_name(file: Path, root: Path) -> str:
     """`art` for art.txt, art_train_kfold.txt and art/train.txt."""
-    for name in (file.stem, *([] if file.parent == root else [file.parent.name])):
+    names = [file.stem]
+    if file.parent != root:
+        names.append(file.parent.name)
+    for name in names:
         words = re.split(r"(?<=[_ .-])", tidy(name))
         if kept := "".join(word for word in words if word.rstrip("_ .-").lower() not in FILLER).strip("_ .-"):
             return kept
@@ -97,12 +100,14 @@ def anchor_of(file: Path, root: Path) -> tuple[Path, int] | None:
     sample = [entry.path.split("/") for entry in islice(entries(file), SAMPLE_LINES)]
     near = dict.fromkeys([file.parent, root, file.absolute().parent.parent])
     bases = [folder / inner for inner in ("", _list_name(file, root), "images", "kfold") for folder in near]
-    best, most = None, 0
+    best = None
+    most = 0
     for dropped in range(min(map(len, sample), default=0)):
         for base in bases:
             found = sum(os.path.isfile(locate(base, "/".join(parts[dropped:]))) for parts in sample)
             if found > most:
-                best, most = (base, dropped), found
+                best = (base, dropped)
+                most = found
         if 2 * most > len(sample):
             break
     return best
@@ -134,7 +139,8 @@ def _rows(file: Path, root: Path) -> Iterator[_Listed]:
     if not (anchor := anchor_of(file, root)):
         first = next(entries(file)).path
         raise UserError(f"The images in {file} are not there, such as {first}. Put the list where its paths start.")
-    (base, dropped), list_name = anchor, _list_name(file, root)
+    base, dropped = anchor
+    list_name = _list_name(file, root)
     for entry in entries(file):
         name = entry.path.split("/", dropped)[-1]
         yield _Listed(Path(os.path.abspath(locate(base, name))), name, entry.label, file, list_name)
@@ -144,7 +150,8 @@ def _domains(rows: list[_Listed], folders: list[Parts], otherwise: str) -> list[
     """From the paths, where their first folders go with the lists' names. Else from those names."""
     firsts = [next((name for name in parts[:-1] if name.lower() not in NEUTRAL), "") for parts in folders]
     pairs = {(row.list_name, first) for row, first in zip(rows, firsts, strict=True)}
-    list_names, tops = {name for name, _ in pairs}, {first for _, first in pairs}
+    list_names = {name for name, _ in pairs}
+    tops = {first for _, first in pairs}
     one_to_one = len(pairs) == len(list_names) == len(tops)
     named_alike = all(not name or domain_id(first) in domain_id(name) for name, first in pairs)
     if len(tops) > 1 and all(tops) and (len(list_names) == 1 or one_to_one or named_alike):
@@ -160,7 +167,8 @@ def _class_names(rows: list[_Listed], folders: list[Parts], domains: list[str]) 
     for level in [*range(-1, -depth - 1, -1), *range(depth)]:
         names = [parts[level] for parts in folders]
         triples = {(domain, row.label, name) for domain, row, name in zip(domains, rows, names, strict=True)}
-        by_label, by_name = {(d, label) for d, label, _ in triples}, {(d, name) for d, _, name in triples}
+        by_label = {(d, label) for d, label, _ in triples}
+        by_name = {(d, name) for d, _, name in triples}
         # Folders that no two domains share, such as one for each patient, name no classes.
         shared = len({name.casefold() for name in names}) < len(triples) or len(set(domains)) == 1
         if len(triples) == len(by_label) == len(by_name) and shared:

@@ -67,7 +67,8 @@ class Images:
     preprocessing: Preprocessing
 
     def __init__(self, dataset: StoredDataset, placement: Placement) -> None:
-        self.dataset, self.placement = dataset, placement
+        self.dataset = dataset
+        self.placement = placement
 
     @property
     def pixels_per_row(self) -> int:
@@ -171,7 +172,8 @@ class PhotoImages(Images):
         randoms = [stream("augment", seed, step, slot) for slot in range(len(rows))]
         draws = [Recolouring.draw(random, self.augmentation) for random in randoms]
         slots = self._own_slots(rows)
-        size, intensity = self.preprocessing.size, self.preprocessing.intensity
+        size = self.preprocessing.size
+        intensity = self.preprocessing.intensity
         crops = {
             slot: cropped(self.dataset.content(rows[slot]), size, randoms[slot], self.augmentation, intensity)
             for slot in set(slots)

@@ -74,7 +74,8 @@ def read_manifest(path: Path, entry: OwnDataset, section: str = COMMAND_LINE_SEC
 
 
 def _source(rows: _Rows, path: Path, entry: OwnDataset, options: dict[str, str], section: str) -> Source:
-    domain, label = _column(entry.domain_column), _column(entry.label_column)
+    domain = _column(entry.domain_column)
+    label = _column(entry.label_column)
     group = _column(entry.group_column or "group")
     examples: list[Example] = []
     for line, row in rows.rows:
@@ -142,7 +143,8 @@ def _one_hot_rows(text: str, path: Path, options: dict[str, str], section: str) 
             if column in classes:
                 raise UserError(f"{path} has two columns named {column}. Rename one.")
             classes[column] = tidy(title)
-    single, others = list[NumberedRow](), list[str]()
+    single = list[NumberedRow]()
+    others = list[str]()
     for line, row in rows:
         marked = [name for column, name in classes.items() if _mark(row.get(column))]
         if len(marked) == 1:
@@ -242,7 +244,8 @@ def _find_header(lines: list[str], path: Path, options: dict[str, str], section:
             # The first of the widest rows, where no name is known. An index column's name may be empty.
             score = len({*options, *PATH_ALIASES}.intersection(columns)), len(columns)
             if any(columns) and score > best:
-                best, likeliest = score, columns
+                best = score
+                likeliest = columns
     raise _missing_columns(path, [column for column in options if column not in likeliest], likeliest, options, section)
 
 

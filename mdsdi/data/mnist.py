@@ -38,8 +38,9 @@ def sample() -> Digits:
 
 def held_files(root: Path | None) -> list[Path] | None:
     """The four files under `root`, packed or not."""
-    for place in PLACES if root else ():
-        assert root
+    if root is None:
+        return None
+    for place in PLACES:
         packed = [root / place / remote.name for remote in catalogue.MNIST_FILES]
         files = [file if file.is_file() else file.with_suffix("") for file in packed]
         if all(file.is_file() for file in files):
@@ -60,7 +61,8 @@ def full(root: Path | None, downloads: Path) -> Digits:
         if file.suffix == ".gz" and not matches(file, remote.checksum)
     ]
     train_images, train_labels, test_images, test_labels = map(_read_idx, files)
-    images, labels = np.concatenate([train_images, test_images]), np.concatenate([train_labels, test_labels])
+    images = np.concatenate([train_images, test_images])
+    labels = np.concatenate([train_labels, test_labels])
     return Digits(images, labels, len(train_labels), f"{len(labels):,} MNIST digits", notes)
 
 

@@ -27,15 +27,12 @@ def held_folder(name: str, root: Path | None, described: bool = False) -> Path |
         return None
     benchmark = CATALOGUE[name]
     children = {domain_id(child.name): child for child in sorted(root.iterdir()) if child.is_dir()}
-    unpacked = [remote.name.removesuffix(suffix) for remote in benchmark.files[-1:] for suffix in SUFFIXES]
     if name == "terra_incognita" and TERRA_IMAGES in children:
         return root
-    for spelling in (
-        benchmark.folder,
-        name,
-        *(unpacked if len(benchmark.files) == 1 else []),
-        *benchmark.other_folders,
-    ):
+    spellings = [benchmark.folder, name]
+    if len(benchmark.files) == 1:
+        spellings += [benchmark.files[0].name.removesuffix(suffix) for suffix in SUFFIXES]
+    for spelling in (*spellings, *benchmark.other_folders):
         child = children.get(domain_id(spelling))
         if child and any(entry.is_dir() for entry in child.iterdir()):
             return child
@@ -68,7 +65,8 @@ def held_files(name: str, root: Path | None) -> dict[str, Path]:
 def open_benchmark(
     name: str, root: Path | None, work: Path, max_gb: float, reading: OwnDataset | None = None
 ) -> Source:
-    benchmark, held = CATALOGUE[name], held_files(name, root)
+    benchmark = CATALOGUE[name]
+    held = held_files(name, root)
     lists = [file for file in held.values() if not is_archive(file)]
     if folder := held_folder(name, root, bool(reading)):
         return _read(name, folder, lists, "your copy", reading)
@@ -147,8 +145,10 @@ def _camera_traps(folder: Path, benchmark: Benchmark) -> list[Example]:
             classes = {category["id"]: category["name"] for category in coco["categories"]}
             images = {image["id"]: image for image in coco["images"]}
             for annotation in coco["annotations"]:
-                image, label = images[annotation["image_id"]], classes[annotation["category_id"]]
-                domain, name = f"location_{image['location']}", Path(image["file_name"]).name
+                image = images[annotation["image_id"]]
+                label = classes[annotation["category_id"]]
+                domain = f"location_{image['location']}"
+                name = Path(image["file_name"]).name
                 if domain in benchmark.domains and label in TERRA_CLASSES:
                     examples.add(Example(domain, label, f"{domain}/{label}/{name}", folder / TERRA_IMAGES / name))
         except (ValueError, KeyError, TypeError) as error:

@@ -187,7 +187,8 @@ def _index(rows: list[ImageNames], info: DatasetInfo) -> dict[str, np.ndarray]:
     def numbered(names: Iterable[str]) -> dict[str | None, int]:
         return {name: number for number, name in enumerate(names)}
 
-    domains, classes = numbered(info.domains.values()), numbered(info.classes)
+    domains = numbered(info.domains.values())
+    classes = numbered(info.classes)
     groups = numbered(sorted({group for _, _, group in rows if group}))
     table = [(domains.get(d, len(domains)), classes[label], groups.get(g, NO_GROUP)) for d, label, g in rows]
     return dict(zip(("domain", "label", "group"), np.array(table, np.int32).T, strict=True))

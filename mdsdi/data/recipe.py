@@ -41,7 +41,8 @@ class Recipe:
 
 
 def recipe_for(config: Config, name: str) -> Recipe:
-    data, own = config.data, config.own_datasets.get(name)
+    data = config.data
+    own = config.own_datasets.get(name)
     if data.root and not user_path(data.root).is_dir():
         raise UserError(f"data.root is {data.root}, which is no folder. Correct it, or set it to null.")
     return Recipe(

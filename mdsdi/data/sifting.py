@@ -44,7 +44,8 @@ def sifted(source: Source, entry: OwnDataset, section: str) -> Source:
 
 def _kept(source: Source, patterns: Sequence[str], section: str, notes: list[str]) -> Iterator[Example]:
     excluded = list(source.excluded)
-    unlabelled, repeated = list[str](), list[str]()
+    unlabelled = list[str]()
+    repeated = list[str]()
     seen: set[tuple[str, str, str]] = set()
     for example in source.examples:
         if is_excluded(example.name, patterns):

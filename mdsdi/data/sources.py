@@ -64,7 +64,9 @@ def _local_path(entry: OwnDataset) -> Path:
 
 
 def _holds_parquet(folder: Path) -> bool:
-    patterns = ["*.parquet", "*/*.parquet", *(["*/*/*.parquet"] if (folder / "README.md").exists() else [])]
+    patterns = ["*.parquet", "*/*.parquet"]
+    if (folder / "README.md").exists():
+        patterns.append("*/*/*.parquet")
     return any(any(folder.glob(pattern)) for pattern in patterns)
 
 

@@ -43,7 +43,8 @@ class Survey:
     """Its findings are whole once `sound_examples` has ended. `merged` maps other spellings to their class's name."""
 
     def __init__(self, recipe: Recipe, source: Source) -> None:
-        self.recipe, self.source = recipe, source
+        self.recipe = recipe
+        self.source = source
         self.benchmark = None if recipe.own else CATALOGUE[recipe.name]
         self.counts: dict[str, Counter[str]] = defaultdict(Counter)
         self.unreadable: list[str] = []
@@ -116,7 +117,8 @@ class Survey:
             self.doubts.count_pages(example.name, page.pages)
         else:
             self.doubts.look(example.name, page.picture())
-        number, firsts = len(self._rows), self._first_rows[_signature(page)]
+        number = len(self._rows)
+        firsts = self._first_rows[_signature(page)]
         if example.domain in firsts:
             earlier = self._rows[firsts[example.domain]]
             if earlier.label == example.label:

@@ -36,7 +36,8 @@ def read_tables(root: Path, tables: list[Path], entry: OwnDataset, section: str)
     if len(tables) == 1:
         return read_manifest(tables[0], entry, section)
     top = Path(os.path.commonpath(tables))
-    examples, notes = [], []
+    examples = []
+    notes = []
     remarks = [f"Pooled {len(tables)} tables: {listed((table.relative_to(top).as_posix() for table in tables), 3)}."]
     for table in tables:
         part = read_manifest(table, entry, section)

@@ -77,12 +77,16 @@ def crop_box(
     for _ in range(CROP_ATTEMPTS):
         area = width * height * random.uniform(least, 1.0)
         ratio = math.exp(random.uniform(math.log(CROP_RATIO[0]), math.log(CROP_RATIO[1])))
-        wide, high = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
+        wide = round(math.sqrt(area * ratio))
+        high = round(math.sqrt(area / ratio))
         if 0 < wide <= width and 0 < high <= height:
-            left, top = random.randint(width - wide + 1), random.randint(height - high + 1)
+            left = random.randint(width - wide + 1)
+            top = random.randint(height - high + 1)
             return left, top, left + wide, top + high
-    wide, high = min(width, round(height * CROP_RATIO[1])), min(height, round(width / CROP_RATIO[0]))
-    left, top = (width - wide) // 2, (height - high) // 2
+    wide = min(width, round(height * CROP_RATIO[1]))
+    high = min(height, round(width / CROP_RATIO[0]))
+    left = (width - wide) // 2
+    top = (height - high) // 2
     return left, top, left + wide, top + high
 
 

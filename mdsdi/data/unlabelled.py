@@ -18,7 +18,9 @@ class FoundImages(NamedTuple):
 
 def find_images(paths: Sequence[Path]) -> FoundImages:
     """These files, and the images at any depth of these folders. No image is decoded."""
-    files, unread, masks = list[Path](), list[str](), list[str]()
+    files = list[Path]()
+    unread = list[str]()
+    masks = list[str]()
     for path in paths:
         if not path.exists():
             raise UserError(f"There is no image at {path}. Check the path.")

@@ -51,7 +51,8 @@ class Assessment:
     def measures(self, domain: str | None = None) -> dict[str, Any]:
         """In percent, but for AUROC. Over all images pooled, or over one domain's."""
         rows = np.flatnonzero([domain in (None, name) for name in self.domains])
-        labels, probabilities = self.labels[rows], self.probabilities[rows]
+        labels = self.labels[rows]
+        probabilities = self.probabilities[rows]
         predictions = probabilities.argmax(1)
         return {
             "images": len(rows),
@@ -146,7 +147,8 @@ def assess(classifier: Classifier, examples: Iterable[Example], total: int | Non
             f"{listed(found.unseen) or 'no other class'}, and {len(found.unreadable)} unreadable image(s){example}."
         )
         raise UserError(" ".join([cause, *found.notes]))
-    found.labels, found.logits = np.array(labels), np.stack(logits)
+    found.labels = np.array(labels)
+    found.logits = np.stack(logits)
     found.mistakes = [(row, _thumbnail(classifier, example)) for _, row, example in wrong]
     return found
 

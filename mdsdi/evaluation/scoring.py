@@ -89,9 +89,11 @@ class Scorer:
 
     def accuracy_and_loss(self, domains: list[np.ndarray]) -> tuple[float, float]:
         """Each an unweighted mean over the domains."""
-        accuracies, losses = [], []
+        accuracies = []
+        losses = []
         for rows in domains:
-            logits, labels = self.outputs(rows, self.method, keep=True), self.images.labels(rows).cpu()
+            logits = self.outputs(rows, self.method, keep=True)
+            labels = self.images.labels(rows).cpu()
             accuracies.append(100 * int((logits.argmax(1) == labels).sum()) / len(rows))
             losses.append(float(F.cross_entropy(logits.double(), labels)))
         # Rounded, so that equal accuracies tie whatever the order of their sum.

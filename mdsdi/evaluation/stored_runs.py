@@ -29,7 +29,8 @@ def scored_run(folder: Path, stage: TrainStage, planned: PlannedRun, info: Datas
     if result.selected_step is None:
         return run
     predictions, _ = read_arrays(folder / PREDICTIONS_FILE, "predictions")
-    labels, swapped = predictions["label"], predictions.get("swapped")
+    labels = predictions["label"]
+    swapped = predictions.get("swapped")
     sizes = {domain: info.sizes[domain] for domain in planned.spec.held_out}
     steps = {
         "validation": result.selected_step,

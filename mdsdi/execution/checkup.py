@@ -32,7 +32,8 @@ RESUMED_STEPS = 150
 
 class Checkup:
     def __init__(self, folder: Path, compute: Compute) -> None:
-        self.folder, self.compute = folder, compute
+        self.folder = folder
+        self.compute = compute
         for domain, label, index in np.ndindex(4, 2, 10):
             pixels = stream("checkup", domain, label, index).randint(0, 160, (12, 12, 3))
             pixels[..., label] += 30 + 20 * domain

@@ -62,7 +62,8 @@ def embed_beforehand(jobs: Iterable[Job]) -> None:
     for job in {(job.dataset, job.spec.backbone): job for job in frozen}.values():
         from mdsdi.training import features, hardware
 
-        dataset, device = StoredDataset(Path(job.dataset)), hardware.device_for(job.compute)
+        dataset = StoredDataset(Path(job.dataset))
+        device = hardware.device_for(job.compute)
         features.ensure_features(
             job.features, dataset, job.spec.backbone, device, threads=job.compute.embedding_threads
         )

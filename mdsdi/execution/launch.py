@@ -75,7 +75,8 @@ def required_gpus(compute: Compute) -> list[str]:
 
 
 def _launch(job: Job, nodes: Nodes) -> Outcome:
-    processes, gpus = job.compute.processes, required_gpus(job.compute)
+    processes = job.compute.processes
+    gpus = required_gpus(job.compute)
     if gpus and len(gpus) * nodes.count < processes:
         raise UserError(f"compute.processes is {processes}, with {len(gpus)} GPU(s) on each of {nodes.count} node(s).")
     environment = {"OMP_NUM_THREADS": str(job.compute.threads), **os.environ}

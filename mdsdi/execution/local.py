@@ -79,7 +79,9 @@ class _Crew:
 
     def __init__(self, jobs: list[Job], free: list[list[str]], monitor: Monitor, stop: threading.Event) -> None:
         self.waiting = deque(jobs)
-        self.free_seats, self.monitor, self.stop = free, monitor, stop
+        self.free_seats = free
+        self.monitor = monitor
+        self.stop = stop
         self.busy: list[Worker] = []
         self.idle: list[Worker] = []
 

@@ -29,9 +29,12 @@ class Monitor:
     """A `quiet` one shows progress, but no line for each job."""
 
     def __init__(self, jobs: Sequence[Job], bars: Bars, quiet: bool = False) -> None:
-        self.bars, self.quiet = bars, quiet
-        self.count, self.ended = len(jobs), 0
-        self.shares, self.ended_share = _shares(jobs), 0.0
+        self.bars = bars
+        self.quiet = quiet
+        self.count = len(jobs)
+        self.ended = 0
+        self.shares = _shares(jobs)
+        self.ended_share = 0.0
         self.failures: list[str] = []
 
     def show(self, active: Iterable[Job]) -> None:

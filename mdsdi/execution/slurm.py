@@ -155,13 +155,16 @@ class _Sweep:
     """Watches the store often and the queue seldom, until nothing of ours is left to submit or in the queue."""
 
     def __init__(self, jobs: Sequence[Job], compute: Compute, settings: Slurm, monitor: Monitor) -> None:
-        self.compute, self.settings, self.monitor = compute, settings, monitor
+        self.compute = compute
+        self.settings = settings
+        self.monitor = monitor
         self.array_size = array_size(settings)
         earlier = [(job, last_submission(job)) for job in jobs]
         self.waiting = [job for job, submission in earlier if not submission]
         # By task id: what may be in the queue, the part of it whose run is not stored, and an earlier sweep's part.
         self.submitted = {submission.task_id: submission for _, submission in earlier if submission}
-        self.active, self.unconfirmed = dict(self.submitted), set(self.submitted)
+        self.active = dict(self.submitted)
+        self.unconfirmed = set(self.submitted)
         self.queue: set[str] = set()
         self.silence: UserError | None = None
         self.heard_at = time.monotonic()
@@ -177,7 +180,8 @@ class _Sweep:
             time.sleep(POLL_SECONDS)
             self._collect()
             if not self.active or time.monotonic() - asked_at > QUEUE_POLL_SECONDS:
-                before, asked_at = self.queue, time.monotonic()
+                before = self.queue
+                asked_at = time.monotonic()
                 if self._ask_queue():
                     self._submit(max(1, len(before - self.queue)) if self.told_of_limit else self.array_size)
             self.monitor.show(submission.job for submission in self.active.values())
@@ -195,7 +199,9 @@ class _Sweep:
     def _ask_queue(self) -> bool:
         """Settle the tasks that have left it. False if it does not answer."""
         try:
-            self.queue, self.silence, self.heard_at = _queued(), None, time.monotonic()
+            self.queue = _queued()
+            self.silence = None
+            self.heard_at = time.monotonic()
         except UserError as error:
             if time.monotonic() - self.heard_at > SILENT_QUEUE_SECONDS:
                 raise UserError(

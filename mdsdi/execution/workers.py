@@ -74,7 +74,8 @@ class Worker:
     """A process on some GPUs, or none. It ends with its first failure, so that no other run inherits the damage."""
 
     def __init__(self, job: Job, gpus: list[str]) -> None:
-        self.job, self.gpus = job, gpus
+        self.job = job
+        self.gpus = gpus
         self._line: Any
         self._line, theirs = multiprocessing.Pipe()
         self.process = start_process(job.compute, _serve, theirs, gpus, os.getpid())

@@ -69,8 +69,10 @@ class ADRMX(Method[Settings]):
     """`backbone` gives the label features. Less those of `domain_backbone`, they should be domain-invariant."""
 
     def build(self) -> None:
-        task, settings = self.task, self.settings
-        self.backbone, self.domain_backbone = task.make_backbone(task.channels), task.make_backbone(task.channels)
+        task = self.task
+        settings = self.settings
+        self.backbone = task.make_backbone(task.channels)
+        self.domain_backbone = task.make_backbone(task.channels)
         width = self.backbone.width
         head = partial(tapered_head, width, narrowest=settings.narrowest_head)
         self.classifier = head(task.classes)  # type: ignore[assignment]
@@ -79,15 +81,18 @@ class ADRMX(Method[Settings]):
         self.discriminator = mlp([width, *[settings.width] * (settings.depth - 1), task.sources])
 
     def make_optimizers(self) -> dict[str, torch.optim.Optimizer]:
-        betas, taken = (self.settings.beta1, 0.9), set(self.discriminator.parameters())
+        betas = (self.settings.beta1, 0.9)
+        taken = set(self.discriminator.parameters())
         return {
             "generator": self.adam([weight for weight in self.parameters() if weight not in taken], betas=betas),
             "discriminator": self.adam(self.discriminator.parameters(), betas=betas),
         }
 
     def loss(self, batch: Batch, step: int) -> Logs:
-        settings, labels = self.settings, batch.labels
-        label_features, domain_features = self.backbone(batch.images), self.domain_backbone(batch.images)
+        settings = self.settings
+        labels = batch.labels
+        label_features = self.backbone(batch.images)
+        domain_features = self.domain_backbone(batch.images)
         invariant = label_features - domain_features
         first, second, paired = remix_pairs(batch, self.task.classes)
         remixed = self.classifier(invariant[first] + domain_features[second])

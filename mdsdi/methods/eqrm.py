@@ -37,7 +37,8 @@ def smoothed_quantile(risks: Tensor, level: float, as_released: bool) -> Tensor:
     """A quantile of the Gaussian kernel density estimate of the risks."""
     bandwidth = 1.06 * len(risks) ** -0.2 * risks.var().clamp_min(SMALLEST_VARIANCE).sqrt()
     # The mixture's quantile lies between those of its lowest and its highest kernel.
-    low, span = risks.amin() + NormalDist().inv_cdf(level) * bandwidth, risks.amax() - risks.amin()
+    low = risks.amin() + NormalDist().inv_cdf(level) * bandwidth
+    span = risks.amax() - risks.amin()
     with torch.no_grad():
         share = torch.full_like(span, 0.5)
         for halving in range(2, BISECTIONS + 2):
@@ -53,7 +54,8 @@ def smoothed_quantile(risks: Tensor, level: float, as_released: bool) -> Tensor:
 
 class EQRM(Method[Settings]):
     def loss(self, batch: Batch, step: int) -> Logs:
-        settings, risks = self.settings, batch.domain_losses(self(batch.images))
+        settings = self.settings
+        risks = batch.domain_losses(self(batch.images))
         if step < settings.warmup:
             return {"loss": risks.mean(), "risk": risks.mean()}
         quantile = smoothed_quantile(widened(risks), settings.quantile, settings.as_released)

@@ -12,7 +12,8 @@ from mdsdi.methods.shared.warm_up import warm_up
 from mdsdi.settings import MethodSettings, Natural, Positive, learning_rate, overrides
 
 # A plateau is this many validations in a row that fail to lower the best loss by this share.
-PATIENCE, IMPROVEMENT = 2, 1e-4
+PATIENCE = 2
+IMPROVEMENT = 1e-4
 LR_CUT = 0.1
 
 

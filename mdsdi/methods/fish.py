@@ -21,9 +21,11 @@ class Settings(MethodSettings):
 
 class Fish(Method[Settings]):
     def update(self, batch: Batch, step: int) -> Logs:
-        images, labels = batch.by_domain(batch.images), batch.by_domain(batch.labels)
+        images = batch.by_domain(batch.images)
+        labels = batch.by_domain(batch.labels)
         weights = [weight.detach() for weight in self.weights_of("main")]
-        start, risks = [weight.clone() for weight in weights], []
+        start = [weight.clone() for weight in weights]
+        risks = []
         # The inner steps align the gradients of every pair of sources only on average over their order.
         for source in draws.permutation(batch.sources).tolist():
             risk = F.cross_entropy(self(images[source]), labels[source])

@@ -43,7 +43,8 @@ class Fishr(Method[Settings]):
         self.register_buffer("variances", torch.zeros(self.task.sources, self.task.classes, self.backbone.width + 1))
 
     def loss(self, batch: Batch, step: int) -> Logs:
-        settings, features = self.settings, self.backbone(batch.images)
+        settings = self.settings
+        features = self.backbone(batch.images)
         logits = self.classifier(features)
         risk = F.cross_entropy(logits, batch.labels)
         variances = settings.ema * self.variances + (1 - settings.ema) * gradient_variances(features, logits, batch)

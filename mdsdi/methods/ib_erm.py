@@ -27,7 +27,8 @@ class Settings(MethodSettings):
 class IBERM(Method[Settings]):
     def loss(self, batch: Batch, step: int) -> Logs:
         features = self.backbone(batch.images)
-        risk, variance = F.cross_entropy(self.classifier(features), batch.labels), feature_variance(features, batch)
+        risk = F.cross_entropy(self.classifier(features), batch.labels)
+        variance = feature_variance(features, batch)
         weight = self.settings.ib_lambda if step >= self.settings.ib_warmup else 0.0
         return {"loss": risk + weight * variance, "risk": risk, "variance": variance}
 

@@ -35,10 +35,12 @@ def irm_penalty(logits: Tensor, batch: Batch) -> Tensor:
 
 class IBIRM(Method[Settings]):
     def loss(self, batch: Batch, step: int) -> Logs:
-        settings, features = self.settings, self.backbone(batch.images)
+        settings = self.settings
+        features = self.backbone(batch.images)
         logits = self.classifier(features)
         risk = batch.domain_losses(logits).mean()
-        penalty, variance = irm_penalty(logits, batch), feature_variance(features, batch)
+        penalty = irm_penalty(logits, batch)
+        variance = feature_variance(features, batch)
         irm_weight = settings.lambda_ if step >= settings.warmup else 1.0
         ib_weight = settings.ib_lambda if step >= settings.ib_warmup else 0.0
         loss = risk + irm_weight * penalty + ib_weight * variance

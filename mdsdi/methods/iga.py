@@ -25,11 +25,14 @@ class Settings(MethodSettings):
 
 class IGA(Method[Settings]):
     def loss(self, batch: Batch, step: int) -> Logs:
-        weights, risks, gradients = self.weights_of("main"), [], []
+        weights = self.weights_of("main")
+        risks = []
+        gradients = []
         for images, labels in zip(batch.by_domain(batch.images), batch.by_domain(batch.labels), strict=True):
             risks.append(F.cross_entropy(self(images), labels))
             parts = torch.autograd.grad(risks[-1], weights, create_graph=True)
             gradients.append(torch.cat([part.flatten() for part in parts]))
-        risk, by_source = torch.stack(risks).mean(), torch.stack(gradients)
+        risk = torch.stack(risks).mean()
+        by_source = torch.stack(gradients)
         penalty = (by_source - by_source.mean(0)).square().sum()
         return {"loss": risk + self.settings.lambda_ * penalty, "risk": risk, "penalty": penalty}

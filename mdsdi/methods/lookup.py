@@ -64,11 +64,13 @@ def _module(method: str, own_file: Path | None) -> ModuleType:
 @cache
 def _import_own(path: Path, version: str) -> ModuleType:
     """Under a package of its own, so that relative imports work and an edited file is read afresh."""
-    top, package = top_package(path), ModuleType(f"_mdsdi_own_{digest([str(path), version])}")
+    top = top_package(path)
+    package = ModuleType(f"_mdsdi_own_{digest([str(path), version])}")
     package.__path__ = [str(top)]
     parent = ".".join([package.__name__, *path.resolve().parent.relative_to(top).parts])
     module = ModuleType(f"{parent}.{path.stem}")
-    module.__file__, module.__package__ = str(path), parent
+    module.__file__ = str(path)
+    module.__package__ = parent
     sys.modules |= {package.__name__: package, module.__name__: module}  # dataclasses resolve annotations here
     code = compile(syntax_tree(path), str(path), "exec")
     try:

@@ -142,7 +142,8 @@ class MDSDI(Method[Settings]):
         """Eq. 3: how far Z_I and Z_S are from being unrelated."""
         if self.settings.disentangle == "adversarial":
             return self.critic_loss(Z_I, Z_S)
-        a, b = Z_I - Z_I.mean(0), Z_S - Z_S.mean(0)
+        a = Z_I - Z_I.mean(0)
+        b = Z_S - Z_S.mean(0)
         if self.settings.disentangle == "released":
             # The mean square of the n×d×d per-row outer products, without building them.
             return (a.square().mean(1) * b.square().mean(1)).mean()
@@ -152,9 +153,11 @@ class MDSDI(Method[Settings]):
 
     def critic_loss(self, Z_I: Tensor, Z_S: Tensor) -> Tensor:
         """Appendix B.3: the critic tells true pairs from shuffled ones, and Q learns to fool it."""
-        Z_I, Z_S = reverse_gradient(Z_I), Z_S.detach()
+        Z_I = reverse_gradient(Z_I)
+        Z_S = Z_S.detach()
         shuffled = Z_S[draws.permutation(len(Z_S)).to(Z_S.device, non_blocking=True)]
-        true, false = self.critic(torch.cat([Z_I, Z_S], 1)), self.critic(torch.cat([Z_I, shuffled], 1))
+        true = self.critic(torch.cat([Z_I, Z_S], 1))
+        false = self.critic(torch.cat([Z_I, shuffled], 1))
         targets = torch.cat([torch.ones_like(true), torch.zeros_like(false)])
         return binary_cross_entropy_with_logits(torch.cat([true, false]), targets)
 
@@ -163,7 +166,8 @@ class MDSDI(Method[Settings]):
         """Each source's rows, with the features of the backbone that the meta step holds constant."""
         held = [name for name in self.backbones if name not in self.form.meta_step_on]
         constant = {name: batch.by_domain(self.backbones[name](batch.images)) for name in held}
-        images, labels = batch.by_domain(batch.images), batch.by_domain(batch.labels)
+        images = batch.by_domain(batch.images)
+        labels = batch.by_domain(batch.labels)
         return [
             SourceRows(images[i], labels[i], {name: constant[name][i] for name in held}) for i in range(batch.sources)
         ]
@@ -175,7 +179,8 @@ class MDSDI(Method[Settings]):
 
     def released_meta_step(self, domains: list[SourceRows]) -> Tensor:
         """Eqs. 6 and 7 as released: first order, one step on the mean over j of g_j + h_j."""
-        w, N = self.weights_of("meta"), len(domains)
+        w = self.weights_of("meta")
+        N = len(domains)
         # g_j, the gradient on all sources but j, is the mean of their u_i: N passes serve every split.
         u = [gradient(self.f(rows), w) for rows in domains]
         total = [sum(parts[1:], parts[0]) for parts in zip(*u, strict=True)]

@@ -12,7 +12,8 @@ from mdsdi.models.backbone import Backbone
 from mdsdi.search import choice
 from mdsdi.settings import MethodSettings, NonNegative, Positive
 
-INITIAL_VARIANCE, SMALLEST_VARIANCE = 0.1, 1e-5
+INITIAL_VARIANCE = 0.1
+SMALLEST_VARIANCE = 1e-5
 PROBE_SIZE = 32
 
 
@@ -27,7 +28,8 @@ class Settings(MethodSettings):
 @torch.no_grad()
 def matched_stages(backbone: Backbone, channels: int) -> dict[int, int]:
     """The stem and the last stage of each width before the pooling, each with its number of channels."""
-    maps, widths = torch.zeros(1, channels, PROBE_SIZE, PROBE_SIZE), []
+    maps = torch.zeros(1, channels, PROBE_SIZE, PROBE_SIZE)
+    widths = []
     for stage in list(backbone.network.stages)[:-1]:
         maps = stage(maps)
         widths.append(maps.shape[1])

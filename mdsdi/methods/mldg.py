@@ -22,8 +22,10 @@ class Settings(MethodSettings):
 
 class MLDG(Method[Settings]):
     def update(self, batch: Batch, step: int) -> Logs:
-        images, labels = batch.by_domain(batch.images), batch.by_domain(batch.labels)
-        weights, beta = self.weights_of("main"), self.settings.beta
+        images = batch.by_domain(batch.images)
+        labels = batch.by_domain(batch.labels)
+        weights = self.weights_of("main")
+        beta = self.settings.beta
         losses = []
         for i, j in draws.ring(batch.sources):
             train_loss = F.cross_entropy(self(images[i]), labels[i])

@@ -36,7 +36,8 @@ class MTL(Method[Settings]):
         return self.classify(features, features.mean(0))
 
     def loss(self, batch: Batch, step: int) -> Tensor:
-        features, ema = self.backbone(batch.images), self.settings.ema
+        features = self.backbone(batch.images)
+        ema = self.settings.ema
         embeddings = ema * batch.by_domain(features).mean(1) + (1 - ema) * self.embeddings
         self.embeddings.copy_(embeddings.detach())
         by_row = embeddings.repeat_interleave(len(features) // batch.sources, 0)

@@ -39,7 +39,8 @@ class Settings(MethodSettings):
 
 class RDM(Method[Settings]):
     def loss(self, batch: Batch, step: int) -> Logs:
-        settings, losses = self.settings, F.cross_entropy(self(batch.images), batch.labels, reduction="none")
+        settings = self.settings
+        losses = F.cross_entropy(self(batch.images), batch.labels, reduction="none")
         by_source = batch.by_domain(losses)
         worst = by_source.index_select(0, by_source.mean(1).argmax(0, keepdim=True))[0]
         penalty = gaussian_mmd(worst[:, None], losses[:, None], KERNEL_RATES)

@@ -58,7 +58,8 @@ class SagNet(Method[Settings]):
         self.descend(content_loss, "backbone", "classifier")
 
         # The style update leaves the backbone as it is, so it shares a pass with the adversarial one.
-        features, dropout = self.backbone.features(batch.images), self.backbone.dropout
+        features = self.backbone.features(batch.images)
+        dropout = self.backbone.dropout
         style_logits = self.style_classifier(with_random_content(dropout(features.detach())))
         style_loss = F.cross_entropy(style_logits, batch.labels)
         self.descend(style_loss, "style_classifier")

@@ -19,5 +19,6 @@ class Settings(MethodSettings):
 class SD(Method[Settings]):
     def loss(self, batch: Batch, step: int) -> Logs:
         logits = self(batch.images)
-        risk, penalty = F.cross_entropy(logits, batch.labels), logits.square().mean()
+        risk = F.cross_entropy(logits, batch.labels)
+        penalty = logits.square().mean()
         return {"loss": risk + self.settings.lambda_ * penalty, "risk": risk, "penalty": penalty}

@@ -50,7 +50,9 @@ class SelfReg(Method[Settings]):
     def loss(self, batch: Batch, step: int) -> Logs:
         features = self.backbone(batch.images)
         logits = self.classifier(features)
-        mix, first, second = draws.beta(0.5), classmates(batch.labels), classmates(batch.labels)
+        mix = draws.beta(0.5)
+        first = classmates(batch.labels)
+        second = classmates(batch.labels)
 
         def dissimilarity(rows: Tensor, targets: Tensor) -> Tensor:
             individual = F.mse_loss(rows, targets[first])

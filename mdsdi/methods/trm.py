@@ -12,8 +12,10 @@ from mdsdi.methods.shared.warm_up import warm_up
 from mdsdi.search import power, whole_power
 from mdsdi.settings import MethodSettings, Natural, NonNegative
 
-FIT_STEPS, FIT_LR = 30, 0.1
-NEUMANN_TERMS, NEUMANN_LIMIT = 10, 10
+FIT_STEPS = 30
+FIT_LR = 0.1
+NEUMANN_TERMS = 10
+NEUMANN_LIMIT = 10
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,9 @@ class TRM(Method[Settings]):
 
     def build(self) -> None:
         super().build()
-        sources, classes, width = self.task.sources, self.task.classes, self.backbone.width
+        sources = self.task.sources
+        classes = self.task.classes
+        width = self.backbone.width
         bound = width**-0.5
         self.register_buffer("source_weights", torch.empty(sources, classes, width).uniform_(-bound, bound))
         self.register_buffer("source_biases", torch.empty(sources, classes, 1).uniform_(-bound, bound))
@@ -53,7 +57,8 @@ class TRM(Method[Settings]):
 
     def fit_source_predictors(self, features: Tensor, batch: Batch) -> None:
         """Gradient descent on each source's cross-entropy, going on from the last step's predictors."""
-        inputs, labels = batch.by_domain(features), batch.by_domain(batch.labels)[:, None]
+        inputs = batch.by_domain(features)
+        labels = batch.by_domain(batch.labels)[:, None]
         rows = inputs.shape[1]
         targets = inputs.new_zeros(batch.sources, self.task.classes, rows).scatter_(1, labels, 1)
         for _ in range(FIT_STEPS):

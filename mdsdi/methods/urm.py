@@ -59,8 +59,10 @@ class URM(Method[Settings]):
         return F.softplus(-logits if is_noise else logits).mean()
 
     def update(self, batch: Batch, step: int) -> Logs:
-        weight, features = self.settings.lambda_, self.activate(self.backbone(batch.images))
-        risk, penalty = F.cross_entropy(self.classifier(features), batch.labels), self.surprise(features, is_noise=True)
+        weight = self.settings.lambda_
+        features = self.activate(self.backbone(batch.images))
+        risk = F.cross_entropy(self.classifier(features), batch.labels)
+        penalty = self.surprise(features, is_noise=True)
         loss = risk + weight * penalty
         self.descend(loss, "main")
 

@@ -9,7 +9,8 @@ class Adapter(nn.Module):
     def __init__(self, features: int, width: int) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(features, elementwise_affine=False)
-        self.narrow, self.widen = nn.Linear(features, width), nn.Linear(width, features)
+        self.narrow = nn.Linear(features, width)
+        self.widen = nn.Linear(width, features)
         nn.init.zeros_(self.widen.weight)
         nn.init.zeros_(self.widen.bias)
 

@@ -121,7 +121,8 @@ class _Network(nn.Module):
             else nullcontext()
         ):
             if every_stage or mixer:
-                maps, outputs = images, []
+                maps = images
+                outputs = []
                 for index, stage in enumerate(self.stages):
                     maps = _run_stages(
                         nn.Sequential(stage), mixer(maps, index) if mixer else maps, self.execution.save_memory

@@ -18,7 +18,8 @@ from mdsdi.util.processes import ProcessGroup, own_share
 class _SumGradients(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, processes: ProcessGroup, *tensors: Tensor) -> tuple[Tensor, ...]:
-        ctx.processes, ctx.layouts = processes, [torch.empty_like(tensor, device="meta") for tensor in tensors]
+        ctx.processes = processes
+        ctx.layouts = [torch.empty_like(tensor, device="meta") for tensor in tensors]
         return tuple(tensor.view_as(tensor) for tensor in tensors)
 
     @staticmethod
@@ -53,7 +54,8 @@ def run_shared(
     processes: ProcessGroup,
 ) -> Tensor:
     """`network(weights, images)`, with this process computing its share of the rows."""
-    rows, inputs = len(images), {**weights, "": images}
+    rows = len(images)
+    inputs = {**weights, "": images}
     if names := [name for name, tensor in inputs.items() if tensor.requires_grad and torch.is_grad_enabled()]:
         inputs |= zip(names, _SumGradients.apply(processes, *(inputs[name] for name in names)), strict=True)
     images = inputs.pop("")

@@ -21,7 +21,8 @@ def download(name: str) -> None:
 
 
 def split(name: str) -> None:
-    plan, dataset = read_plan(f"split/{name}", SplitPlan), StoredDataset(DATASETS / name)
+    plan = read_plan(f"split/{name}", SplitPlan)
+    dataset = StoredDataset(DATASETS / name)
     for domain in plan.test_envs:
         if not domain.startswith(FROM_SOURCES) and dataset.info.held_out(domain) != domain:
             raise UserError(f"The grid names {name}/{domain}. Write it as {name}/{dataset.info.held_out(domain)}.")

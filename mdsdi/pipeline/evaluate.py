@@ -23,7 +23,8 @@ SAMPLE_SIDE = 84
 
 
 def evaluate(name: str) -> None:
-    plan, dataset = read_plan(f"evaluate/{name}", EvaluatePlan), StoredDataset(DATASETS / name)
+    plan = read_plan(f"evaluate/{name}", EvaluatePlan)
+    dataset = StoredDataset(DATASETS / name)
     stages = [read_plan(f"train/{stage_id}", TrainStage) for stage_id in plan.cells]
     stages = [stage for stage in stages if stage.runs]
     featured_env = _featured_env(stages, dataset.info)
@@ -57,10 +58,12 @@ def _samples(dataset: StoredDataset) -> dict[str, np.ndarray]:
     """The first image of the first classes in every domain, as RGB thumbnails, and which of them exist."""
     info = dataset.info
     shape = (len(info.domains), min(SAMPLE_CLASSES, len(info.classes)))
-    images, present = np.full((*shape, SAMPLE_SIDE, SAMPLE_SIDE, 3), 255, np.uint8), np.zeros(shape, bool)
+    images = np.full((*shape, SAMPLE_SIDE, SAMPLE_SIDE, 3), 255, np.uint8)
+    present = np.zeros(shape, bool)
     for domain, label in np.ndindex(shape):
         for row in np.flatnonzero((dataset.domains == domain) & (dataset.labels == label))[:1]:
-            images[domain, label], present[domain, label] = _thumbnail(dataset.content(int(row)), info), True
+            images[domain, label] = _thumbnail(dataset.content(int(row)), info)
+            present[domain, label] = True
     return {"images": images, "present": present}
 
 

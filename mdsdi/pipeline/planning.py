@@ -79,7 +79,8 @@ def plan() -> None:
         write_plan(folder, "records", RecordsPlan(_code_with_assets("mdsdi.pipeline.records")))
     if list_optional_stages(config, stages):
         warn("DVC listed its stages before it knew of grid.recommend. Run `dvc repro` once more for that stage.")
-    store, runs = Store.open(), distinct_runs(stages)
+    store = Store.open()
+    runs = distinct_runs(stages)
     for stage, run in runs:
         store.adopt(stage.folder(run))
     print(f"Planned {len(runs):,} runs in {len(stages):,} train stages.")

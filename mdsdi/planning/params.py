@@ -42,7 +42,8 @@ def _method_values(name: str, file: Path | None, section: object) -> dict[str, A
 
 def _variant(name: str, entry: object, values: Mapping[str, Any], methods: list[str]) -> Variant:
     changes = as_mapping(entry, f"variants.{name}")
-    method, display_name = changes.pop("method", None), changes.pop("display_name", None)
+    method = changes.pop("method", None)
+    display_name = changes.pop("display_name", None)
     if (unwrapped := unwrap(str(method), methods)[0]) not in methods:
         raise UserError(f"variants.{name}.method is {method!r}. {nearest(method, [*methods, *WRAPPERS])}")
     if not isinstance(display_name, str | None):

@@ -189,12 +189,15 @@ def _grid(name: str, datasets: list[str], choices: Choices, config: Config) -> G
     profile = PROFILES[name]
     # Naming methods asks for those alone, on every dataset; naming ablations asks for them on every dataset.
     if choices.ablations is not None:
-        ablations, ablated = list(choices.ablations), datasets
+        ablations = list(choices.ablations)
+        ablated = datasets
     else:
         ablations = [] if choices.methods else list(ABLATIONS)
         ablated = [dataset for dataset in datasets if dataset in profile.ablated]
     methods = list(choices.methods or profile.methods)
-    compared = [d for d in datasets if choices.methods or not ablations or d not in profile.ablations_only]
+    compared = list(datasets)
+    if ablations and not choices.methods:
+        compared = [dataset for dataset in datasets if dataset not in profile.ablations_only]
     envs = {dataset: _test_envs(config, dataset, choices.sources) for dataset in datasets}
     searched = choices.searched
     if searched is None:

@@ -29,7 +29,9 @@ class RunStatus:
     @property
     def ingredients(self) -> list[tuple[RunSpec, Slot | None]]:
         """The runs that this one builds on."""
-        spec, info, slot = self.run.spec, self.info, self.slot
+        spec = self.run.spec
+        info = self.info
+        slot = self.slot
         if info and slot:
             return [
                 (part, Slot(slot.root, part.key(info.fingerprint))) for part in spec.ingredients(list(info.domains))

@@ -23,7 +23,8 @@ def try_one_step(spec: RunSpec, file: Path) -> None:
     if cls.loss is Method.loss and cls.update is Method.update:
         raise UserError(f"In {file}, {cls.__name__} must define loss(self, batch, step) or update(self, batch, step).")
     settings = parse(settings_class, spec.settings, spec.method)
-    sources, rows = max(3, settings.min_sources), max(4, settings.min_batch_size)
+    sources = max(3, settings.min_sources)
+    rows = max(4, settings.min_batch_size)
     task = Task(2, sources, 3, spec.backbone.lr, 0.0, lambda channels: Backbone(*convnet(channels, 8)))
     with torch.random.fork_rng(devices=[]):
         batch = Batch(torch.rand(sources * rows, 3, 8, 8), torch.arange(sources * rows) % 2, sources)

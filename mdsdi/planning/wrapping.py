@@ -10,7 +10,8 @@ from mdsdi.spec.wrappers import ADAPTATIONS, RECIPES
 from mdsdi.util.errors import UserError, listed
 
 # As shares of the budget, these give the papers' values at 5,000 steps, and scale with a shorter one.
-SWAD_VALIDATIONS, SWAD_VALIDATIONS_ON_DOMAIN_NET = 50, 10
+SWAD_VALIDATIONS = 50
+SWAD_VALIDATIONS_ON_DOMAIN_NET = 10
 EOA_START = 0.02
 PROBE_SHARE = 0.1
 

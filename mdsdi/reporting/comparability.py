@@ -24,8 +24,10 @@ def departures(study: Study, runs: list[ScoredRun]) -> list[str]:
 
 
 def _run_departures(study: Study, run: ScoredRun) -> list[str]:
-    spec, info = run.result.spec, study.results[run.result.spec.dataset].info
-    backbone, digits = spec.backbone, info.digit_shape is not None
+    spec = run.result.spec
+    info = study.results[run.result.spec.dataset].info
+    backbone = spec.backbone
+    digits = info.digit_shape is not None
     paper = ConvNet() if digits else ResNet()
     network = ("convnet", ConvNet.width) if digits else (ResNet.arch, None)
     batch_size = ARM_RESNET_BATCH_SIZE if spec.method == "arm" and not digits else paper.batch_size

@@ -51,7 +51,10 @@ def draw_all(study: Study, results_folder: Path, folder: Path, recorded: Sequenc
             info = results.info
             if name == "background_colored_mnist":
                 save("figure4", class_grid(info, samples[name]), f"Figure 4. {info.title}, by class and domain.")
-            for run in (run for run in results.runs if run.featured and run.name == "mdsdi" and run.scores):
+            featured = [run for run in results.runs if run.featured and run.name == "mdsdi"]
+            for run in featured:
+                if not run.scores:
+                    continue
                 held_out = run.result.spec.held_out
                 about = f"mDSDI on {info.title}, {' and '.join(held_out)} held out, seed {run.seed}"
                 detail = f"{about}: {network(run.result.spec)}; {info.origin}."
@@ -78,8 +81,9 @@ def as_png(figure: Figure) -> bytes:
 def held_out_traces(study: Study) -> Iterator[tuple[str, Figure, str]]:
     """For each held-out domain that was scored during training: a name, a panel for each method, and a caption."""
     for dataset, results in study.results.items():
+        all_traced = [run for run in results.runs if run.result.spec.oracle and run.scores]
         for test_env, title in study.test_envs(dataset).items():
-            traced = [run for run in results.runs if run.env == test_env and run.result.spec.oracle and run.scores]
+            traced = [run for run in all_traced if run.env == test_env]
             rows = [row for row in study.rows_with_runs(dataset) if any(run.name == row.name for run in traced)]
             if not rows:
                 continue
@@ -99,8 +103,10 @@ def held_out_traces(study: Study) -> Iterator[tuple[str, Figure, str]]:
 
 def _trace(axes: Axes, runs: list[ScoredRun]) -> None:
     for run in runs:
-        history, selected = run.result.history, run.scores.get("validation")
-        steps, held_out = [entry.step for entry in history], [entry.held_out_accuracy or 0 for entry in history]
+        history = run.result.history
+        selected = run.scores.get("validation")
+        steps = [entry.step for entry in history]
+        held_out = [entry.held_out_accuracy or 0 for entry in history]
         if selected and run.result.spec.oracle:
             [line] = axes.plot(steps, held_out, label=f"seed {run.seed}")
             axes.plot(steps, [entry.accuracy for entry in history], ":", color=line.get_color())
@@ -163,7 +169,8 @@ def one_class(study: Study, samples: Mapping[str, Mapping[str, np.ndarray]]) -> 
     figure = Figure((max(4, 1.25 * widest), 1.6 * len(samples)), layout="constrained")
     strips = figure.subfigures(len(samples), 1, squeeze=False)[:, 0]
     for strip, (name, sample) in zip(strips, samples.items(), strict=True):
-        info, coverage = study.results[name].info, sample["present"].sum(0)
+        info = study.results[name].info
+        coverage = sample["present"].sum(0)
         label = int(np.flatnonzero(coverage == coverage.max())[-1])
         strip.suptitle(f"{info.title}: class {info.classes[label]}", x=0.01, ha="left")
         for domain, axes in enumerate(strip.subplots(1, widest, squeeze=False)[0]):
@@ -179,7 +186,8 @@ def curves(run: ScoredRun, title: str) -> Figure:
     figure = Figure((10, 5), layout="constrained")
     figure.suptitle(title)
     top, bottom = figure.subplots(2, 4, sharex=True)
-    logged, history = run.result.curves, run.result.history
+    logged = run.result.curves
+    history = run.result.history
     for axes, (name, label) in zip(top, LOSSES.items(), strict=True):
         axes.plot(*np.transpose(logged[name]))
         axes.set_title(label)

@@ -153,7 +153,8 @@ def files(tables: list[Table], recorded: Table | None = None, opening: str = "")
 
 def _latex_document(tables: list[Table]) -> str:
     """Each table keeps the paper's number, with c for its comparison. The others count on from 12."""
-    lines, further = [], count(12)
+    lines = []
+    further = count(12)
     for table in tables:
         of_paper = re.fullmatch(r"table0?(\d+)(?:-(c)omparison)?", table.name)
         number = "".join(of_paper.groups("")) if of_paper else next(further)

@@ -41,7 +41,8 @@ def table_text(rows: Iterable[dict[str, Any]], columns: list[str]) -> str:
 
 
 def findings(found: Inspection) -> list[str]:
-    shift, expected = found.shift, found.expectation
+    shift = found.shift
+    expected = found.expectation
     distances = f"Their mean distance to the sources is {shift.distance:.2f}"
     if shift.between_sources is not None:
         distances += f", and that between the sources {shift.between_sources:.2f}"

@@ -14,8 +14,11 @@ def beside_later_papers(study: Study) -> Table:
     with FILE.open(newline="", encoding="utf-8") as stream:
         papers = {entry.pop("method"): entry for entry in csv.DictReader(stream)}
     datasets = [name for name in papers["swad"] if name not in ("average", "source")]
-    lines, sources = [], []
-    for row in study.rows() if study.results.keys() & datasets else ():
+    lines = []
+    sources = []
+    ran_their_datasets = study.results.keys() & datasets
+    rows = study.rows() if ran_their_datasets else []
+    for row in rows:
         # A name with a display name of its own is the user's method, whatever it is called.
         if row.name not in study.plan.display_names and (paper := papers.get(row.name.removeprefix("erm_"))):
             measured = [study.average(dataset, row) for dataset in datasets]

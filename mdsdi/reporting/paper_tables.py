@@ -43,9 +43,10 @@ def _has_a_benchmark(study: Study) -> bool:
 
 
 def _rows(study: Study, ablation: bool) -> list[MethodRow]:
-    return study.rows(ablation) or [
-        MethodRow(name, ablation) for name in (method_names.ABLATIONS if ablation else ["mdsdi"])
-    ]
+    if rows := study.rows(ablation):
+        return rows
+    names = method_names.ABLATIONS if ablation else ["mdsdi"]
+    return [MethodRow(name, ablation) for name in names]
 
 
 def _overview(study: Study) -> list[Table]:

@@ -17,7 +17,10 @@ from mdsdi.reporting.study import Estimate, MethodRow, ReportPlan, Study, budget
 from mdsdi.reporting.verdicts import ABOVE, BELOW, INCONCLUSIVE, PAPER_SEEDS, WITHIN, Judgement
 from mdsdi.spec.config import Report
 
-REPRODUCED, NOT_REPRODUCED, UNDECIDED, NOT_COMPARABLE = "Reproduced", "Not reproduced", "Undecided", "No verdict"
+REPRODUCED = "Reproduced"
+NOT_REPRODUCED = "Not reproduced"
+UNDECIDED = "Undecided"
+NOT_COMPARABLE = "No verdict"
 OUTCOMES = {
     REPRODUCED: "The interval of the difference holds zero, and is narrow enough to tell the paper's methods apart.",
     NOT_REPRODUCED: "The interval of the difference excludes zero.",
@@ -82,7 +85,8 @@ def recorded_cells(records: Iterable[RunRecord]) -> list[RecordedCell]:
     """Runs on other images or with another budget make lines of their own. Those with a verdict come first."""
     groups: dict[tuple[object, ...], dict[str, RunRecord]] = defaultdict(dict)
     for record in records:
-        run, info = record.run, record.dataset
+        run = record.run
+        info = record.dataset
         if table_with(info.name, run.name, run.env):
             groups[info.name, info.fingerprint, run.name, budget(run.result.spec.backbone)][record.key] = record
     cells = [cell for group in groups.values() for cell in _cells_of(list(group.values()))]

@@ -32,7 +32,9 @@ def _table(title: str, caption: str, header: list[str], rows: list[list[str]]) -
 
 
 def _tables(summary: dict[str, Any]) -> list[Table]:
-    scopes = [*summary["domains"].items(), *[("(all)", summary)] * (len(summary["domains"]) > 1)]
+    scopes = list(summary["domains"].items())
+    if len(scopes) > 1:
+        scopes.append(("(all)", summary))
     classes = summary["classes"]
     return [
         _table(

@@ -82,7 +82,8 @@ def winning_commands(study: Study) -> str:
 
 def _command(study: Study, run: ScoredRun) -> str:
     spec = run.result.spec
-    section, module = study.plan.sections[spec.dataset], method_names.module_name(spec.method)
+    section = study.plan.sections[spec.dataset]
+    module = method_names.module_name(spec.method)
     backbone = {key: value for key, value in asdict(spec.backbone).items() if key in study.plan.settings[section]}
     settings = {key: value for key, value in spec.settings.items() if key not in method_names.preset(spec.method)}
     if section == "resnet":

@@ -11,7 +11,10 @@ from mdsdi.reporting.statistics import critical_t
 PAPER_SEEDS = 3
 # The paper prints one decimal.
 ROUNDING = 0.05
-WITHIN, ABOVE, BELOW, INCONCLUSIVE = "within the errors", "above", "below", "inconclusive"
+WITHIN = "within the errors"
+ABOVE = "above"
+BELOW = "below"
+INCONCLUSIVE = "inconclusive"
 
 
 @dataclass(frozen=True)

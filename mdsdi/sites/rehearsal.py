@@ -113,6 +113,7 @@ def rehearse(
         even[site_names[site]] = gains[0]
         uneven[site_names[site]] = fmean(gains[1:])
     is_rehearsed = np.isin(sample.sites, sites)
-    logits, labels = adapted_logits[is_rehearsed], sample.labels[is_rehearsed]
+    logits = adapted_logits[is_rehearsed]
+    labels = sample.labels[is_rehearsed]
     site_misses = misses(logits, labels, sample.sites[is_rehearsed]) if len(sites) > 1 else []
     return Rehearsal(even, uneven, calibrate(logits, labels, "held-out sites"), site_misses)

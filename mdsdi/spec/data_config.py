@@ -79,7 +79,8 @@ class Data:
             self.reading_of(name)
 
     def reading_of(self, name: str) -> OwnDataset | None:
-        values, where = (self.reading or {}).get(name), f"data.reading.{name}"
+        values = (self.reading or {}).get(name)
+        where = f"data.reading.{name}"
         if values and "source" in values:
             raise UserError(f"Unknown key {where}.source. The copy is looked for under data.root.")
         return parse(OwnDataset, {**values, "source": name}, where, OWN_ONLY) if values else None

@@ -27,7 +27,10 @@ def top_package(file: Path) -> Path:
 def neighbours_importable(file: Path) -> Iterator[None]:
     """Within the block, modules beside the file, beside its package or in the project can be imported."""
     top = top_package(file)
-    places = [file.resolve().parent, *([top.parent] if (top / "__init__.py").is_file() else []), Path.cwd(), checkout()]
+    places = [file.resolve().parent]
+    if (top / "__init__.py").is_file():
+        places.append(top.parent)
+    places += [Path.cwd(), checkout()]
     added = [place for place in dict.fromkeys(map(str, places)) if place not in sys.path]
     sys.path += added
     try:

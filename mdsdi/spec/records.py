@@ -64,7 +64,8 @@ def unseal(kind: str, text: str | bytes, path: Path) -> Json:
     """The content of a sealed text, if it is of this format and no newer than we can read. `path` is for messages."""
     try:
         content = json.loads(text)
-        found, version = content.pop("format"), int(content.pop("version"))
+        found = content.pop("format")
+        version = int(content.pop("version"))
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise DamagedFileError(path, f"cut short, or not an mdsdi-{kind} file") from error
     if found != f"mdsdi-{kind}":

@@ -59,7 +59,9 @@ class Eoa:
 
 def unwrap(name: str, known: Collection[str]) -> tuple[str, list[str]]:
     """The method and its wrappers. A name that is `known` is never taken apart."""
-    for suffix in WRAPPERS if name not in known else ():
+    if name in known:
+        return name, []
+    for suffix in WRAPPERS:
         if name == suffix or name.endswith(f"_{suffix}"):
             method, inner = unwrap(name.removesuffix(suffix).removesuffix("_") or "erm", known)
             return (method, [*inner, suffix]) if method in known else (name, [])

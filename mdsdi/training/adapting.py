@@ -34,7 +34,8 @@ def settle_on_adapted(loop: Loop, base_run: Path, held_out: Sequence[np.ndarray]
 
 def _adapted_weights(loop: Loop, held_out: Sequence[np.ndarray]) -> Weights:
     """Several held-out domains are taken as one site."""
-    spec, scorer = loop.spec, loop.scorer
+    spec = loop.spec
+    scorer = loop.scorer
     layer = LastLayer(loop.method, spec.method)
 
     def features_of(domains: Sequence[np.ndarray]) -> np.ndarray:

@@ -15,12 +15,15 @@ def soup(
     order: Sequence[int], weights_of: Callable[[int], Weights], judge: Callable[[Weights], float] | None = None
 ) -> tuple[Weights, list[int]]:
     """The mean of the members' weights, and who is in it. With a `judge`, one stays only if the mean is no worse."""
-    mean, kept = weights_of(order[0]), [order[0]]
+    mean = weights_of(order[0])
+    kept = [order[0]]
     best = judge(mean) if judge else 0
     for member in order[1:]:
         candidate = merged_mean(mean, weights_of(member), 1 / (len(kept) + 1))
         if (score := judge(candidate) if judge else 0) >= best:
-            mean, best, kept = candidate, score, [*kept, member]
+            mean = candidate
+            best = score
+            kept = [*kept, member]
     return mean, sorted(kept)
 
 

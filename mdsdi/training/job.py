@@ -38,7 +38,8 @@ class Job:
     @cached_property
     def ingredients(self) -> list["Job"]:
         """The jobs that must finish before this one starts."""
-        spec, jobs = self.spec, []
+        spec = self.spec
+        jobs = []
         domains = list(read_info(Path(self.dataset)).domains) if spec.leave_one_out else []
         if spec.leave_one_out and len(domains) - len(spec.held_out) < 2:
             raise UserError("leave_one_out holds out each source in turn, so it needs two. Use another rule.")

@@ -59,7 +59,8 @@ class LiveCurves:
     """Called at each validation. It starts from the run's first one, so a resumed run has whole curves."""
 
     def __init__(self, kind: str, folder: Path) -> None:
-        self.folder, self.open = folder, _tensorboard if kind == "tensorboard" else _dvclive
+        self.folder = folder
+        self.open = _tensorboard if kind == "tensorboard" else _dvclive
         self.from_time = time.monotonic() + (AUTO_AFTER_SECONDS if kind == "auto" else 0)
         self.writer: Writer | None = None
         self.written_to = 0

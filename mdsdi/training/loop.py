@@ -97,7 +97,8 @@ class Loop:
 
     def validation(self) -> Validation:
         """Of the weights that the method has now."""
-        step, metric = self.state.step, self.spec.training.select_by
+        step = self.state.step
+        metric = self.spec.training.select_by
         accuracy, loss = self.scorer.accuracy_and_loss(self.validation_rows)
         if not math.isfinite(loss):
             raise DivergedError(step)
@@ -127,7 +128,9 @@ class Loop:
         )
 
     def _batches(self) -> Iterator[tuple[int, Batch]]:
-        start, end, images = self.state.step, self.spec.backbone.steps, self.scorer.images
+        start = self.state.step
+        end = self.spec.backbone.steps
+        images = self.scorer.images
         parting = min(max(start, self.spec.training.head_steps), end)
         for steps in (range(start, parting), range(parting, end)):
             seed = self._seed_at(steps.start)
@@ -136,7 +139,8 @@ class Loop:
                 yield step, Batch(inputs, images.labels(rows_at(step)), len(self.train_rows))
 
     def _sampler(self, seed: int) -> Callable[[int], np.ndarray]:
-        size, labels = self.spec.backbone.batch_size, self.scorer.images.dataset.labels
+        size = self.spec.backbone.batch_size
+        labels = self.scorer.images.dataset.labels
         if not self.spec.training.balance_classes:
             return partial(step_rows, self.train_rows, size, seed)
         by_class = [[rows[labels[rows] == label] for label in np.unique(labels[rows])] for rows in self.train_rows]
@@ -147,7 +151,8 @@ class Loop:
         probe_lr = self.spec.training.probe_lr if step < self.spec.training.head_steps else None
         with kernels_for(self.method), probing(self.method, probe_lr) if probe_lr else nullcontext():
             logs = self.method.update(batch, step) or {}
-        state, start = self.state, self.spec.training.average_from
+        state = self.state
+        start = self.spec.training.average_from
         state.step = step + 1
         self._unread += [(state.step, name, torch.as_tensor(value).detach()) for name, value in logs.items()]
         if start is not None and step >= start:
@@ -158,14 +163,16 @@ class Loop:
             self._read_logs()
 
     def _read_logs(self) -> None:
-        unread, self._unread = self._unread, []
+        unread = self._unread
+        self._unread = []
         for step, name, tensor in unread:
             if not math.isfinite(value := float(tensor)):
                 raise DivergedError(step)
             self.state.log.setdefault(name, []).append((step, value))
 
     def _validate_if_due(self) -> None:
-        state, budget = self.state, self.spec.backbone
+        state = self.state
+        budget = self.spec.backbone
         due = state.step > 0 and (state.step % budget.validate_every == 0 or state.step == budget.steps)
         # A run stopped during validation comes back here with that step still to validate.
         if not due or (state.history and state.history[-1].step == state.step):

@@ -56,9 +56,13 @@ class Run:
     """Every process of a run makes one of these and calls `complete`. Only the first writes."""
 
     def __init__(self, job: Job, accelerator: Accelerator, stop: threading.Event) -> None:
-        self.job, self.accelerator, self.stop = job, accelerator, stop
+        self.job = job
+        self.accelerator = accelerator
+        self.stop = stop
         self._reported_at = 0.0
-        spec, compute, device = job.spec, job.compute, accelerator.device
+        spec = job.spec
+        compute = job.compute
+        device = accelerator.device
         self.dataset = dataset = StoredDataset(Path(job.dataset))
         if dataset.info.fingerprint != job.fingerprint:
             raise UserError(f"The images of {spec.dataset} changed while this run waited. Repeat the command.")
@@ -107,7 +111,8 @@ class Run:
             self.loop.on_validation = LiveCurves(compute.live, Path(job.live_folder))
 
     def _open_images(self, placement: Placement) -> Images:
-        job, backbone = self.job, self.job.spec.backbone
+        job = self.job
+        backbone = self.job.spec.backbone
         preprocessing = photo_preprocessing(backbone)
         if backbone.traits.on_pixels:
             return open_images(self.dataset, placement, backbone.image_size, preprocessing, job.spec.augmentation)
@@ -184,7 +189,8 @@ class Run:
             self._stop_if_asked()
 
     def _result(self) -> RunResult:
-        spec, state = self.job.spec, self.loop.state
+        spec = self.job.spec
+        state = self.loop.state
         window = -(-spec.backbone.steps // CURVE_POINTS)
         return RunResult(
             key=self.job.slot.key,
@@ -199,7 +205,8 @@ class Run:
         )
 
     def _test_and_save(self) -> RunResult:
-        kept, folder = self.loop.state.kept, self.job.slot.folder
+        kept = self.loop.state.kept
+        folder = self.job.slot.folder
         best = by_validation(self.loop.state.history)
         result = replace(
             self._result(), selected_step=best.step, validation_accuracy=best.accuracy, validation_loss=best.loss
@@ -229,7 +236,8 @@ class Run:
         """The labels, each selection rule's predictions, and the selected model's logits. Selection is over by now."""
         if not self.held_out:
             return {}
-        kept, swapped = self.loop.state.kept, self.dataset.swapped_rows
+        kept = self.loop.state.kept
+        swapped = self.dataset.swapped_rows
         predictions = {"label": self.dataset.labels[np.concatenate(self.held_out)].astype(np.int32)}
         with with_weights(self.method, kept["selected"]):
             logits = np.concatenate([self.scorer.logits(rows) for rows in self.held_out])

@@ -13,7 +13,9 @@ from mdsdi.spec.wrappers import Swad
 from mdsdi.training.averaging import add_to_mean, merged_mean
 from mdsdi.training.checkpoint import TrainingState, Weights
 
-OPEN, MEAN, WAITING = "swad-open", "swad-mean", "swad-segment-"
+OPEN = "swad-open"
+MEAN = "swad-mean"
+WAITING = "swad-segment-"
 
 
 class Window(NamedTuple):
@@ -31,7 +33,8 @@ def find_window(losses: Sequence[float], settings: Swad) -> Window | None:
     optima = (index for index in range(len(losses) - span + 1) if losses[index] == min(losses[index : index + span]))
     if (first := next(optima, None)) is None:
         return None
-    threshold, sure = (1 + settings.tolerance) * fmean(losses[first : first + span]), first
+    threshold = (1 + settings.tolerance) * fmean(losses[first : first + span])
+    sure = first
     for index in range(first, len(losses)):
         if losses[index] <= threshold:
             sure = index
@@ -44,7 +47,8 @@ class DenseAverage:
     """Its sums are kept in `state`, so that a checkpoint holds them."""
 
     def __init__(self, settings: Swad, state: TrainingState) -> None:
-        self.settings, self.state = settings, state
+        self.settings = settings
+        self.state = state
 
     @property
     def window(self) -> Window | None:
@@ -62,7 +66,8 @@ class DenseAverage:
         self.state.kept[OPEN] = add_to_mean(self.state.kept.get(OPEN), method, count)
 
     def after_validation(self) -> None:
-        kept, newest = self.state.kept, len(self.state.history) - 1
+        kept = self.state.kept
+        newest = len(self.state.history) - 1
         kept[f"{WAITING}{newest}"] = {name: tensor.cpu() for name, tensor in kept.pop(OPEN).items()}
         if window := self.window:
             self._fold(window.first, window.sure)
@@ -73,7 +78,8 @@ class DenseAverage:
         kept = self.state.kept
         for segment in range(last + 1):
             if (weights := kept.pop(f"{WAITING}{segment}", None)) is not None and segment >= first:
-                start, end = self._steps_before(segment), self.state.history[segment].step
+                start = self._steps_before(segment)
+                end = self.state.history[segment].step
                 kept[MEAN] = merged_mean(kept.get(MEAN), weights, (end - start) / (end - self._steps_before(first)))
 
     def finish(self) -> tuple[Weights, tuple[int, int]]:

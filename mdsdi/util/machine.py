@@ -7,7 +7,9 @@ import sys
 
 MOST_LOADER_THREADS = 8
 OTHER_GPU_DEVICES = ("/dev/kfd", "/dev/dxg")  # AMD's, and any under WSL
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from malloc.h
+# These two are from malloc.h.
+M_TRIM_THRESHOLD = -1
+M_MMAP_MAX = -4
 
 
 def visible_gpus(device: str) -> list[str]:

@@ -22,7 +22,8 @@ class Adversarial(Method[AdversarySettings]):
         self.discriminator = mlp([self.backbone.width, *hidden, self.task.sources], self.settings.dropout)
 
     def make_optimizers(self) -> dict[str, torch.optim.Optimizer]:
-        settings, betas = self.settings, (self.settings.beta1, 0.9)
+        settings = self.settings
+        betas = (self.settings.beta1, 0.9)
         generator = [*self.backbone.parameters(), *self.classifier.parameters()]
         taken = set(generator)
         return {

@@ -16,12 +16,15 @@ class MaskedGradient(Method[S]):
         raise NotImplementedError
 
     def update(self, batch: Batch, step: int) -> Logs:
-        weights, risks, by_source = self.weights_of("main"), [], []
+        weights = self.weights_of("main")
+        risks = []
+        by_source = []
         for images, labels in zip(batch.by_domain(batch.images), batch.by_domain(batch.labels), strict=True):
             risk = F.cross_entropy(self(images), labels)
             by_source.append(gradient(risk, weights))
             risks.append(risk.detach())
-        masked, kept = [], []
+        masked = []
+        kept = []
         for gradients in map(torch.stack, zip(*by_source, strict=True)):
             mask = self.mask(gradients)
             # Each layer's gradient is scaled up by as much as its mask took away.
