@@ -108,7 +108,7 @@ def keyed_values(record: Any) -> Any:
         return [keyed_values(item) for item in record]
     if not dataclasses.is_dataclass(record):
         return record
-    skipped = added_at_default(record) | declared(record, "unkeyed").keys()
+    skipped = added_at_default(record) | declared(type(record), "unkeyed").keys()
     return {
         key: keyed_values(getattr(record, f.name)) for key, f in fields_by_key(record).items() if key not in skipped
     }

@@ -1,5 +1,7 @@
 """A comparison's figures."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -48,14 +50,15 @@ def sites_in_feature_space(held_out: HeldOut, features: np.ndarray) -> Figure:
     figure = Figure(figsize=(7, 4.4), layout="constrained")
     axes = figure.subplots()
     for site, name in enumerate(held_out.names.values()):
-        axes.scatter(*flat[held_out.folds.sites[rows] == site].T, s=10, alpha=0.65, **_look(held_out, site, name))
+        across, up = flat[held_out.folds.sites[rows] == site].T
+        axes.scatter(across, up, s=10, alpha=0.65, **_look(held_out, site, name))
     axes.set(xticks=[], yticks=[], xlabel="first direction", ylabel="second direction")
     if len(held_out.names) <= NAMED_SITES:
         figure.legend(loc="outside right upper", frameon=False, markerscale=2)
     return figure
 
 
-def _look(held_out: HeldOut, site: int, name: str) -> dict[str, str]:
+def _look(held_out: HeldOut, site: int, name: str) -> dict[str, Any]:
     look = {"color": f"C{site % 10}", "marker": MARKERS[site % len(MARKERS)]}
     if len(held_out.names) <= NAMED_SITES:
         look["label"] = " " + name[:LABEL_LENGTH]  # matplotlib hides a label that starts with _

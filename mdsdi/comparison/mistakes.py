@@ -64,7 +64,7 @@ def weaknesses(held_out: HeldOut, classes: Sequence[str], logits: np.ndarray) ->
                     label=classes[label],
                     images=int((labels[rows] == label).sum()),
                     missed=len(missed),
-                    read_as=classes[taken_for.argmax()],
+                    read_as=classes[int(taken_for.argmax())],
                     confused=int(taken_for.max()),
                     examples=[(int(row), classes[answers[row]]) for row in missed[:PICTURES]],
                 )

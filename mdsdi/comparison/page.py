@@ -38,7 +38,7 @@ def markdown(found: Recommendation) -> str:
 
 
 def html(found: Recommendation, dataset: StoredDataset, features: np.ndarray | None, model: Path) -> str:
-    with matplotlib.rc_context(STYLE):
+    with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
         chart = _encoded(charts.candidates_by_site(found))
         site_map = None
         if features is not None and found.held_out.kind != "cross-validation":

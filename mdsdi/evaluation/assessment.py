@@ -141,10 +141,10 @@ def assess(classifier: Classifier, examples: Iterable[Example], total: int | Non
             bars.show("Evaluating", len(labels) + found.unseen.total() + len(found.unreadable), total)
     found.notes = doubts.notes() + _near_misses(found.unseen, classifier.classes)
     if not labels:
-        example = f", such as: {found.unreadable[0]}" if found.unreadable else ""
+        first = f", such as: {found.unreadable[0]}" if found.unreadable else ""
         cause = (
             f"No image could be scored. The model knows {listed(classifier.classes)}; the data has "
-            f"{listed(found.unseen) or 'no other class'}, and {len(found.unreadable)} unreadable image(s){example}."
+            f"{listed(found.unseen) or 'no other class'}, and {len(found.unreadable)} unreadable image(s){first}."
         )
         raise UserError(" ".join([cause, *found.notes]))
     found.labels = np.array(labels)

@@ -113,7 +113,7 @@ def remarks(config: Config, stages: list[TrainStage]) -> list[str]:
     if skipped := dict.fromkeys(f"{stage.name} {stage.skipped}" for stage in stages if stage.skipped):
         found.append(f"Rows that will say why they did not run: {'; '.join(skipped)}.")
     warm_ups = {name: Planner(config, name).declared("warm_up") for name in {stage.name for stage in stages}}
-    warming_up = {}
+    warming_up: dict[str, None] = {}
     for stage in stages:
         for run in stage.runs[:1]:
             if any(run.spec.settings.get(key, 0) >= run.spec.backbone.steps for key in warm_ups[stage.name]):
@@ -156,8 +156,9 @@ def _check_grid(config: Config) -> None:
     for name in grid.searched:
         if name not in (rows := grid.methods + grid.ablations):
             raise UserError(f"grid.searched names '{name}', which is no row of the grid. {nearest(name, rows)}")
-    if (name := config.report.under_test) is not None and name not in grid.methods:
-        raise UserError(f"report.under_test is '{name}', which grid.methods lacks. {nearest(name, grid.methods)}")
+    tested = config.report.under_test
+    if tested is not None and tested not in grid.methods:
+        raise UserError(f"report.under_test is '{tested}', which grid.methods lacks. {nearest(tested, grid.methods)}")
     envs = (grid.test_envs if grid.methods else []) + (grid.ablation_envs if grid.ablations else [])
     for dataset in set(grid.datasets) - {env.split("/")[0] for env in envs}:
         raise UserError(

@@ -76,8 +76,13 @@ OPTIONS = {
 DATASETS = [
     *("colored_mnist", "rotated_mnist", "background_colored_mnist"),
     *stand_ins.FOLDERS,
-    *("photos", "photos.zip", "photos/list.csv"),
+    *("photos", "photos.zip", "photos/list.csv", "shared groups"),
 ]
+# The list's groups stand in every domain. Kept, they give the first release's dataset.
+DATASET_OPTIONS = {
+    "photos/list.csv": {"own_datasets.data.shared_groups": "keep"},
+    "shared groups": {"data": "photos/list.csv"},
+}
 
 
 def thin_resnet(*_, **__):
@@ -206,7 +211,7 @@ def _train(folder, method, values):
 
 
 def observe_run(case, folder):
-    """`exact` holds to float64's rounding; `logged` values are stored to five digits; `solved` is a float32 solver's."""
+    """`exact` holds to float64's rounding; `logged` values have five digits; `solved` is a float32 solver's."""
     out = _train(folder, case.split("/")[0], _settings(case))
     result = json.loads((out / "result.json").read_text())
     weights = safetensors.numpy.load_file(out / "model.safetensors")
@@ -226,6 +231,6 @@ def observe_dataset(name, folder):
     values |= {"convnet.width": 8, "resnet.arch": "resnet18", "resnet.weights": "none", "resnet.image_size": 16}
     for stale in folder.glob("store/datasets/*/dataset/stamp.json"):
         stale.unlink()
-    _train(folder, "erm", values | {"data": name})
+    _train(folder, "erm", values | {"data": name} | DATASET_OPTIONS.get(name, {}))
     [stamp] = folder.glob("store/datasets/*/dataset/stamp.json")
     return {"fingerprint": json.loads(stamp.with_name("dataset.json").read_text())["fingerprint"]}
