@@ -34,7 +34,7 @@ MOVED = {
     "progress": ["util.progress"],
     "project": ["spec.paths"],
     "records": ["spec.records"],
-    "reporting.recommendation": ["comparison.recommendation", "comparison.advice", "comparison.released"],
+    "reporting.recommendation": ["comparison.released", "comparison.recommendation"],
     "reporting.table": ["reporting.cells"],
     "reporting.tables": ["reporting.paper_tables"],
     "runs": ["spec.runs", "spec.identity"],

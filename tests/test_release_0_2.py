@@ -63,13 +63,18 @@ def test_every_run_is_found_and_opens_whole(project):
     assert contents(project / ".store/runs") == before
 
 
+def embedded(project):
+    """What the store holds of each image. A dataset's rows are only gathered from these."""
+    return {file: file.read_bytes() for file in project.glob(".store/features/*/part-*.safetensors")}
+
+
 def test_a_new_seed_trains_on_the_cached_features(project):
-    before = contents(project / ".store/features")
+    before = embedded(project)
     jobs = prepared_jobs(load_config(), Store.open())
     [job] = (job for job in jobs if (job.spec.dataset, job.spec.method) == ("features", "mdsdi"))
     embed_beforehand([new := replace(job, spec=replace(job.spec, seed=1))])
     assert train(new).status == "finished"
-    assert contents(project / ".store/features") == before != {}
+    assert embedded(project) == before != {}
 
 
 def test_the_saved_model_predicts_what_it_did_with_nothing_else_at_hand(project):
@@ -96,13 +101,14 @@ def test_the_records_stand_in_for_their_runs_in_an_empty_store(project):
 
 @pytest.mark.slow
 def test_the_upgraded_pipeline_trains_and_embeds_nothing_and_gives_the_same_results(project):
-    released, features = json.loads(Path("metrics/results.json").read_text()), contents(project / ".store/features")
+    released = json.loads(Path("metrics/results.json").read_text())
+    features = embedded(project)
     Path("metrics/results.json").unlink()
     output = shell(project, "git init -q && git add -A && git commit -qm old && mdsdi init . && dvc repro tables")
     assert "tables" in stages_run(output) and runs_trained(output) == set()
     results = json.loads(Path("metrics/results.json").read_text())
     assert merged(results, released) == results
-    assert contents(project / ".store/features") == features
+    assert embedded(project) == features
 
 
 def _broken_call(found, released):

@@ -1,19 +1,25 @@
 """The interface of release 0.2, which trained every run first and chose afterwards. The choice is today's."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from statistics import fmean
+from typing import Any
 
 import numpy as np
 
+from mdsdi.comparison import advice as words
+from mdsdi.comparison import recommendation
 from mdsdi.comparison.candidates import Candidate, Showing
 from mdsdi.comparison.choice import Trial, choose
 from mdsdi.comparison.holding_out import HeldOut
-from mdsdi.comparison.recommendation import Recommendation
 from mdsdi.comparison.runs import Announce, Bench, Trials, result_of
 from mdsdi.comparison.whole import compare_on
 from mdsdi.data.stored import NO_GROUP
 from mdsdi.evaluation.folds import Folds
 from mdsdi.planning.planner import Planner
+from mdsdi.reporting.cells import Table
+from mdsdi.reporting.statistics import ALPHA, PairedTest
 from mdsdi.spec.config import Config
 from mdsdi.spec.runs import RunResult
 from mdsdi.store import Store
@@ -81,7 +87,44 @@ class Comparison(Bench):
         return job
 
 
-def compare_into(comparison: Comparison, out: Path, announce: Announce = lambda jobs: None) -> Recommendation:
+@dataclass(frozen=True)
+class Recommendation:
+    """`leads` tests the recommended method against each other. `new_site` gives each domain's own choice and score."""
+
+    trials: Trials
+    methods: dict[str, recommendation.MethodScore]
+    diverged: list[str]
+    recommended: str
+    leads: Mapping[str, PairedTest]
+    new_site: dict[str, tuple[str, float]]
+
+    @property
+    def estimate(self) -> float:
+        return fmean(accuracy for _, accuracy in self.new_site.values())
+
+    @property
+    def beaten(self) -> list[str]:
+        return [name for name, test in self.leads.items() if test.difference > 0 and test.holm_p < ALPHA]
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "format": "mdsdi-comparison",
+            "version": 1,
+            "methods": {name: asdict(score) for name, score in self.methods.items()},
+            "diverged": self.diverged,
+            "recommended": self.recommended,
+            "leads": {name: asdict(test) | {"beyond_noise": name in self.beaten} for name, test in self.leads.items()},
+            "new_site_accuracy": self.estimate,
+            "new_site": {site: {"method": name, "accuracy": value} for site, (name, value) in self.new_site.items()},
+        }
+
+
+AnyRecommendation = Recommendation | recommendation.Recommendation
+
+
+def compare_into(
+    comparison: Comparison, out: Path, announce: Announce = lambda jobs: None
+) -> recommendation.Recommendation:
     return compare_on(comparison, out, list(comparison.planners), comparison.seeds, announce=announce)
 
 
@@ -124,6 +167,26 @@ class _Finished:
         return [run] if run else []
 
 
-def recommend(trials: Trials) -> Recommendation:
+def _chosen_from(trials: Trials) -> recommendation.Recommendation:
     evidence = _Finished(trials)
-    return Recommendation(trials, HeldOut("sites", trials.info.domains, evidence.folds), "accuracy", choose(evidence))
+    held_out = HeldOut("sites", trials.info.domains, evidence.folds)
+    return recommendation.Recommendation(trials, held_out, "accuracy", choose(evidence))
+
+
+def _in_full(found: AnyRecommendation) -> recommendation.Recommendation:
+    if isinstance(found, Recommendation):
+        return _chosen_from(found.trials)
+    return found
+
+
+def recommend(trials: Trials) -> Recommendation:
+    found = _chosen_from(trials)
+    return Recommendation(trials, found.methods, found.diverged, found.recommended, found.leads, found.new_site)
+
+
+def accuracy_table(found: AnyRecommendation) -> Table:
+    return words.accuracy_table(_in_full(found))
+
+
+def advice(found: AnyRecommendation) -> list[str]:
+    return words.advice(_in_full(found))

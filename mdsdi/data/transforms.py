@@ -99,7 +99,8 @@ def cropped(
 ) -> Tensor:
     """Decode, crop at random and perhaps flip, to uint8 [3, size, size]."""
     picture = decode(content, intensity=intensity)
-    picture = picture.resize((size, size), Image.Resampling.BILINEAR, crop_box(*picture.size, random, recipe.crop))
+    box = crop_box(picture.width, picture.height, random, recipe.crop)
+    picture = picture.resize((size, size), Image.Resampling.BILINEAR, box)
     return _as_tensor(
         picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if recipe.flip and random.rand() < 0.5 else picture
     )

@@ -164,13 +164,14 @@ def test_a_searchs_winner_is_written_out_ready_to_run(project, photos):
     set_params(Path(), **TINY, own_datasets={"own": {"source": str(photos), "backbone": "convnet"}})
     project("profile", "quick", "--datasets", "own", "--methods", "coral", "--seeds", "0", "--draws", "3")
     set_params(Path(), grid={"test_envs": ["own/a"]})
-    assert run_stages() == {"profile": "quick"}  # three held-out domains did not run
+    assert list(run_stages()["own"]["coral"]) == ["cells"]  # no average: three held-out domains did not run
     results = [read_result(folder) for folder in Path("data/models/own/a/coral").iterdir()]
     best = max(results, key=lambda result: (result.validation_accuracy, -result.validation_loss))
     assert project(*shlex.split(Path("metrics/tables/winners.sh").read_text(), comments=True)[1:])[0] == 0
     assert len(results) == 3 and read_result(Path("winners/own/a/coral/seed0")) == best
 
 
+@pytest.mark.slow
 def test_a_slice_of_the_paper_profile_touches_every_dataset_and_reaches_the_tables(project, tmp_path):
     set_params(Path(), data={"root": str(stand_ins.domainbed_root(tmp_path / "root"))})
     assert "1,518 runs" in project("profile", "paper")[1]
@@ -188,7 +189,10 @@ def test_a_slice_of_the_paper_profile_touches_every_dataset_and_reaches_the_tabl
         convnet={"steps": 1, "batch_size": 2, "width": 8},
         resnet={"steps": 1, "batch_size": 2, "arch": "resnet18", "weights": "none", "image_size": 32},
     )
-    assert set(run_stages()) == {"profile", "background_colored_mnist"}
+    metrics = run_stages()
+    assert set(metrics) == {"profile", *grid.datasets}
+    averaged = {name for name in grid.datasets if any("accuracy" in row for row in metrics[name].values())}
+    assert averaged == {"background_colored_mnist"}
     for number in (2, *range(4, 12)):
         assert (
             "not comparable: budget, network, data"

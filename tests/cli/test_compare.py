@@ -58,6 +58,7 @@ def test_a_program_of_release_0_2_still_compares(cli, photos, vit):
     assert read_result(comparison.train_on_all("erm").slot.folder).sources == list("abcd")
 
 
+@pytest.mark.slow
 def test_fine_tuning_compares_the_methods_alone(cli, vit, tmp_path):
     settings = {"resnet": {"arch": str(vit), "steps": 2, "batch_size": 2, "image_size": 16}}
     data = make_folder(tmp_path / "two", domains="ab")

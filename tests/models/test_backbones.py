@@ -13,9 +13,9 @@ from mdsdi.models.factory import backbone_maker
 from mdsdi.models.resnet import resnet
 from mdsdi.planning.params import parse_config
 from mdsdi.planning.planner import Planner
-from mdsdi.spec.method_names import MODULES
+from mdsdi.spec.method_names import LINEAR_HEADS, MODULES
 from mdsdi.util.errors import UserError
-from tests.toys import BRIEF, assert_same_weights, build, moved, random_batch, trained, weights
+from tests.toys import BRIEF, assert_same_weights, build, mostly_slow, moved, random_batch, trained, weights
 
 TAKE_TURNS = {"dann", "cdann", "adrmx", "erm_plus_plus"}
 
@@ -79,12 +79,16 @@ def real_steps(name, spec, side, steps):
     assert statistics and all(torch.equal(method.get_buffer(name), value) for name, value in statistics.items())
 
 
-@pytest.mark.parametrize("name", MODULES)
+ON_PIXELS = [name for name in MODULES if name not in LINEAR_HEADS]
+
+
+@pytest.mark.parametrize("name", mostly_slow(ON_PIXELS))
 def test_every_method_makes_real_steps_on_a_resnet(name):
     real_steps(name, resnet_spec(name, weights="none"), 32, steps=2 if name in TAKE_TURNS else 1)
 
 
 @pytest.mark.hub
+@pytest.mark.slow
 def test_mdsdi_steps_on_a_pretrained_resnet50_at_224_pixels():
     spec = resnet_spec("mdsdi", arch="resnet50", weights="timm/resnet50.a1_in1k")
     try:

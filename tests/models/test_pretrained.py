@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from mdsdi.data.stored import StoredDataset
 from mdsdi.methods.base import Batch, Task
 from mdsdi.models.backbone import Execution
 from mdsdi.models.factory import backbone_maker, frozen_encoder
@@ -96,14 +97,19 @@ def test_saving_memory_keeps_fewer_activations_and_changes_no_bit(arch, vit):
 
 def test_a_method_that_needs_pixels_says_so(vit):
     for method in ("arm", "mixstyle"):
-        with pytest.raises(UserError, match=f"{method} needs pixels"):
+        with pytest.raises(UserError, match=f"(?i){method} needs pixels"):
             backbone_of(method=method, arch=str(vit))
 
 
 def test_each_image_is_embedded_once_across_a_stop_and_across_datasets(photos, vit, tmp_path, monkeypatch):
     backbone, dataset, store = backbone_of(arch=str(vit)), stored(tmp_path, photos), Store(tmp_path)
-    decoded, decode = [], features.decode
-    monkeypatch.setattr(features, "decode", lambda content, size: (decoded.append(content), decode(content, size))[1])
+    decoded, decode = [], StoredDataset.picture
+
+    def noted(dataset, row):
+        decoded.append(dataset.content(row))
+        return decode(dataset, row)
+
+    monkeypatch.setattr(StoredDataset, "picture", noted)
     monkeypatch.setattr(features, "SECONDS_BETWEEN_SAVES", 0)
 
     def die():
@@ -113,10 +119,10 @@ def test_each_image_is_embedded_once_across_a_stop_and_across_datasets(photos, v
 
     write = features.write_arrays
     with pytest.raises(KeyboardInterrupt):
-        features.ensure_features(store, dataset, backbone, CPU, die)
+        features.ensure_features(store, dataset, backbone, CPU, die, threads=1)
     monkeypatch.setattr(features, "write_arrays", write)
     resumed = features.ensure_features(store, dataset, backbone, CPU)
-    assert len(decoded) == 88 + 8  # and the batch that was in hand
+    assert 88 < len(decoded) <= 88 + 16  # and the batches that were in hand
     np.testing.assert_allclose(
         resumed, features.ensure_features(Store(tmp_path / "new"), dataset, backbone, CPU), atol=1e-6
     )

@@ -68,6 +68,7 @@ def test_an_experiment_retrains_only_what_uses_the_value(project):
     assert all(text in page for text in ("Held-out confusion", "L_ZI", '"rev": "HEAD"', '"rev": "workspace"'))
 
 
+@pytest.mark.slow
 def test_unused_values_comments_and_table_code_retrain_nothing(project):
     set_params(project, irm={"lambda": 5}, resnet={"lr": 0.1}, compute={"jobs": 1})
     for file, addition in (

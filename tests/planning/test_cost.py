@@ -11,6 +11,7 @@ from mdsdi.planning.cost import Shape
 from mdsdi.planning.params import parse_config
 from mdsdi.planning.planner import Planner
 from mdsdi.spec.method_names import BUILT_IN
+from tests.toys import mostly_slow
 
 
 def test_one_shape_serves_runs_of_different_budgets():
@@ -23,7 +24,7 @@ def test_one_shape_serves_runs_of_different_budgets():
     assert shape.total(long, 1, 0) == 250 * 2 * 64
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", mostly_slow(BUILT_IN))
 def test_the_model_counts_what_torch_counts_in_real_steps(name, monkeypatch):
     monkeypatch.setattr(cost, "ELEMENTWISE_COST", 0)  # torch counts only convolutions and matrix products
     steps = 3 if name == "adrmx" else 2  # a whole round of turns
