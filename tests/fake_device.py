@@ -122,6 +122,8 @@ class _FromPython(TorchFunctionMode):
         if function is torch.Tensor.quantile:  # its ranks are float64 on every device but the real mps
             with mock.patch.object(self.device, "has_float64", True):
                 return function(*arguments, **options)
+        if function is torch.Tensor.numpy and options.get("force"):
+            return arguments[0].detach().cpu().numpy()
         if function is torch.Tensor.new_tensor:
             options = {"dtype": arguments[0].dtype, "device": arguments[0].device} | options
             function, arguments = torch.tensor, arguments[1:]

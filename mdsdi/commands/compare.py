@@ -22,7 +22,7 @@ from mdsdi.spec.method_names import LINEAR_HEADS
 from mdsdi.training.job import Job
 from mdsdi.util.errors import UserError
 
-# For methods that the user did not ask for. Under the probe's weight decay, ERM has settled by then.
+# Methods that the user did not ask for get a short run, so that embedding stays the main cost.
 SHORT_BUDGET = {"grid": {"seeds": [0]}, "frozen": {"steps": 60, "lr": 2e-3}}
 BUDGET_KEYS = {"frozen": ("steps", "lr"), "training": ("head_steps", "average_from")}
 TEXT_HEADS = ("class_names", "probe_names")
