@@ -1,4 +1,6 @@
+import importlib
 import json
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -6,6 +8,17 @@ import typer
 
 from mdsdi.cli.options import SOURCE_HELP, AsJson, Assignments, Params, comma_separated, seed_numbers
 from mdsdi.util.errors import UserError
+from mdsdi.util.imports import uncollected
+
+
+def _import_beside_the_workers() -> None:
+    """Their fork server imports torch on another core, while this process does."""
+    with uncollected():
+        from mdsdi.execution.workers import warm_context
+        from mdsdi.spec.config import Compute
+
+        warm_context(Compute())
+        importlib.import_module("mdsdi.commands.compare")
 
 
 def compare(
@@ -36,6 +49,8 @@ def compare(
     ] = None,
 ) -> None:
     """Find the best backbone and head for your images, say what to expect on a new site, and train that model."""
+    if "torch" not in sys.modules:  # this process is the command's alone
+        _import_beside_the_workers()
     from mdsdi.commands import compare as command
     from mdsdi.comparison.advice import accuracy_table, advice
     from mdsdi.comparison.delivery import MODEL_FOLDER

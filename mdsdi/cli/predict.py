@@ -1,4 +1,3 @@
-import gc
 import importlib
 import sys
 from pathlib import Path
@@ -7,19 +6,15 @@ from typing import Annotated
 import typer
 
 from mdsdi.cli.options import MaxError, MethodFile, Model
+from mdsdi.util.imports import uncollected
 
 
 def _import_quickly(model: Path) -> None:
-    """Imports make many objects that live to the end, which the collector would search again and again."""
-    gc.disable()
-    try:
+    with uncollected():
         from mdsdi.evaluation.lean_imports import import_network_alone
 
         importlib.import_module("mdsdi.commands.predict")
         import_network_alone(model)
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def predict(

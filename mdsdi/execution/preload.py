@@ -1,11 +1,15 @@
 """The training stack. The fork server imports it once for all its workers; a spawned worker does so itself."""
 
-import gc
+from contextlib import suppress
 from importlib import import_module
 
-# Imports make many objects that never die. The collector would walk them here, and again in each worker.
-gc.disable()
-import_module("mdsdi.training.worker")
-import_module("torch._dynamo")  # every optimizer imports it
-gc.freeze()
-gc.enable()
+from mdsdi.spec.code_digest import module_digests
+from mdsdi.spec.identity import RUN
+from mdsdi.util.errors import UserError
+from mdsdi.util.imports import uncollected
+
+with uncollected():
+    import_module("mdsdi.training.worker")
+    import_module("torch._dynamo")  # every optimizer imports it
+    with suppress(UserError):  # the run that needs a broken file reports it
+        module_digests([RUN])  # each worker checks its code against the run's key, and would parse these again
