@@ -119,6 +119,7 @@ def test_bad_input_gets_a_message_and_a_failure(arguments, message, cli, photos,
     assert code == 1 and message in error and "Traceback" not in error
 
 
+@pytest.mark.slow
 def test_profiles_count_their_runs_and_keep_the_comments(project):
     def comments():
         return [line.partition("#")[2] for line in Path("params.yaml").read_text().splitlines() if "#" in line]
@@ -142,6 +143,7 @@ def test_a_refused_profile_changes_nothing(arguments, project):
     assert Path("params.yaml").read_bytes() == (ROOT / "params.yaml").read_bytes()
 
 
+@pytest.mark.slow
 def test_plan_sweep_and_gc(project, photos):
     set_params(Path(), **TINY, own_datasets={"own": {"source": str(photos), "backbone": "convnet"}})
     project("profile", "quick", "--datasets", "own", "--methods", "erm", "--seeds", "0,1")
@@ -160,6 +162,7 @@ def test_plan_sweep_and_gc(project, photos):
     assert "0 of 4 runs to train" in project("sweep")[1]
 
 
+@pytest.mark.slow
 def test_a_searchs_winner_is_written_out_ready_to_run(project, photos):
     set_params(Path(), **TINY, own_datasets={"own": {"source": str(photos), "backbone": "convnet"}})
     project("profile", "quick", "--datasets", "own", "--methods", "coral", "--seeds", "0", "--draws", "3")

@@ -71,6 +71,7 @@ def test_two_sites_leave_out_the_methods_that_need_more(cli, frozen, tmp_path):
     assert code == 0 and "mdsdi is left out" in error and "No lead can be tested" in said
 
 
+@pytest.mark.slow
 def test_the_profile_does_the_same_in_the_pipeline(cli, photos, vit):
     shutil.copy(ROOT / "params.yaml", "params.yaml")
     set_params(Path(), frozen={"arch": str(vit), "steps": 20})

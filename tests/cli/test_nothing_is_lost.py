@@ -103,6 +103,7 @@ def test_a_name_that_is_taken_is_refused_and_other_files_stay(words, taken, cli)
 
 
 @pytest.mark.parametrize("words", ["train", "evaluate", "import-domainbed", "init"], indirect=True)
+@pytest.mark.slow
 def test_a_kill_at_any_write_loses_nothing_and_the_command_can_be_repeated(words, cli):
     assert cli(*words)[0] == 0
     for number in count(0, 1 if words[0] == "evaluate" else 5):
@@ -130,6 +131,7 @@ def test_gc_removes_only_what_we_wrote_even_if_it_is_killed(project):
     assert project("gc", "--yes")[0] == 0 and whole() and not list(Path("store").rglob("result.json"))
 
 
+@pytest.mark.slow
 def test_gc_keeps_the_runs_that_the_grid_builds_on(project):
     set_params(Path(), grid={"methods": ["eoa"], "seeds": [0]}, eoa={"members": 2})
     assert "1 of 1 runs to train, and 2 that they build on" in project("sweep")[1]

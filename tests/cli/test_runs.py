@@ -39,6 +39,7 @@ def numbers(text):
     return [line for line in text.splitlines() if line.startswith("| mDSDI")]
 
 
+@pytest.mark.slow
 def test_imported_runs_reach_every_output_and_are_counted(cli, photos, trained):
     lay_out(photos, grid={"seeds": [0, 1, 2]})
     assert "2 imported." in cli("runs", "import", trained / "records")[1]
@@ -55,6 +56,7 @@ def test_imported_runs_reach_every_output_and_are_counted(cli, photos, trained):
         assert numbers(here) == numbers(there) != []
 
 
+@pytest.mark.slow
 def test_a_record_replaces_no_run_and_joins_no_other_settings(cli, photos, trained):
     lay_out(photos, mdsdi={"lambda_D": 2.0})
     assert "2 imported but outside this grid" in cli("runs", "import", trained / "records")[1]

@@ -163,6 +163,7 @@ def test_damaged_features_are_made_again(cli, photos, vit):
     assert code == 0 and "is damaged, and is made again" in error and said.splitlines()[2] == first
 
 
+@pytest.mark.slow
 def test_many_sites_share_folds_and_each_row_names_its_backbone(cli, vit, tmp_path):
     data = make_folder(tmp_path / "many", domains=[f"s{number}" for number in range(10)], count=2)
     other = shutil.copytree(vit, tmp_path / "other")

@@ -96,6 +96,7 @@ def test_one_more_image_right_at_every_site_is_no_lead():
 
 
 @pytest.mark.parametrize(("sites", "methods"), [(3, 1), (4, 4)])
+@pytest.mark.slow
 def test_equal_candidates_show_a_lead_at_most_once_in_twenty(sites, methods):
     random, folds, draws = np.random.RandomState(0), folds_of(*[100] * sites), 1000
     candidates = [PROBE, *(Candidate(f"method{number}", "small") for number in range(methods))]

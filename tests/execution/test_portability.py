@@ -22,7 +22,7 @@ assert mdsdi.execution.workers.warm_context(Compute()).get_start_method() == "sp
 assert len(mdsdi.util.signals.STOP_SIGNALS) == 2
 mdsdi.training.hardware.has_bf16 = lambda device: False
 photos, model = sys.argv[1:]
-frozen = ["-S", f"frozen.arch={model}", "-S", "frozen.steps=20", "-S", "frozen.lr=0.01"]
+frozen = ["-S", f"frozen.arch={model}", "-S", "frozen.steps=20", "-S", "frozen.lr=0.01", "-S", "compute.jobs=1"]
 for command in (
     ["compare", photos, "--methods", "erm", "--seeds", "0", "--out", "out", *frozen],
     ["predict", "out/model", f"{photos}/a/dog"],

@@ -54,6 +54,7 @@ def test_a_run_has_the_same_bits_whatever_its_worker_ran_before(photos, tmp_path
     assert not any(process.is_alive() for process in processes)
 
 
+@pytest.mark.slow
 def test_a_failure_a_users_method_and_another_device_setting_end_a_worker(photos, tmp_path, processes):
     sound = [make_job(tmp_path, photos, seed=seed) for seed in range(6)]
     failing = replace(sound[5], split_file=str(tmp_path / "missing"))

@@ -56,6 +56,7 @@ def test_metrics_diff_shows_published_against_measured(finished):
     assert diff["profile"] == {"old": "published", "new": "quick"}
 
 
+@pytest.mark.slow
 def test_an_experiment_retrains_only_what_uses_the_value(project):
     output = shell(project, "dvc exp run -S mdsdi.lambda_D=50 tables")
     assert stages_run(output) & TRAINING == {f"train@{ENV}-mdsdi"}
@@ -81,6 +82,7 @@ def test_unused_values_comments_and_table_code_retrain_nothing(project):
     assert stages_run(shell(project, "dvc repro tables")) == {"plan", "tables"}
 
 
+@pytest.mark.slow
 def test_after_a_certified_change_a_bare_clone_updates_its_lock_and_trains_nothing(finished, tmp_path):
     shell(tmp_path, f"git clone -q {finished} clone")
     clone = tmp_path / "clone"

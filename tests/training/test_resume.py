@@ -58,6 +58,7 @@ def test_seven_steps_kill_9_then_thirteen(method, photos, tmp_path, steps_made):
         ("erm_plus_plus", 7, {"convnet": {"lr": 0.3, "validate_every": 1}}),  # between plateaus
     ],
 )
+@pytest.mark.slow
 def test_every_option_resumes_exactly(method, killed_at, values, photos, tmp_path, steps_made):
     budget = {"steps": 10, "validate_every": 3, **values.get("convnet", {})}
     job = make_job(tmp_path, photos, method, **EVERY_STEP | values | {"convnet": budget})
