@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from mdsdi.planning.processor import USUAL_SIZE, ModelInput, model_input
 from mdsdi.spec.backbone_config import IMAGENET_MEAN, IMAGENET_STD, PAPER_WEIGHTS, TIMM_PREFIX, is_transformers
 from mdsdi.spec.hub_models import CONFIG_FILE, READING_KEY, model_file, processor_file
+from mdsdi.spec.paths import user_path
 from mdsdi.util.errors import UserError, nearest, require_library
 
 # These say nothing of what the network computes, and the labels run to a thousand lines.
@@ -17,6 +18,7 @@ TIMM_SOURCES = ("hf-hub:", "hf_hub:", "local-dir:")
 # Tests hold these to their own processor and model. Any other family is tried when its runs are planned.
 TESTED_FAMILIES = ("clip_vision_model", "dinov2", "resnet", "siglip_vision_model", "vit")
 IMAGENET = ModelInput(USUAL_SIZE, IMAGENET_MEAN, IMAGENET_STD)
+Descriptions = frozenset[tuple[Path, int]]
 
 
 class _Pretrained(NamedTuple):
@@ -35,12 +37,13 @@ def completed(network: dict[str, Any], section: str) -> dict[str, Any]:
         require_library("transformers", f"{section}.arch {arch}")
         if names_weights and weights != "none":
             raise UserError(f"{section}.arch {arch} brings its own weights. Remove {section}.weights, or write `none`.")
-        model = _of_transformers(arch)
+        model = _of_transformers(arch, _descriptions_in(arch))
     elif arch.startswith(TIMM_PREFIX):
         require_library("timm", f"{section}.arch {arch}")
         name = arch.removeprefix(TIMM_PREFIX)
         if name.startswith(TIMM_SOURCES):
-            model = _of_timm_repository(name.partition(":")[2])
+            place = name.partition(":")[2]
+            model = _of_timm_repository(place, _descriptions_in(place))
         else:
             model = _of_timm_name(name, weights or "", section)
     found = {
@@ -52,6 +55,12 @@ def completed(network: dict[str, Any], section: str) -> dict[str, Any]:
     if weights != "none" and (model.takes.mean, model.takes.std) != (IMAGENET_MEAN, IMAGENET_STD):
         found |= {"mean": model.takes.mean, "std": model.takes.std}
     return network | found
+
+
+def _descriptions_in(name: str) -> Descriptions:
+    """A folder's JSON files and their times. They key the caches, since its name may come to mean another model."""
+    files = filter(Path.is_file, user_path(name).glob("*.json"))
+    return frozenset((file.resolve(), file.stat().st_mtime_ns) for file in files)
 
 
 def _read(file: Path) -> dict[str, Any]:
@@ -66,7 +75,7 @@ def _without(config: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
 
 
 @cache
-def _of_transformers(arch: str) -> _Pretrained:
+def _of_transformers(arch: str, _descriptions: Descriptions) -> _Pretrained:
     whole = _read(model_file(arch, CONFIG_FILE))
     if "pretrained_cfg" in whole and "model_type" not in whole:
         raise UserError(f"{arch} is a model of timm. Name it as {TIMM_PREFIX}hf-hub:{arch}.")
@@ -99,7 +108,7 @@ def _check_known(arch: str, config: dict[str, Any]) -> None:
 
 
 @cache
-def _of_timm_repository(place: str) -> _Pretrained:
+def _of_timm_repository(place: str, _descriptions: Descriptions) -> _Pretrained:
     """Its configuration is kept as the architecture, so that a saved model opens without it."""
     from mdsdi.models.resnet import timm_network
 

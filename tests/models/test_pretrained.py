@@ -130,3 +130,11 @@ def test_each_image_is_embedded_once_across_a_stop_and_across_datasets(photos, v
     (shutil.copytree(photos, tmp_path / "more") / "d/dog/new.png").write_bytes(picture("new"))
     assert len(features.ensure_features(store, stored(tmp_path, tmp_path / "more"), backbone, CPU)) == 89
     assert decoded == [picture("new")]
+
+
+def test_a_folders_name_means_the_model_that_is_there_now(tmp_path, monkeypatch):
+    for kind in ("vit", "dinov2"):
+        save_model(tmp_path / kind / "model", kind)
+        monkeypatch.chdir(tmp_path / kind)
+        config = parse_config({"frozen": {"arch": "model"}, "grid": {"photo_backbone": "frozen"}})
+        assert f'"model_type": "{kind}"' in Planner(config, "erm").spec("pacs", "photo", 0).backbone.architecture
