@@ -3,10 +3,12 @@
 import pytest
 
 from mdsdi.evaluation.run_records import records_in
+from mdsdi.reporting.published import published
 from mdsdi.reporting.recorded import NOT_COMPARABLE, recorded_cells
 from tests.harness import ROOT
 
-JUDGED = [cell for cell in recorded_cells(records_in(ROOT / "records")) if cell.outcome != NOT_COMPARABLE]
+CELLS = recorded_cells(records_in(ROOT / "records"))
+JUDGED = [cell for cell in CELLS if cell.outcome != NOT_COMPARABLE]
 
 
 def table_rows(text):
@@ -25,6 +27,15 @@ def test_a_page_quotes_each_verdict_as_the_records_give_it(page, has_them_all):
     expected = set(map(as_quoted, JUDGED))
     assert quoted and quoted <= expected
     assert quoted == expected or not has_them_all
+
+
+def test_the_readme_gives_pacs_as_recorded_beside_the_published_row():
+    rows = {row[0]: row[1:] for row in table_rows((ROOT / "README.md").read_text())}
+    domains = rows["PACS"]
+    recorded = {cell.test_env: cell.measured_text for cell in CELLS if (cell.dataset, cell.steps) == ("pacs", 150)}
+    assert recorded and set(recorded) <= set(domains)
+    assert rows["measured, 150 steps"] == [recorded.get(domain, "not run") for domain in domains]
+    assert rows["published, 5,000 steps"] == [published("pacs", "erm", domain).text for domain in domains]
 
 
 def test_the_command_prints_the_same_verdicts(cli):
