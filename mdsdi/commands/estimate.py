@@ -8,6 +8,7 @@ from rich import filesize
 from mdsdi.data.mnist import held_files
 from mdsdi.data.recipe import recipe_for
 from mdsdi.data.stored import DatasetInfo, read_info
+from mdsdi.execution.jobs import one_for_each_embedding
 from mdsdi.planning.cost import Shape, model_bytes, multiply_adds
 from mdsdi.planning.status import RunStatus
 from mdsdi.spec.catalogue import CATALOGUE
@@ -107,8 +108,7 @@ def forecast(jobs: Sequence[Job], config: Config, workers: int | None = None) ->
     jobs = [job for phase in in_phases(jobs) for job in phase if not job.spec.recipe]
     infos = {folder: read_info(Path(folder)) for folder in {job.dataset for job in jobs}}
     runs = [(job.spec, Shape.of(job.spec, infos[job.dataset].sizes, len(infos[job.dataset].classes))) for job in jobs]
-    frozen = {(job.dataset, job.spec.backbone): job for job in jobs if not job.spec.backbone.traits.on_pixels}
-    counts = [(job.spec.backbone, images_to_embed(job)) for job in frozen.values()]
+    counts = [(job.spec.backbone, images_to_embed(job)) for job in one_for_each_embedding(jobs)]
     embedding = [(backbone, count) for backbone, count in counts if count > FEW_IMAGES]
     if not embedding and sum(multiply_adds(*run) for run in runs) < LONG_WORK:
         return ""

@@ -7,6 +7,7 @@ from mdsdi.data.recipe import recipe_for
 from mdsdi.data.stored import StoredDataset, read_info
 from mdsdi.planning.grid import PlannedRun, TrainStage, distinct_runs, plan_stages
 from mdsdi.spec.config import Compute, Config
+from mdsdi.spec.identity import encoder_key
 from mdsdi.spec.paths import LIVE, checkout, user_path
 from mdsdi.store import Store
 from mdsdi.training.job import Job
@@ -56,10 +57,15 @@ def _fetch_weights(jobs: Iterable[Job]) -> None:
         pretrained_state(backbone)
 
 
+def one_for_each_embedding(jobs: Iterable[Job]) -> list[Job]:
+    """A job for each dataset and frozen encoder. Jobs that differ only in how they train share their features."""
+    frozen = [job for job in jobs if not job.spec.backbone.traits.on_pixels]
+    return list({(job.dataset, encoder_key(job.spec.backbone)): job for job in frozen}.values())
+
+
 def embed_beforehand(jobs: Iterable[Job]) -> None:
     """Compute the frozen features that these jobs lack, here, where progress shows. Workers would otherwise."""
-    frozen = [job for job in jobs if not (job.spec.backbone.traits.on_pixels or job.slot.finished)]
-    for job in {(job.dataset, job.spec.backbone): job for job in frozen}.values():
+    for job in one_for_each_embedding(job for job in jobs if not job.slot.finished):
         from mdsdi.training import features, hardware
 
         dataset = StoredDataset(Path(job.dataset))

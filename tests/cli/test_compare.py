@@ -8,6 +8,7 @@ import pytest
 
 import mdsdi
 from mdsdi.commands.configuration import settings_with_source
+from mdsdi.commands.estimate import forecast
 from mdsdi.data.prepare import ensure_dataset
 from mdsdi.data.recipe import recipe_for
 from mdsdi.pipeline import datasets, planning
@@ -15,7 +16,7 @@ from mdsdi.pipeline.recommend import recommend_stage
 from mdsdi.planning.params import parse_config
 from mdsdi.spec.runs import read_result
 from mdsdi.store import Store
-from tests.harness import ROOT
+from tests.harness import ROOT, make_job, own_config
 from tests.pictures import make_folder
 from tests.projects import set_params
 
@@ -98,6 +99,20 @@ def test_python_gives_data_frames(cli, photos, vit):
         and compared.attrs["model"] == "out/model"
     )
     assert mdsdi.evaluate("run", photos)["accuracy"].to_dict() == dict.fromkeys([*"abcd", "(all)"], 100)
+
+
+def test_the_expected_time_counts_an_embedding_once_for_all_settings(photos, vit, tmp_path, monkeypatch):
+    monkeypatch.setattr("mdsdi.commands.estimate.FEW_IMAGES", 0)
+    monkeypatch.setattr("mdsdi.commands.estimate._seconds", lambda *_, each: 0)
+    monkeypatch.setattr("mdsdi.training.stopwatch.Stopwatch._embedding_seconds", lambda *_: 1)
+
+    def expected(*settings):
+        own = {"own": {"backbone": "frozen"}}
+        jobs = [make_job(tmp_path, photos, own_datasets=own, frozen={"arch": str(vit), **each}) for each in settings]
+        return forecast(jobs, own_config(photos))
+
+    assert "about 88 seconds" in expected({"lr": 0.1}, {"lr": 0.01}, {"dropout": 0.5})
+    assert "about 2.9 minutes" in expected({"embedding": "float32"}, {"embedding": "bf16"})
 
 
 def test_a_long_run_first_says_its_cost_and_the_quicker_way(cli, photos, monkeypatch):
