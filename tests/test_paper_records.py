@@ -33,8 +33,7 @@ def test_the_readme_gives_pacs_as_recorded_beside_the_published_row():
     rows = {row[0]: row[1:] for row in table_rows((ROOT / "README.md").read_text())}
     domains = rows["PACS"]
     recorded = {cell.test_env: cell.measured_text for cell in CELLS if (cell.dataset, cell.steps) == ("pacs", 150)}
-    assert recorded and set(recorded) <= set(domains)
-    assert rows["measured, 150 steps"] == [recorded.get(domain, "not run") for domain in domains]
+    assert len(recorded) == 5 and dict(zip(domains, rows["measured, 150 steps"], strict=True)) == recorded
     assert rows["published, 5,000 steps"] == [published("pacs", "erm", domain).text for domain in domains]
 
 
