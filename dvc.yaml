@@ -92,9 +92,9 @@ stages:
       outs:
         - data/results/${item}
 
-  # Only with grid.recommend, which the profile `compare` sets.
+  # It does nothing without grid.recommend, which the profile `compare` sets.
   recommend:
-    foreach: ${mdsdi_recommendations}
+    foreach: ${grid.datasets}
     do:
       cmd: python -m stages.recommend ${item}
       deps:

@@ -17,7 +17,7 @@ from mdsdi.data.stored import NO_GROUP
 from mdsdi.evaluation.folds import Folds
 from mdsdi.methods.shared.linear import LinearHead, unit_length
 from mdsdi.sites.adaptation import UNLABELLED
-from mdsdi.sites.audit import audit_sample
+from mdsdi.sites.audit import doubt_labels
 from mdsdi.sites.decision import decide
 from mdsdi.sites.inspection import Inspection, inspect_site
 from mdsdi.sites.rehearsal import uneven_rows
@@ -192,7 +192,7 @@ def changed_labels_found(sample: Sample) -> float:
         changed = random.permutation(count)[: round(CHANGED_LABELS * count)]
         labels = sample.labels.copy()
         labels[changed] = (labels[changed] + random.randint(1, classes, len(changed))) % classes
-        ranking = audit_sample(sample._replace(labels=labels), np.full(count, NO_GROUP)).doubts.ranking
+        ranking = doubt_labels(sample.features, labels, np.arange(count)).ranking
         found.append(100 * np.isin(changed, ranking[: round(AUDITED * count)]).mean())
     return fmean(found)
 

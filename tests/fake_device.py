@@ -138,6 +138,7 @@ def fake_device():
         mock.patch("torch.optim.adam._device_dtype_check_for_fused"),
         # Loading weights would warn, and do nothing, if it knew.
         mock.patch.object(OnDevice, "is_meta", False, create=True),
+        mock.patch("mdsdi.util.transfer.QUEUEING_DEVICES", (DEVICE.type,)),
         FakeDevice() as device,
         _FromPython(device),
     ):

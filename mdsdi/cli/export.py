@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from mdsdi.cli.options import MaxError, MethodFile, Model
+from mdsdi.cli.options import Assignments, MaxError, MethodFile, Model
 
 
 def export(
@@ -17,9 +17,14 @@ def export(
         bool, typer.Option("--portable", help="Do without ONNX's antialiasing, which TensorRT refuses. Same results.")
     ] = False,
     max_error: MaxError = None,
+    assignments: Assignments = None,
 ) -> None:
     """Write a model as ONNX, with its preprocessing and class names, checked under onnxruntime."""
     from mdsdi.commands import export as command
     from mdsdi.evaluation.export import CONTRACT
 
-    print(f"Wrote {out}.", command.export(model, out, check or [], method_file, portable, max_error), f"\n{CONTRACT}")
+    print(
+        f"Wrote {out}.",
+        command.export(model, out, check or [], method_file, portable, max_error, assignments),
+        f"\n{CONTRACT}",
+    )

@@ -12,14 +12,14 @@ def gc(
 ) -> None:
     """List, ask and remove: stored work that the grid no longer names, or outside a project, the cache."""
     from mdsdi.commands.configuration import dataset_cache
-    from mdsdi.commands.gc import find_garbage, stored_items
+    from mdsdi.commands.gc import cache_garbage, find_garbage
     from mdsdi.planning.params import load_config
     from mdsdi.spec.paths import PARAMS
     from mdsdi.store import Store
 
     if PARAMS.is_file() and not cache:
-        garbage = find_garbage(load_config(), Store.open())
-        if not garbage:
+        garbage, notes = find_garbage(load_config(), Store.open())
+        if not (garbage or notes):
             print("The store holds nothing that the grid does not name. `mdsdi gc --cache` lists the cache.")
         afterwards = "DVC's cache may link to the same files; `dvc gc -w` frees those."
     else:
@@ -29,9 +29,11 @@ def gc(
                 f"There is no {PARAMS} here, so all of MDSDI_STORE ({store.root}) would go, and projects may keep "
                 "their runs in it. Add --cache if you mean that, or go to the project."
             )
-        garbage = stored_items(store)
+        garbage, notes = cache_garbage(store)
         print(f"The cache {store.root} holds{':' if garbage else ' nothing.'}")
         afterwards = "They are computed again when needed. Models in --out folders are not touched."
+    for note in notes:
+        print(note)
     if not garbage:
         return
     for item in garbage:

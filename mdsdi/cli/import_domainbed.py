@@ -15,4 +15,4 @@ def import_domainbed(
     from mdsdi.commands.import_domainbed import study_of_sweep
     from mdsdi.reporting.standalone import publish
 
-    print(publish(study_of_sweep(sweep, selection), out))
+    print(publish(study_of_sweep(sweep, selection), out, "import-domainbed"))

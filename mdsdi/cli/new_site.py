@@ -3,30 +3,16 @@
 import json
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from mdsdi.cli.options import AsJson, Assignments, MethodFile, Model, Params
-from mdsdi.util.errors import UserError
 
-if TYPE_CHECKING:
-    from mdsdi.commands.site_model import SourceData
-
-IMAGES_HELP = "The new site's image files, or folders of them. They need no labels."
+IMAGES_HELP = "The new site's image files, or folders, archives or sheets of them. They need no labels."
 Sources = Annotated[
     str | None, typer.Option(metavar="DATA", help="The data that the model trained on, if it lacks their statistics.")
 ]
-
-
-def _source_data(sources: str | None, assignments: list[str] | None, params: Path | None) -> "SourceData | None":
-    from mdsdi.commands.site_model import SourceData
-
-    if sources is not None:
-        return SourceData(sources, assignments, params)
-    if assignments or params:
-        raise UserError("-S and --params only say how to read --sources. Add that, or leave them out.")
-    return None
 
 
 def inspect(
@@ -47,7 +33,7 @@ def inspect(
     from mdsdi.reporting.inspection_report import findings
 
     out = command.out_folder(out, pick)
-    found = command.inspect(model, images, out, pick, _source_data(sources, assignments, params), method_file)
+    found = command.inspect(model, images, out, pick, sources, method_file, assignments, params)
     if as_json:
         print(json.dumps(found.as_json(), indent=1))
         return
@@ -61,6 +47,11 @@ def inspect(
         words = ["mdsdi", "adapt", model, *images, "--labels", sheet, "--out", "adapted"]
         if sources:
             words += ["--sources", sources]
+        for assignment in assignments or []:
+            words += ["-S", assignment]
+        for option, value in (("--params", params), ("--method-file", method_file)):
+            if value:
+                words += [option, value]
         print(f"Fill in the labels of {sheet}, then run: {shlex.join(map(str, words))}")
 
 
@@ -83,8 +74,7 @@ def adapt(
     """Write a copy of a model that is fitted to a new site."""
     from mdsdi.commands import adapt as command
 
-    source_data = _source_data(sources, assignments, params)
-    done = command.adapt(model, images or [], out, labels, source_data, force, method_file)
+    done = command.adapt(model, images or [], out, labels, sources, force, method_file, assignments, params)
     if as_json:
         print(json.dumps(done.as_json(), indent=1))
         return

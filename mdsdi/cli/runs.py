@@ -50,4 +50,4 @@ def tables(
     from mdsdi.reporting.standalone import publish
     from mdsdi.spec.config import Report
 
-    print(publish(study_of_records(records or [FOLDER], Report(selection)), out))
+    print(publish(study_of_records(records or [FOLDER], Report(selection)), out, "runs tables"))

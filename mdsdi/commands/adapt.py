@@ -10,20 +10,21 @@ from typing import Any
 import numpy as np
 import torch
 
+from mdsdi.commands.configuration import Changes
+from mdsdi.commands.reading import Reading
 from mdsdi.commands.site_labels import SiteLabels, read_labels
-from mdsdi.commands.site_model import SiteModel, SourceData, remarks_on
-from mdsdi.data.unlabelled import find_images
-from mdsdi.evaluation.calibration import CALIBRATION_FILE
+from mdsdi.commands.site_model import SiteModel, SourceData
+from mdsdi.data import marks
 from mdsdi.evaluation.linear_model import write_linear_model
-from mdsdi.evaluation.saved_model import build_method, write_model
+from mdsdi.evaluation.model_folder import CALIBRATION_FILE, STATISTICS_FILE, tied
+from mdsdi.evaluation.saved_model import ModelCard, build_method, write_model
 from mdsdi.models.backbone import Execution
 from mdsdi.sites.adaptation import UNLABELLED
 from mdsdi.sites.decision import Decision, decide
-from mdsdi.sites.statistics import STATISTICS_FILE
 from mdsdi.sites.study import SourceStudy
 from mdsdi.spec.runs import ENCODER_FILE, METHOD_FILE, MODEL_FILE
 from mdsdi.util.errors import UserError
-from mdsdi.util.outputs import Content, check_outputs, write_outputs
+from mdsdi.util.outputs import Content, Outputs
 
 SUMMARY_FILE = "adaptation.json"
 OUTPUTS = (MODEL_FILE, ENCODER_FILE, METHOD_FILE, CALIBRATION_FILE, STATISTICS_FILE, SUMMARY_FILE)
@@ -53,35 +54,38 @@ def adapt(
     images: Sequence[Path],
     out: Path,
     labels: Path | None = None,
-    sources: SourceData | None = None,
+    sources: str | None = None,
     force: bool = False,
     method_file: Path | None = None,
+    changes: Changes = None,
+    params: Path | None = None,
 ) -> Adaptation:
     """`mdsdi adapt`. With neither images nor labels, `out` gets the model as it is, with its sources' statistics."""
     if not (images or labels or sources):
         raise UserError("Give the new site's images, --labels FILE, or both.")
     _check_out(model, out)
-    files, passed_over = find_images(images)
-    site_model = SiteModel(model, method_file)
-    classes = site_model.card.classes
-    given = read_labels(labels, classes, site_model.classifier.open) if labels else SiteLabels(classes)
-    if files or labels:
-        _check_adaptable(site_model, given.classes, method_file)
-    study = site_model.study(sources)
-    if files or labels:
-        pictures = site_model.pictures(files, given.files)
-        notes = remarks_on(pictures, passed_over) + given.notes
-        features, logits = site_model.see(pictures.files, study.statistics.findings.scale)
-        known = np.array([given.by_digest.get(digest, UNLABELLED) for digest in pictures.digests])
-        decision = decide(study, features, known, len(given.classes), force)
-        changed = 0
-        if decision.is_changed:
-            changed = int((decision.study.statistics.head.logits(features).argmax(1) != logits.argmax(1)).sum())
-        count = len(features)
-    else:
+    reading = Reading.of(changes, params, only_reading=sources is None)
+    with reading.find(images) as found:
+        site_model = SiteModel(model, reading, method_file)
+        classes = site_model.card.classes
+        given = (
+            read_labels(labels, classes, site_model.classifier.open, reading.labels) if labels else SiteLabels(classes)
+        )
+        if images or labels:
+            _check_adaptable(site_model, given.classes, method_file)
+        study = site_model.study(None if sources is None else SourceData(sources, changes, params))
         decision = Decision(study, False, False, [study.statistics.findings.rehearsal.verdict])
         notes = []
         count = changed = 0
+        if images or labels:
+            pictures = site_model.pictures(found, given.files)
+            notes = pictures.notes + given.notes
+            features, logits = site_model.see(pictures.files, study.statistics.findings.scale)
+            known = np.array([given.by_digest.get(digest, UNLABELLED) for digest in pictures.digests])
+            decision = decide(study, features, known, len(given.classes), force)
+            if decision.is_changed:
+                changed = int((decision.study.statistics.head.logits(features).argmax(1) != logits.argmax(1)).sum())
+            count = len(features)
     done = Adaptation(
         images=count,
         labelled=len(given.by_digest),
@@ -94,14 +98,14 @@ def adapt(
         sentences=decision.sentences,
         notes=notes,
     )
-    _write(site_model, decision, done, out)
+    _write(site_model, _card_with(site_model.card, given), decision, done, out)
     return done
 
 
 def _check_out(model: Path, out: Path) -> None:
     if out.resolve() == (model.parent if model.is_file() else model).resolve():
         raise UserError(f"--out {out} is the model's own folder, which `adapt` never changes. Choose another.")
-    check_outputs(out, OUTPUTS)
+    Outputs(out, "adapt").check(OUTPUTS)
 
 
 def _check_adaptable(site_model: SiteModel, classes: list[str], method_file: Path | None) -> None:
@@ -124,7 +128,16 @@ def _check_adaptable(site_model: SiteModel, classes: list[str], method_file: Pat
         )
 
 
-def _write(site_model: SiteModel, decision: Decision, done: Adaptation, out: Path) -> None:
+def _card_with(card: ModelCard, labels: SiteLabels) -> ModelCard:
+    """The labelled pictures are training pictures from now on."""
+    trained_on = [
+        marks.from_text(card.trained_on or ""),
+        *(marks.marks_of_file(file.read_bytes())[:1] for file in labels.files),
+    ]
+    return replace(card, classes=labels.classes, trained_on=marks.as_text(np.concatenate(trained_on)) or None)
+
+
+def _write(site_model: SiteModel, card: ModelCard, decision: Decision, done: Adaptation, out: Path) -> None:
     given = site_model.file
     beside = [ENCODER_FILE] if site_model.is_frozen and decision.is_changed else [ENCODER_FILE, METHOD_FILE]
     files: dict[str, Content] = {name: given.with_name(name) for name in beside if given.with_name(name).exists()}
@@ -132,15 +145,15 @@ def _write(site_model: SiteModel, decision: Decision, done: Adaptation, out: Pat
         file = given
         if decision.is_changed:
             file = Path(work, MODEL_FILE)
-            _write_adapted(file, site_model, decision.study, done.classes)
-        files |= decision.study.files(file)
-        write_outputs(out, files | {MODEL_FILE: file, SUMMARY_FILE: json.dumps(done.as_json(), indent=1) + "\n"})
+            _write_adapted(file, site_model, decision.study, card)
+        files |= {MODEL_FILE: file, SUMMARY_FILE: json.dumps(done.as_json(), indent=1) + "\n", **decision.study.files()}
+        Outputs(out, "adapt").write(tied(files))
 
 
-def _write_adapted(file: Path, site_model: SiteModel, study: SourceStudy, classes: list[str]) -> None:
+def _write_adapted(file: Path, site_model: SiteModel, study: SourceStudy, card: ModelCard) -> None:
     statistics = study.statistics
     if site_model.is_frozen:
-        write_linear_model(file, site_model.card, statistics.head, classes)
+        write_linear_model(file, card, statistics.head)
     else:
         weights = site_model.last_layer.weights_with(statistics.head, statistics.findings.scale)
-        write_model(file, replace(site_model.card, classes=classes), weights)
+        write_model(file, card, weights)

@@ -4,11 +4,13 @@ from pathlib import Path
 
 from mdsdi.commands.configuration import Changes
 from mdsdi.commands.embed import embed_dataset
+from mdsdi.data.sketches import SketchFile
 from mdsdi.methods.shared.linear import unit_length
 from mdsdi.reporting import audit_report
 from mdsdi.sites.audit import audit_sample
 from mdsdi.sites.sample import Sample
-from mdsdi.util.outputs import check_outputs, write_outputs
+from mdsdi.util.outputs import Outputs
+from mdsdi.util.progress import track
 
 REPORT_FILE = "report.html"
 FINDINGS_FILE = "findings.csv"
@@ -19,10 +21,13 @@ def audit(
 ) -> audit_report.NamedAudit:
     """`mdsdi data audit`. `out` gets the ranked findings, and a page of their pictures."""
     if out:
-        check_outputs(out, (REPORT_FILE, FINDINGS_FILE))
+        Outputs(out, "data audit", [data]).check((REPORT_FILE, FINDINGS_FILE))
     dataset, _, features = embed_dataset(data, backbone, changes, params)
     sample = Sample(unit_length(features), dataset.labels, dataset.domains)
-    found = audit_report.NamedAudit(audit_sample(sample, dataset.groups), dataset)
+    sketches = SketchFile()
+    for row in track(range(len(features)), "Reading images", len(features)):
+        sketches.add(dataset.picture(row))
+    found = audit_report.NamedAudit(audit_sample(sample, dataset.groups, sketches.as_array()), dataset)
     if out:
-        write_outputs(out, {REPORT_FILE: found.as_page(), FINDINGS_FILE: found.as_csv()})
+        Outputs(out, "data audit").write({REPORT_FILE: found.as_page(), FINDINGS_FILE: found.as_csv()})
     return found

@@ -34,13 +34,17 @@ def settings_with_source(source: str, params: Path | None, assignments: Changes)
         place = source if source.startswith(HUB_PREFIX) else str(Path(source).expanduser().absolute())
         name = OWN_NAME
         values = merged(values, {"own_datasets": {OWN_NAME: {"source": place}}})
-    if not isinstance(assignments, Mapping):
-        return overridden(values, assignments or []), name
-    for key, change in assignments.items():
+    return changed(values, assignments), name
+
+
+def changed(values: dict[str, Any], changes: Changes) -> dict[str, Any]:
+    if not isinstance(changes, Mapping):
+        return overridden(values, changes or [])
+    for key, change in changes.items():
         for part in reversed(key.split(".")):
             change = {part: change}
         values = merged(values, change)
-    return values, name
+    return values
 
 
 def with_method(values: dict[str, Any], method: str) -> tuple[dict[str, Any], str]:

@@ -10,7 +10,7 @@ from mdsdi.data.survey import Survey
 from mdsdi.planning.planner import backbone_section
 from mdsdi.reporting.contact_sheet import Sample, contact_sheet
 from mdsdi.spec.config import Config
-from mdsdi.util.outputs import check_outputs, write_outputs
+from mdsdi.util.outputs import Outputs
 
 SHEET = "report.html"
 
@@ -33,12 +33,12 @@ class Findings:
 def check_dataset(config: Config, name: str, out: Path | None = None, most: int | None = None) -> Findings:
     """`out` gets a contact sheet. A warning names at most `most` examples."""
     if out:
-        check_outputs(out, [SHEET])
+        Outputs(out, "data check").check([SHEET])
     recipe = recipe_for(config, name)
     sample = Sample()
     with tempfile.TemporaryDirectory() as work:
         survey = Survey(recipe, open_source(recipe, Path(work, name)))
-        for example, _ in survey.sound_examples():
+        for example, *_ in survey.sound_examples():
             if out:
                 sample.offer(example)
         classes = survey.classes
@@ -50,7 +50,7 @@ def check_dataset(config: Config, name: str, out: Path | None = None, most: int 
             warnings=survey.notes(most),
         )
         if out:
-            write_outputs(out, {SHEET: contact_sheet(survey, sample, _image_size(config, name))})
+            Outputs(out, "data check").write({SHEET: contact_sheet(survey, sample, _image_size(config, name))})
     return found
 
 

@@ -2,13 +2,16 @@
 
 import io
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from mdsdi.commands.configuration import Changes, dataset_cache, settings_with_source
-from mdsdi.data.prepare import ensure_dataset
+from mdsdi.data.layout import LayoutError
+from mdsdi.data.manifest import MissingColumnsError
+from mdsdi.data.prepare import TooFewClassesError, ensure_dataset
 from mdsdi.data.recipe import recipe_for
 from mdsdi.data.stored import StoredDataset
 from mdsdi.planning.params import parse_config
@@ -33,7 +36,11 @@ class Embedded(NamedTuple):
 
 
 def embed_dataset(
-    data: str, backbone: str | None = None, changes: Changes = None, params: Path | None = None
+    data: str,
+    backbone: str | None = None,
+    changes: Changes = None,
+    params: Path | None = None,
+    needs_classes: bool = True,
 ) -> Embedded:
     """From the cache that `mdsdi compare` uses too. `backbone` stands for `frozen.arch`."""
     values, name = settings_with_source(data, params, changes)
@@ -45,7 +52,14 @@ def embed_dataset(
     if spec.kind != "frozen":
         raise UserError(f"{name} is set to train on pixels, and has no frozen features. Give a folder of photos.")
     store = dataset_cache()
-    dataset = StoredDataset(ensure_dataset(store, recipe_for(config, name)))
+    recipe = recipe_for(config, name)
+    try:
+        folder = ensure_dataset(store, recipe)  # the copy that `compare` has too
+    except (LayoutError, MissingColumnsError, TooFewClassesError):
+        if needs_classes or not recipe.own:
+            raise
+        folder = ensure_dataset(store, replace(recipe, needs_classes=False))
+    dataset = StoredDataset(folder)
     return Embedded(dataset, spec, ensure_features(store, dataset, spec, hardware.device_for(config.compute)))
 
 
@@ -58,12 +72,12 @@ def embed(
 
     if out and out.is_dir():
         raise UserError(f"--out {out} is a folder. Give a file, such as {out / 'features.parquet'}.")
-    dataset, spec, features = embed_dataset(data, backbone, changes, params)
+    dataset, spec, features = embed_dataset(data, backbone, changes, params, needs_classes=False)
     domains = list(dataset.info.domains.values())
     columns = {
         "path": dataset.names,
         "domain": [domains[domain] for domain in dataset.domains],
-        "label": [dataset.info.classes[label] for label in dataset.labels],
+        "label": pa.array([dataset.info.classes[label] or None for label in dataset.labels], pa.string()),
         "features": pa.FixedSizeListArray.from_arrays(features.astype(np.float32).ravel(), features.shape[1]),
     }
     about = {"format": "mdsdi-parquet-features", "version": 1, "backbone": spec.arch, "image_size": spec.image_size}

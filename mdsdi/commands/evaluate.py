@@ -3,25 +3,27 @@
 import io
 import json
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from mdsdi.commands.configuration import Changes, settings_with_source
+from mdsdi.commands.reading import set_reading
 from mdsdi.data.digits import SWAPPED, as_picture
 from mdsdi.data.example import NO_SITE, Example, Source
 from mdsdi.data.folder import tidy
-from mdsdi.data.intensity import chosen_intensity
+from mdsdi.data.names import one_name_each, refuse_near_misses
 from mdsdi.data.recipe import Recipe, recipe_for
 from mdsdi.data.sources import open_source
 from mdsdi.evaluation.assessment import Assessment, assess
-from mdsdi.evaluation.prediction import Classifier, load_classifier
+from mdsdi.evaluation.prediction import load_classifier
 from mdsdi.reporting import site_report
 from mdsdi.spec.catalogue import domain_id
 from mdsdi.spec.config import parse_without_methods
 from mdsdi.spec.paths import user_path
-from mdsdi.util.errors import listed
-from mdsdi.util.outputs import check_outputs, write_outputs
+from mdsdi.util.errors import UserError, listed
+from mdsdi.util.outputs import Outputs
 
 OUTPUTS = ("report.html", "predictions.csv", "metrics.json")
 
@@ -36,15 +38,19 @@ def evaluate(
 ) -> Assessment:
     """`mdsdi evaluate`. `out` gets a page with a gallery of mistakes, each image's logits, and the scores."""
     if out:
-        check_outputs(out, OUTPUTS)
+        Outputs(out, "evaluate", [data]).check(OUTPUTS)
     values, name = settings_with_source(data, params, changes)
     recipe = recipe_for(parse_without_methods(values), name)
     classifier = load_classifier(model, method_file)
-    classifier.max_megapixels = recipe.max_megapixels
-    window_notes = _set_window(classifier, recipe)
+    classifier.reads_as_published = not recipe.own
+    window_notes = set_reading(classifier, recipe.max_megapixels, recipe.own)
     with tempfile.TemporaryDirectory() as work:
         source = _with_site_named(open_source(recipe, Path(work, name)), recipe)
-        found = assess(classifier, _as_pictures(source) if recipe.digits else source.examples, source.total)
+        examples = _as_pictures(source) if recipe.digits else source.examples
+        found = assess(classifier, examples, source.total)
+    if recipe.own and not recipe.own.exact_names:
+        _unify_sites(found, recipe.section)
+        refuse_near_misses(found.unseen, classifier.classes, recipe.section)
     found.notes += source.notes + source.remarks + window_notes
     found.may_skip = recipe.skip_unreadable
     if trained_on := [domain for domain in sorted(set(found.domains)) if domain_id(domain) in classifier.card.sources]:
@@ -56,18 +62,16 @@ def evaluate(
             site_report.as_csv(found),
             json.dumps(summary, indent=1) + "\n",
         )
-        write_outputs(out, dict(zip(OUTPUTS, contents, strict=True)))
+        Outputs(out, "evaluate").write(dict(zip(OUTPUTS, contents, strict=True)))
     return found
 
 
-def _set_window(classifier: Classifier, recipe: Recipe) -> list[str]:
-    """Let the data's own `window` replace the model's rule, as for a site on another scale. Returns what to say."""
-    trained = classifier.preprocessing.intensity
-    chosen = chosen_intensity(recipe.own.window) if recipe.own else None
-    if chosen and chosen != trained:
-        classifier.preprocessing = replace(classifier.preprocessing, intensity=chosen)
-        return [f"Images of more than 8 bits are read {chosen}, which is not the rule that the model trained with."]
-    return [f"Images of more than 8 bits are read {trained}, as in training."] if trained else []
+def _unify_sites(found: Assessment, section: str) -> None:
+    renaming = one_name_each({site: Counter({"": count}) for site, count in Counter(found.domains).items()}, section)
+    if renaming.errors:
+        raise UserError(renaming.errors[0])
+    found.domains = [renaming.site(name) for name in found.domains]
+    found.notes += renaming.notes(most=3)
 
 
 def _with_site_named(source: Source, recipe: Recipe) -> Source:

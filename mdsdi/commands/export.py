@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from mdsdi.commands.predict import image_files
+from mdsdi.commands.configuration import Changes
+from mdsdi.commands.reading import Reading
 from mdsdi.evaluation.export import (
     TOLERANCE,
     Exported,
@@ -26,7 +27,8 @@ from mdsdi.util.progress import track
 RESIZED_TOLERANCE = 0.05
 NOTED_GAP = 0.01
 OTHER_READING = (
-    'Pillow\'s convert("RGB") clips pictures of more than 8 bits and drops transparency, unlike `mdsdi predict`. '
+    'Pillow\'s convert("RGB") clips pictures of more than 8 bits, and drops transparency and colour profiles, '
+    "unlike `mdsdi predict`. "
     "Give the exported file such pictures as `mdsdi.load(MODEL).open(FILE)` reads them."
 )
 
@@ -38,23 +40,30 @@ def export(
     method_file: Path | None = None,
     portable: bool = False,
     max_error: float | None = None,
+    changes: Changes = None,
 ) -> str:
     """`mdsdi export`. The images in `check` must get the same classes too. Returns what was checked."""
     if out.is_dir():
         raise UserError(f"--out {out} is a folder. Give a file, such as {out / 'model.onnx'}.")
     check_writable(out.parent)
-    files = image_files(check)
-    classifier = load_classifier(model, method_file, in_float32=True)
-    content = to_onnx(classifier, {"method": classifier.card.spec.method}, portable, max_error)
-    if out.exists() and out.read_bytes() != content:
-        raise UserError(f"{out} exists, and is not this model's export. Remove it, or choose another --out.")
-    exported = Exported(content)
-    checked = _check_made_up(exported, classifier)
-    if files:
-        checked += f" {_check_files(exported, classifier, files)}"
-    if (embedding := classifier.card.spec.backbone.embedding) != "float32":
-        checked += f"\nThat is in float32, as the file computes. `mdsdi predict` embeds in {embedding}. "
-        checked += _against_quick_embedding(classifier, load_classifier(model, method_file), files)
+    reading = Reading.of(changes)
+    with reading.find(check) as found:
+        for note in found.notes:
+            warn(note)
+        classifier = load_classifier(model, method_file, in_float32=True)
+        reading.apply_to(classifier)
+        content = to_onnx(classifier, {"method": classifier.card.spec.method}, portable, max_error)
+        if out.exists() and out.read_bytes() != content:
+            raise UserError(f"{out} exists, and is not this model's export. Remove it, or choose another --out.")
+        exported = Exported(content)
+        checked = _check_made_up(exported, classifier)
+        if found.files:
+            checked += f" {_check_files(exported, classifier, found.files)}"
+        if (embedding := classifier.card.spec.backbone.embedding) != "float32":
+            quick = load_classifier(model, method_file)
+            reading.apply_to(quick)
+            checked += f"\nThat is in float32, as the file computes. `mdsdi predict` embeds in {embedding}. "
+            checked += _against_quick_embedding(classifier, quick, found.files)
     if intensity := classifier.preprocessing.intensity:
         checked += f"\nBring pictures of more than 8 bits to 0-255 before you feed them: {intensity}."
     write_file(out, content)

@@ -7,23 +7,17 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
 
+from mdsdi.commands.configuration import Changes
+from mdsdi.commands.reading import Reading
 from mdsdi.data.doubts import Doubts
-from mdsdi.data.unlabelled import find_images
+from mdsdi.data.unlabelled import FoundImages
 from mdsdi.evaluation.calibration import required
-from mdsdi.evaluation.prediction import Prediction, load_classifier
+from mdsdi.evaluation.prediction import Classifier, Prediction, load_classifier
 from mdsdi.reporting.escaping import csv_text
 from mdsdi.util.errors import UserError, listed, warn
 
 # The header waits for this many rows, for it has the column `error` only if one of them needs it.
 ROWS_BEFORE_HEADER = 100
-
-
-def image_files(paths: Sequence[Path]) -> list[Path]:
-    """These files, and the images at any depth of these folders. What else those hold is named in a warning."""
-    files, notes = find_images(paths)
-    for note in notes:
-        warn(note)
-    return files
 
 
 def predict(
@@ -33,21 +27,32 @@ def predict(
     method_file: Path | None = None,
     error_column: bool = False,
     max_error: float | None = None,
+    changes: Changes = None,
 ) -> None:
     """Write a row for every image, as it is done. Unreadable ones get no label, and are raised at the end.
 
     A last column, `error`, says why: with `error_column`, or if one of the first rows is such a one.
     With `max_error`, in percent, the column `unsure` marks the answers that a person should check.
     """
-    files = image_files(images)
-    classifier = load_classifier(model, method_file)
+    reading = Reading.of(changes)
+    with reading.find(images) as found:
+        classifier = load_classifier(model, method_file)
+        for note in found.notes + reading.apply_to(classifier):
+            warn(note)
+        _write_rows(classifier, found, output, error_column, max_error)
+
+
+def _write_rows(
+    classifier: Classifier, found: FoundImages, output: TextIO, error_column: bool, max_error: float | None
+) -> None:
+    files = found.names
     least_confidence = None
     if max_error is not None:
         calibration = required(classifier.calibration)
         least_confidence = calibration.threshold(max_error).confidence
         print(calibration.promise(max_error), file=sys.stderr)
     doubts = Doubts()
-    predictions = classifier.stream(files, doubts=doubts)
+    predictions = classifier.stream(found.files, look=lambda position, picture: doubts.look(files[position], picture))
     first = list(islice(predictions, 0 if error_column else ROWS_BEFORE_HEADER))
     if any(prediction.problem for prediction in first):
         error_column = True
@@ -62,7 +67,7 @@ def predict(
     unsure = 0
     for file, prediction in zip(files, chain(first, predictions), strict=True):
         cells = _cells(prediction, classifier.classes, least_confidence)
-        writer.writerow({"path": csv_text(str(file))} | cells)
+        writer.writerow({"path": csv_text(file)} | cells)
         output.flush()
         if cells.get("unsure") == "true":
             unsure += 1

@@ -3,13 +3,13 @@
 from itertools import count
 from pathlib import Path
 
+from mdsdi.evaluation.model_folder import CALIBRATION_FILE, tied
 from mdsdi.spec.records import DamagedFileError, read_arrays, read_json
 from mdsdi.spec.runs import ENCODER_FILE, FEATURES_FILE, METHOD_FILE, MODEL_FILE, PREDICTIONS_FILE, RESULT_FILE
 from mdsdi.util.errors import UserError, warn
-from mdsdi.util.files import link, remove
-from mdsdi.util.outputs import check_writable
+from mdsdi.util.files import write_file
+from mdsdi.util.outputs import Content, Outputs, check_writable, finish_writing
 
-# Each file's format. The result comes last: where it exists, the others are complete.
 FORMATS = {
     MODEL_FILE: "model",
     ENCODER_FILE: "encoder",
@@ -23,6 +23,9 @@ def run_files_in(out: Path) -> list[str]:
     """The files of a run that `out` holds. One that only bears such a name is refused, whatever the flags."""
     if out.exists() and not out.is_dir():
         raise UserError(f"--out {out} is a file. Give a folder.")
+    finish_writing(out)
+    if (out / CALIBRATION_FILE).exists():
+        raise UserError(f"{out} holds a model of `mdsdi compare` or `mdsdi adapt`. Choose another --out.")
     present = [name for name in FORMATS if (out / name).exists()]
     if RESULT_FILE not in present:
         check_writable(out)
@@ -38,16 +41,25 @@ def run_files_in(out: Path) -> list[str]:
 
 def deliver(source: Path, out: Path) -> None:
     """Put the run in `source` in the place of any that `out` holds."""
-    for name in reversed(run_files_in(out)):
-        remove(out / name)
-    code = source / METHOD_FILE
-    theirs = out / METHOD_FILE
-    if code.exists():
-        if theirs.exists() and theirs.read_bytes() != code.read_bytes():
-            aside = next(file for n in count(1) if not (file := out / f"{METHOD_FILE}.{n}").exists())
-            warn(f"{theirs} was not this run's code, and is now {theirs.rename(aside)}.")
-        if not theirs.exists():
-            link(code, theirs)
-    for name in FORMATS:
-        if (source / name).exists():
-            link(source / name, out / name)
+    replaced = run_files_in(out)
+    files: dict[str, Content] = {name: source / name for name in (*FORMATS, METHOD_FILE) if (source / name).exists()}
+    if ENCODER_FILE in files and MODEL_FILE in files:
+        files = tied(files)
+    inputs = []
+    if METHOD_FILE in files:
+        _keep_a_copy(out / METHOD_FILE, source / METHOD_FILE)
+        replaced.append(METHOD_FILE)
+    else:
+        inputs.append(out / METHOD_FILE)  # code is never deleted
+    Outputs(out, "train", inputs=inputs, adopted=replaced).write(files)
+
+
+def _keep_a_copy(theirs: Path, ours: Path) -> None:
+    if not theirs.exists() or theirs.read_bytes() == ours.read_bytes():
+        return
+    for number in count(1):
+        aside = theirs.with_name(f"{theirs.name}.{number}")
+        if not aside.exists():
+            write_file(aside, theirs.read_bytes())
+            warn(f"{theirs} was not this run's code, and is now {aside}.")
+            return

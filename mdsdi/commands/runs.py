@@ -12,6 +12,7 @@ from mdsdi.reporting.study import ReportPlan, Study
 from mdsdi.spec.config import Config, Report
 from mdsdi.spec.method_names import ABLATIONS, PAPER_METHODS
 from mdsdi.store import Store
+from mdsdi.store_users import note_use
 from mdsdi.util.errors import UserError
 from mdsdi.util.files import write_file
 from mdsdi.util.progress import track
@@ -50,7 +51,8 @@ def import_runs(paths: list[Path], store: Store, stages: "list[TrainStage]") -> 
     planned = {run.spec.key("") for stage in stages for run in stage.runs}
     counts = Counter[str]()
     for record in read_run_records(paths).values():
-        slot = store.slot_for(record.run.result.spec, record.dataset.fingerprint)
+        slot = store.slot_for(record.dataset.safeguarded(record.run.result.spec), record.dataset.fingerprint)
+        note_use(store.root, [slot.key])
         if slot.finished or slot.imported:
             counts["here already, and kept"] += 1
             continue

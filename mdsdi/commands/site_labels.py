@@ -1,7 +1,6 @@
 """The labels that a person gave to some images of a new site."""
 
 import hashlib
-import unicodedata
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,9 +8,12 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from mdsdi.data.images import UnreadableImageError
-from mdsdi.data.manifest import MissingColumnsError, read_manifest
-from mdsdi.spec.data_config import OwnDataset
-from mdsdi.util.errors import UserError, listed, warn
+from mdsdi.data.manifest import read_manifest
+from mdsdi.data.names import refuse_near_misses
+from mdsdi.data.sifting import refuse_joined_labels
+from mdsdi.data.spelling import class_finder, usual_names
+from mdsdi.spec.data_config import LABELS_SECTION, OwnDataset
+from mdsdi.util.errors import UserError, warn
 
 
 @dataclass(frozen=True)
@@ -24,28 +26,17 @@ class SiteLabels:
     notes: list[str] = field(default_factory=list)
 
 
-def _spelling(name: str) -> str:
-    return "_".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").replace("-", " ").split())
-
-
-def read_labels(file: Path, known: list[str], open_image: Callable[[Path], object]) -> SiteLabels:
-    """From a table with the columns path and label. A label matches a `known` class in any letter case."""
+def read_labels(file: Path, known: list[str], open_image: Callable[[Path], object], entry: OwnDataset) -> SiteLabels:
+    """From a table with the columns path and label. `entry` says how to read it."""
     if not file.is_file():
         raise UserError(f"--labels {file} is no file. Give a CSV with the columns path and label.")
-    try:
-        examples = read_manifest(file, OwnDataset(str(file))).examples
-    except MissingColumnsError as error:
-        raise UserError(
-            f"{file} lacks the column(s) {listed(error.missing)}. Name its columns path and label."
-        ) from None
-    found = SiteLabels(list(known))
-    numbers = {_spelling(name): number for number, name in enumerate(known)}
+    examples = list(read_manifest(file, entry, LABELS_SECTION).examples)
+    found = SiteLabels([*known, *_new_classes(Counter(example.label for example in examples), known, entry)])
+    number_of = class_finder(found.classes)
     first_names: dict[bytes, str] = {}
     for example in examples:
-        if _spelling(example.label) not in numbers:
-            numbers[_spelling(example.label)] = len(found.classes)
-            found.classes.append(example.label)
-        label = known.index(example.label) if example.label in known else numbers[_spelling(example.label)]
+        label = number_of(example.label)
+        assert label is not None
         assert isinstance(example.image, Path)
         try:
             open_image(example.image)
@@ -67,3 +58,14 @@ def read_labels(file: Path, known: list[str], open_image: Callable[[Path], objec
         found.notes.append(note)
         warn(note)
     return found
+
+
+def _new_classes(counts: Counter[str], known: list[str], entry: OwnDataset) -> list[str]:
+    if entry.exact_names:
+        return [label for label in counts if label not in known]
+    number_of = class_finder(known)
+    unknown = {label: count for label, count in counts.items() if number_of(label) is None}
+    refuse_joined_labels(unknown, known, LABELS_SECTION)
+    refuse_near_misses(unknown, known, LABELS_SECTION)
+    rarer = usual_names(unknown)
+    return [label for label in unknown if label not in rarer]

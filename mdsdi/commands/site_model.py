@@ -10,13 +10,19 @@ import numpy as np
 import torch
 
 from mdsdi.commands.configuration import Changes, dataset_cache, settings_with_source
+from mdsdi.commands.reading import Reading
+from mdsdi.data import marks
+from mdsdi.data.doubts import Doubts
 from mdsdi.data.images import UnreadableImageError, pixels_digest
 from mdsdi.data.prepare import ensure_dataset
 from mdsdi.data.recipe import recipe_for
 from mdsdi.data.splits import split_sources
-from mdsdi.data.stored import StoredDataset
-from mdsdi.evaluation.calibration import HOW_TO_ADD, calibrate, read_calibration
+from mdsdi.data.stored import StoredDataset, as_units
+from mdsdi.data.unlabelled import FoundImages
+from mdsdi.evaluation.calibration import Calibration, calibrate, read_calibration
+from mdsdi.evaluation.folds import groups_across_sites
 from mdsdi.evaluation.last_layer import LastLayer, typical_length
+from mdsdi.evaluation.model_folder import HOW_TO_ADD, MisfitError, model_file_in
 from mdsdi.evaluation.prediction import load_classifier
 from mdsdi.evaluation.scoring import SMALLEST_BATCH, batch_positions, evaluating, in_first_order
 from mdsdi.methods.probe import LinearProbe
@@ -25,8 +31,9 @@ from mdsdi.sites.sample import sample_rows
 from mdsdi.sites.statistics import read_statistics
 from mdsdi.sites.study import SourceStudy, study_sources
 from mdsdi.spec.config import parse_without_methods
-from mdsdi.spec.runs import MODEL_FILE
+from mdsdi.spec.runs import RESULT_FILE, read_result
 from mdsdi.training.features import cached_features
+from mdsdi.util.encoding import as_text
 from mdsdi.util.errors import UserError, listed, warn
 from mdsdi.util.progress import track
 
@@ -51,23 +58,24 @@ class SourceData:
 
 
 class Pictures(NamedTuple):
-    """Readable files, each content once, with their digests. `unreadable` says why each of the others is not."""
+    """Readable files, each content once, with their names and digests. `notes` tell what was left out or doubted."""
 
     files: list[Path]
+    names: list[str]
     digests: list[bytes]
-    unreadable: list[str]
-    repeats: int
+    notes: list[str]
 
 
 class SiteModel:
     """Features are the frozen encoder's, or for a fine-tuned model those that enter its last layer."""
 
-    def __init__(self, model: Path, method_file: Path | None = None) -> None:
-        self.classifier = load_classifier(model, method_file)
+    def __init__(self, model: Path, reading: Reading, method_file: Path | None = None) -> None:
+        self.file = model_file_in(model)
+        self.classifier = load_classifier(model, method_file, calibrated=False)
         self.card = self.classifier.card
-        self.file = model if model.is_file() else model / MODEL_FILE
         self.is_frozen = self.classifier.encoder is not None
         self.last_layer = LastLayer(self.classifier.method, self.card.spec.wrapped_name)
+        self._reading_notes = reading.apply_to(self.classifier)
 
     def study(self, sources: SourceData | None) -> SourceStudy:
         """The stored statistics and calibration, or new ones from `sources`."""
@@ -79,23 +87,31 @@ class SiteModel:
             raise UserError(f"{self.file.parent} holds no statistics of the model's sources. {HOW_TO_ADD}")
         return SourceStudy(statistics, calibration)
 
-    def pictures(self, files: Sequence[Path], labelled: Sequence[Path] = ()) -> Pictures:
-        """Those of `labelled` were checked already, and may be among `files`."""
-        by_digest: dict[bytes, Path] = {}
+    def pictures(self, found: FoundImages, labelled: Sequence[Path] = ()) -> Pictures:
+        """Those of `labelled` were checked already, and may be among the `found`. Each note is also a warning."""
+        by_digest: dict[bytes, tuple[Path, str]] = {}
         unreadable = []
-        for file in track(files, "Reading images", len(files)):
+        doubts = Doubts()
+        for file, name in track(zip(found.files, found.names, strict=True), "Reading images", len(found.files)):
             try:
-                self.classifier.open(file)
+                doubts.look(name, self.classifier.open(file))
             except UnreadableImageError as error:
-                unreadable.append(f"{file} {error}")
+                unreadable.append(f"{name} {error}")
             else:
-                by_digest.setdefault(hashlib.sha256(file.read_bytes()).digest(), file)
-        repeats = len(files) - len(by_digest) - len(unreadable)
+                by_digest.setdefault(hashlib.sha256(file.read_bytes()).digest(), (file, name))
+        notes = found.notes + self._reading_notes + doubts.notes()
+        if unreadable:
+            notes.append(f"Left out {len(unreadable):,} unreadable image(s): {listed(unreadable, 3)}.")
+        if repeats := len(found.files) - len(by_digest) - len(unreadable):
+            notes.append(f"{repeats:,} file(s) repeat another, and count once.")
         for file in labelled:
-            by_digest.setdefault(hashlib.sha256(file.read_bytes()).digest(), file)
+            by_digest.setdefault(hashlib.sha256(file.read_bytes()).digest(), (file, as_text(str(file))))
         if not by_digest:
             raise UserError(f"No image can be read: {listed(unreadable, 3)}. Replace them.")
-        return Pictures(list(by_digest.values()), list(by_digest), unreadable, repeats)
+        for note in notes:
+            warn(note)
+        files, names = zip(*by_digest.values(), strict=True)
+        return Pictures(list(files), list(names), list(by_digest), notes)
 
     def see(self, files: Sequence[Path], scale: float) -> tuple[np.ndarray, np.ndarray]:
         """Features like those of the statistics, and logits before any calibration."""
@@ -129,7 +145,7 @@ class SiteModel:
             for start in range(0, len(rows), SMALLEST_BATCH):
                 yield from encoder(self._batch(rows[start : start + SMALLEST_BATCH], content)).float().numpy()
 
-        preprocessing = self.card.preprocessing
+        preprocessing = self.classifier.preprocessing
         digests = [pixels_digest(content(row), preprocessing.size, preprocessing.intensity) for row in range(count)]
         return cached_features(dataset_cache(), backbone, digests, embed)
 
@@ -145,6 +161,10 @@ class SiteModel:
         rows, is_validation = self._source_rows(dataset)
         if not self.is_frozen:  # the network has bent the features of the images that it trained on
             rows = rows[is_validation[rows]]
+        if not len(rows):
+            raise UserError(
+                "The model trained on every image of --sources. Give all of its data, with those that validated it."
+            )
         rows = rows[sample_rows(dataset.labels[rows], dataset.domains[rows])]
         labels = dataset.labels[rows]
         features, logits = self._outputs(len(rows), lambda position: dataset.content(rows[position]))
@@ -153,9 +173,11 @@ class SiteModel:
         present, sites = np.unique(dataset.domains[rows], return_inverse=True)
         names = [list(info.domains.values())[site] for site in present]
         head = self._own_head(scale)
-        study = study_sources(features, labels, sites, card.classes, names, head=head)
+        study = study_sources(
+            features, labels, sites, card.classes, names, head=head, units=as_units(groups_across_sites(dataset))[rows]
+        )
         unseen = is_validation[rows]
-        calibration = read_calibration(self.file)
+        calibration = self._sound_calibration()
         if calibration is None:
             calibration = calibrate(logits[unseen], labels[unseen], "validation") if unseen.any() else study.calibration
         findings = replace(study.statistics.findings, scale=scale)
@@ -163,16 +185,48 @@ class SiteModel:
             findings = replace(findings, head_calibration=calibration)
         return SourceStudy(replace(study.statistics, findings=findings), calibration)
 
+    def _sound_calibration(self) -> Calibration | None:
+        try:
+            return read_calibration(self.file)
+        except MisfitError as error:
+            warn(f"The model is calibrated anew. {str(error).partition('. ')[0]}.")
+            return None
+
     def _source_rows(self, dataset: StoredDataset) -> tuple[np.ndarray, np.ndarray]:
         """The rows of the model's sources, and a mask over the dataset of those that it did not train on."""
         spec = self.card.spec
         is_validation = np.zeros(len(dataset.labels), bool)
+        rows = np.concatenate([dataset.rows_of(domain) for domain in self.card.sources])
         if not spec.validation_fraction:
-            return np.concatenate([dataset.rows_of(domain) for domain in self.card.sources]), is_validation
+            return rows, is_validation
+        if self.card.trained_on and dataset.marks is not None:
+            trained_on = marks.from_text(self.card.trained_on)
+            exact = set(map(bytes, trained_on))
+            trained = [
+                row
+                for row, mark in zip(rows, dataset.marks[rows], strict=True)
+                if bytes(mark) in exact or marks.any_among(mark[None], trained_on)
+            ]
+            is_validation[rows] = ~np.isin(dataset.units[rows], dataset.units[trained])
+            return rows, is_validation
+        self._require_the_same_images(dataset)
         others = [domain for domain in dataset.info.domains if domain not in self.card.sources]
         split = split_sources(dataset, others, spec.seed, spec.validation_fraction)
         is_validation[np.concatenate(split.validation)] = True
         return np.concatenate([*split.train, *split.validation]), is_validation
+
+    def _require_the_same_images(self, dataset: StoredDataset) -> None:
+        """Other images would give another split, and the model would be calibrated on some that it trained on."""
+        folder = self.file.parent
+        if (folder / RESULT_FILE).exists():
+            result = read_result(folder)
+            fingerprint = dataset.info.fingerprint
+            if result.key in (result.spec.key(fingerprint), result.spec.first_key(fingerprint)):
+                return
+        raise UserError(
+            "The images of --sources, or how they are read, are not known to be those that the model trained on, so "
+            "its validation images cannot be told from the others. Give the data as it was then, or train again."
+        )
 
     def _own_head(self, scale: float) -> LinearHead | None:
         """None for a model that is not linear in the features."""
@@ -182,15 +236,3 @@ class SiteModel:
         if isinstance(method, LinearProbe):
             return LinearHead(method.classifier.weight.numpy(force=True), method.classifier.bias.numpy(force=True))
         return None
-
-
-def remarks_on(pictures: Pictures, passed_over: Sequence[str]) -> list[str]:
-    """What was left out of the given images. Each remark is also a warning."""
-    remarks = list(passed_over)
-    if pictures.unreadable:
-        remarks.append(f"Left out {len(pictures.unreadable):,} unreadable image(s): {listed(pictures.unreadable, 3)}.")
-    if pictures.repeats:
-        remarks.append(f"{pictures.repeats:,} file(s) repeat another, and count once.")
-    for remark in remarks:
-        warn(remark)
-    return remarks

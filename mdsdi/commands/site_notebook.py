@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import pandas as pd
 
-    from mdsdi.commands.site_model import SourceData
 
 Place = str | Path
 Settings = Mapping[str, Any] | None
@@ -21,10 +20,8 @@ def _paths(given: Place | Sequence[Place]) -> list[Path]:
     return [Path(given)] if isinstance(given, str | Path) else [Path(place) for place in given]
 
 
-def _source_data(sources: Place | None, settings: Settings, params: Place | None) -> "SourceData | None":
-    from mdsdi.commands.site_model import SourceData
-
-    return None if sources is None else SourceData(str(sources), settings, _path(params))
+def _text(place: Place | None) -> str | None:
+    return None if place is None else str(place)
 
 
 def inspect(
@@ -44,8 +41,9 @@ def inspect(
     from mdsdi.commands import inspect as command
     from mdsdi.reporting.inspection_report import image_rows
 
-    source_data = _source_data(sources, settings, params)
-    found = command.inspect(Path(model), _paths(images), _path(out), pick, source_data, _path(method_file))
+    found = command.inspect(
+        Path(model), _paths(images), _path(out), pick, _text(sources), _path(method_file), settings, _path(params)
+    )
     frame = pd.DataFrame(image_rows(found)).set_index("path")
     frame.attrs = found.as_json()
     return frame
@@ -66,8 +64,17 @@ def adapt(
     """As `mdsdi adapt`. Returns what --json prints; `mdsdi.load(out)` opens the model."""
     from mdsdi.commands import adapt as command
 
-    source_data = _source_data(sources, settings, params)
-    done = command.adapt(Path(model), _paths(images), Path(out), _path(labels), source_data, force, _path(method_file))
+    done = command.adapt(
+        Path(model),
+        _paths(images),
+        Path(out),
+        _path(labels),
+        _text(sources),
+        force,
+        _path(method_file),
+        settings,
+        _path(params),
+    )
     return done.as_json()
 
 

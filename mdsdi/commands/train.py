@@ -73,18 +73,10 @@ def train_single(
     info = read_info(folder)
     held_out = _held_out(info, [test_env] if isinstance(test_env, str) else test_env or [])
     spec = replace(planner.spec(dataset, next(iter(held_out), None), seed), also_held_out=tuple(held_out[1:]))
-    job = Job(
-        label=f"{method}, {listed(held_out) or 'no domain'} held out",
-        spec=spec,
-        compute=config.compute,
-        store=str((out / WORK_FOLDER).absolute()),
-        dataset=str(folder),
-        fingerprint=info.fingerprint,
-        method_file=str(planner.file.absolute()) if planner.file else None,
-        feature_store=str(cache.root),
-    )
+    label = f"{method}, {listed(held_out) or 'no domain'} held out"
+    job = Job.on(folder, label, spec, config.compute, Store(out / WORK_FOLDER), planner.file)
     # Under the run's key, for DVCLive clears the folder that it is given.
-    job = replace(job, live_folder=str((out / LIVE / job.slot.key).absolute()))
+    job = replace(job, live_folder=str((out / LIVE / job.slot.key).absolute()), feature_store=str(cache.root))
     if force or not _already_there(job, out):
         if "WORLD_SIZE" not in os.environ:
             if notice := forecast([job], config, workers=1):
@@ -96,6 +88,8 @@ def train_single(
         if os.environ.get("RANK", "0") != "0":
             return None
         _hand_over(job, out)
+    else:
+        _clear_work(out, [job, *job.ingredients])
     result = read_result(out)
     if result.status == "diverged":
         raise UserError(f"{job.label}: {result.summary}")
@@ -140,9 +134,17 @@ def _hand_over(job: Job, out: Path) -> None:
 
         write_encoder(job.slot.folder / ENCODER_FILE, job.spec.backbone)
     deliver(job.slot.folder, out)
+    _clear_work(out)
+
+
+def _clear_work(out: Path, only: Sequence[Job] = ()) -> None:
+    """Remove the checkpoints and runs in the work folder: all, or those of `only` these jobs."""
     work = Store(out / WORK_FOLDER)
     for slot in work.slots():
-        slot.discard()
+        if not only or slot.key in [job.slot.key for job in only]:
+            slot.discard()
+    if work.slots():
+        return
     for note in [*work.root.glob(f"locks/{KEY}"), *work.root.glob(f"moved/{KEY}.json")]:
         note.unlink()
     remove_if_empty(*(work.root / name for name in ("runs", "locks", "moved", "")))

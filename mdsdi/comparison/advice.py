@@ -7,13 +7,13 @@ from mdsdi.comparison.choice import MARGIN
 from mdsdi.comparison.forecast import COVERAGE
 from mdsdi.comparison.leads import FEWEST_TO_TEST, effective_count
 from mdsdi.comparison.recommendation import Recommendation
+from mdsdi.data.safeguards import is_uneven
 from mdsdi.evaluation.folds import FULL_WEIGHT_FROM, MOST_SINGLE_SITES
 from mdsdi.reporting.captions import budget_text
 from mdsdi.reporting.cells import Table, TableCell
 from mdsdi.reporting.statistics import spread
 from mdsdi.util.errors import listed, shortened
 
-UNEVEN_FROM = 3  # the largest class over the smallest
 LOST_FROM = 0.4  # the share of a class that is missed at a site
 NAMED_WEAKNESSES = 3
 MOST_COLUMNS = 8
@@ -157,7 +157,7 @@ def _expectation(found: Recommendation) -> str:
 
 def _imbalance(found: Recommendation) -> str:
     counts = np.bincount(found.held_out.folds.labels)
-    if found.balanced_accuracy is None or counts.max() < UNEVEN_FROM * counts[counts > 0].min():
+    if found.balanced_accuracy is None or not is_uneven(counts):
         return ""
     commonest = shortened(found.trials.info.classes[counts.argmax()])
     text = (

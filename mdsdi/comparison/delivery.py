@@ -9,11 +9,12 @@ import numpy as np
 from mdsdi.comparison.candidates import Candidate
 from mdsdi.comparison.runs import result_of
 from mdsdi.comparison.trials import Trialling
+from mdsdi.data.stored import as_units
 from mdsdi.data.transforms import photo_preprocessing
-from mdsdi.evaluation.calibration import CALIBRATION_FILE, calibrate, calibration_text
+from mdsdi.evaluation.calibration import calibrate, calibration_text
 from mdsdi.evaluation.linear_model import linear_weights
+from mdsdi.evaluation.model_folder import CALIBRATION_FILE, STATISTICS_FILE, tied
 from mdsdi.evaluation.saved_model import ModelCard, write_model
-from mdsdi.sites.statistics import STATISTICS_FILE
 from mdsdi.sites.study import study_sources
 from mdsdi.spec.records import write_record
 from mdsdi.spec.runs import ENCODER_FILE, METHOD_FILE, MODEL_FILE, RESULT_FILE, RunResult
@@ -48,7 +49,7 @@ def deliver(trials: Trialling, shipped: Candidate, held_out_logits: np.ndarray, 
     probe = trials.searches.get(Candidate("probe", shipped.backbone))
     if probe is None:
         calibration = calibrate(held_out_logits, folds.labels, "held-out sites")
-        return Delivery(files | {CALIBRATION_FILE: calibration_text(calibration, folder / MODEL_FILE)}, [], {})
+        return Delivery(tied(files | {CALIBRATION_FILE: calibration_text(calibration)}), [], {})
     search = None if shipped in trials.planners else trials.searches[shipped]
     heads = None
     if search:
@@ -66,8 +67,9 @@ def deliver(trials: Trialling, shipped: Candidate, held_out_logits: np.ndarray, 
         held_out_logits,
         search.head() if search else None,
         heads,
+        as_units(folds.groups),
     )
-    return Delivery({**files, **study.files(folder / MODEL_FILE)}, study.sentences, study.as_json())
+    return Delivery(tied({**files, **study.files()}), study.sentences, study.as_json())
 
 
 def _trained(trials: Trialling, method: Candidate) -> tuple[Path, RunResult]:
@@ -87,7 +89,8 @@ def _solved(trials: Trialling, head: Candidate, folder: Path) -> RunResult:
     if search.strengths:
         spec = replace(spec, settings=spec.settings | {"strength": search.strength()})
     preprocessing = photo_preprocessing(spec.backbone, info.intensity)
-    card = ModelCard(spec, info.classes, list(info.domains), preprocessing, search.features.shape[1])
+    trained_on = trials.dataset.marks_text(np.arange(len(search.features)))
+    card = ModelCard(spec, info.classes, list(info.domains), preprocessing, search.features.shape[1], trained_on)
     write_model(folder / MODEL_FILE, card, linear_weights(search.head()))
     environment = hardware.environment(hardware.device_for(trials.bench.config.compute))
     result = RunResult(spec.key(info.fingerprint), spec, "finished", card.classes, card.sources, [], {}, environment)

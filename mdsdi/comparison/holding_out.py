@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from mdsdi.data.splits import nothing_left_error
 from mdsdi.data.stored import StoredDataset
 from mdsdi.evaluation.folds import Folds, groups_across_sites
 from mdsdi.methods.shared.linear import unit_length
@@ -26,9 +27,11 @@ def by_sites(dataset: StoredDataset) -> HeldOut:
     """Without sites, parts at random."""
     info = dataset.info
     if info.has_sites:
-        return HeldOut(
-            "sites", info.domains, Folds.by_site(dataset.labels, dataset.domains, groups_across_sites(dataset))
-        )
+        folds = Folds.by_site(dataset.labels, dataset.domains, groups_across_sites(dataset))
+        for site, name in enumerate(info.domains.values()):
+            if not len(folds.training_rows([folds.fold_of_site[site]])):
+                raise nothing_left_error(name)
+        return HeldOut("sites", info.domains, folds)
     folds = Folds.at_random(dataset.labels, dataset.groups)
     if folds.count < 2:
         raise UserError(f"All of {info.title} is one image or group, so nothing can be held out. Add another.")

@@ -30,25 +30,21 @@ class Bench:
     """A stored dataset, and the store that keeps the runs on it."""
 
     def __init__(self, config: Config, dataset: str, folder: Path, store: Store) -> None:
-        self.config = config
         self.dataset = dataset
         self.folder = folder
         self.store = store
         self.info = read_info(folder)
         self.domains = list(self.info.domains)
+        self.config = config
+        if hazards := self.info.hazards:  # all candidates are ranked by one metric
+            self.config = replace(config, training=hazards.training_for(config.training, self.domains))
 
     def planned(self, planner: Planner, name: str, held_out: Sequence[str], seed: int) -> Job:
         held_out = sorted(held_out, key=self.domains.index)
         spec = planner.spec(self.dataset, next(iter(held_out), None), seed)
-        return Job(
-            label=f"{name}, seed {seed}, {listed(held_out) or 'no domain'} held out",
-            spec=replace(spec, also_held_out=tuple(held_out[1:])),
-            compute=self.config.compute,
-            store=str(self.store.root),
-            dataset=str(self.folder.absolute()),
-            fingerprint=self.info.fingerprint,
-            method_file=str(planner.file.absolute()) if planner.file else None,
-        )
+        label = f"{name}, seed {seed}, {listed(held_out) or 'no domain'} held out"
+        spec = replace(spec, also_held_out=tuple(held_out[1:]))
+        return Job.on(self.folder, label, spec, self.config.compute, self.store, planner.file)
 
     def train(self, jobs: Sequence[Job]) -> None:
         embed_beforehand(jobs)

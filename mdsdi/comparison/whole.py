@@ -16,20 +16,22 @@ from mdsdi.comparison.mistakes import weaknesses
 from mdsdi.comparison.recommendation import Recommendation
 from mdsdi.comparison.runs import Announce, Bench
 from mdsdi.comparison.trials import Trialling
+from mdsdi.data.layout import are_splits_of_one_site
 from mdsdi.data.stored import StoredDataset
 from mdsdi.evaluation.metrics import balanced_accuracy
 from mdsdi.planning.planner import Planner, backbone_section
+from mdsdi.spec.data_config import to_type
 from mdsdi.spec.method_names import LINEAR_HEADS
 from mdsdi.spec.wrappers import ADAPTATIONS
 from mdsdi.training.probe_search import one_blas_thread
 from mdsdi.util.errors import UserError, listed, warn
-from mdsdi.util.outputs import Content, check_outputs, write_outputs
+from mdsdi.util.outputs import Content, Outputs
 
 REPORTS = ("report.md", "report.html", "comparison.json")
 
 
 def check_destination(out: Path) -> None:
-    check_outputs(out, [*REPORTS, *(f"{MODEL_FOLDER}/{name}" for name in MODEL_FILES)])
+    Outputs(out, "compare").check([*REPORTS, *(f"{MODEL_FOLDER}/{name}" for name in MODEL_FILES)])
 
 
 def compare_on(
@@ -81,7 +83,7 @@ def compare_on(
             json.dumps(found.as_json(), indent=1) + "\n",
         )
         files: dict[str, Content] = {f"{MODEL_FOLDER}/{name}": content for name, content in delivery.files.items()}
-        write_outputs(out, files | dict(zip(REPORTS, reports, strict=True)))
+        Outputs(out, "compare").write(files | dict(zip(REPORTS, reports, strict=True)))
     return found
 
 
@@ -90,6 +92,14 @@ def _check(bench: Bench, is_frozen: bool, clusters: int | None) -> None:
         raise UserError(
             f"A comparison holds out each domain in turn, and {bench.info.title} allows that of "
             f"{len(bench.info.test_envs)}. Train on it with `mdsdi train`."
+        )
+    entry = bench.config.own_datasets.get(bench.dataset)
+    if entry and not entry.layout and entry.domain_column == "domain" and are_splits_of_one_site(bench.domains):
+        section = f"own_datasets.{bench.dataset}"
+        raise UserError(
+            f"The domains {listed(bench.domains)} look like splits of one site, which would flatter the forecast for "
+            f"a new one. Choose a reading.\n  One site: {to_type(section, 'layout', 'any/class')}\n"
+            f"  Several: {to_type(section, 'layout', 'folders')}"
         )
     if not (is_frozen or bench.info.has_sites):
         raise UserError(

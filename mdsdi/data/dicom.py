@@ -2,17 +2,33 @@
 
 import io
 import warnings
+import zlib
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from mdsdi.data.anonymising import anonymised
 
 SUFFIXES = (".dcm", ".dicom", ".dic", ".ima")
 HEAD_BYTES = 132
 # A file without the preamble starts with a tag of group 0002 or 0008.
 BARE_STARTS = (b"\x02\x00", b"\x08\x00")
 INSTALL = 'Run `pip install pydicom`, or `pip install ".[dicom]"` in a clone'
-INSTALL_CODECS = "Run `pip install pylibjpeg pylibjpeg-libjpeg`"
+INSTALL_CODECS = "Run `pip install pylibjpeg pylibjpeg-libjpeg pylibjpeg-openjpeg`"
+MOST_INFLATED_BYTES = 250_000_000
+CHUNK_BYTES = 1 << 20
+
+
+class InflatesTooFarError(Exception):
+    pass
+
+
+class Patient(NamedTuple):
+    """An id counts only within its `issuer`, which is empty where the file does not name one."""
+
+    issuer: str
+    id: str
 
 
 def has_mark(content: bytes) -> bool:
@@ -26,20 +42,22 @@ class DicomFile:
         import pydicom
 
         _silence_complaints()
+        _check_inflated_size(content)
         self._file = file = pydicom.dcmread(io.BytesIO(content), force=True)
         if "TransferSyntaxUID" not in file.file_meta:
             file.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
         self.has_picture = any(name in file for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData"))
         self.size = int(file.get("Columns") or 0), int(file.get("Rows") or 0)
         self.frames = int(file.get("NumberOfFrames") or 1)
-        self.patient = str(file.get("PatientID") or "").strip() or None
+        issuer, patient = (str(file.get(name) or "").strip() for name in ("IssuerOfPatientID", "PatientID"))
+        self.patient = Patient(issuer, patient) if patient else None
         self._colours = str(file.get("PhotometricInterpretation") or "MONOCHROME2")
         self.is_grey = self._colours.startswith("MONOCHROME")
         self.is_inverted = self._colours == "MONOCHROME1"
 
     @property
     def missing_codec(self) -> str | None:
-        """The name of the file's compression, if nothing installed can decode it."""
+        """If nothing installed can decode the file: that and the way on, to complete "the file ..."."""
         from pydicom.pixels import get_decoder
         from pydicom.uid import JPEGExtended12Bit
 
@@ -47,10 +65,15 @@ class DicomFile:
         try:
             plugins = set(get_decoder(syntax).available_plugins)
         except NotImplementedError:
-            return str(syntax.name)
+            return f"is compressed as {syntax.name}, for which pydicom has no decoder. Export it as PNG"
         if syntax == JPEGExtended12Bit and self._file.BitsStored > 8:
             plugins -= {"pillow", "gdcm"}  # they offer this syntax, but read only its 8-bit form
-        return str(syntax.name) if syntax.is_compressed and not plugins else None
+        if syntax.is_compressed and not plugins:
+            return f"is compressed as {syntax.name}, which needs a decoder. {INSTALL_CODECS}"
+        return None
+
+    def anonymised(self) -> bytes:
+        return anonymised(self._file)
 
     @property
     def is_plain_grey(self) -> bool:
@@ -77,6 +100,17 @@ class DicomFile:
             return np.asarray(apply_modality_lut(pixels, self._file), np.float32)
         slope, intercept = self._rescale()
         return pixels.astype(np.float32) * slope + intercept
+
+    def padding(self) -> np.ndarray | None:
+        """True where a pixel lies outside the field of view (PS3.3, C.7.5.1.1.2), if the file marks that."""
+        value = self._file.get("PixelPaddingValue")
+        if not isinstance(value, int):
+            return None
+        pixels = self._first_frame()
+        ends = np.array([value, self._file.get("PixelPaddingRangeLimit", value)])
+        if pixels.dtype == np.int16:  # some scanners write a negative value as an unsigned one
+            ends = ends.astype(np.int16)
+        return np.asarray((pixels >= ends.min()) & (pixels <= ends.max()))
 
     def windowed(self, values: np.ndarray) -> np.ndarray | None:
         """From 0 to 1 through the file's first window or lookup table (PS3.3, C.11.2), if it has one."""
@@ -113,6 +147,24 @@ class DicomFile:
             if (groups := self._file.get(name)) and (items := groups[0].get(sequence)):
                 return items[0]
         return self._file
+
+
+def _check_inflated_size(content: bytes) -> None:
+    """pydicom unpacks a deflated file whole before it reads the picture's size."""
+    from pydicom.filereader import read_dataset
+    from pydicom.uid import DeflatedExplicitVRLittleEndian
+
+    stream = io.BytesIO(content)
+    stream.seek(HEAD_BYTES if has_mark(content) else 0)
+    meta = read_dataset(stream, is_implicit_VR=False, is_little_endian=True, stop_when=lambda tag, *_: tag.group != 2)
+    if meta.get("TransferSyntaxUID") != DeflatedExplicitVRLittleEndian:
+        return
+    inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+    size = 0
+    while not inflater.eof and (packed := inflater.unconsumed_tail or stream.read(CHUNK_BYTES)):
+        size += len(inflater.decompress(packed, CHUNK_BYTES))
+        if size > MOST_INFLATED_BYTES:
+            raise InflatesTooFarError
 
 
 def _first(value: Any) -> float | None:

@@ -1,10 +1,10 @@
-"""What may be wrong with pictures that decode: further pages, and hardly any contrast."""
+"""What may be wrong with pictures that decode: further pages, a guessed depth, and hardly any contrast."""
 
 from typing import cast
 
 from PIL import Image
 
-from mdsdi.data.images import PAGES
+from mdsdi.data.images import BITS, PAGES
 from mdsdi.util.errors import listed
 
 # Fewer greys than this are hardly any contrast. Twelve bits read as sixteen give 16.
@@ -21,10 +21,13 @@ class Doubts:
 
     def __init__(self) -> None:
         self.flat: list[str] = []
+        self.depths: dict[str, int] = {}
         self.further_pages: dict[str, int] = {}
 
     def look(self, name: str, picture: Image.Image) -> None:
         self.count_pages(name, picture.info.get(PAGES, 1))
+        if bits := picture.info.get(BITS):
+            self.depths[name] = bits
         if is_flat(picture):
             self.flat.append(name)
 
@@ -38,6 +41,12 @@ class Doubts:
             notes.append(
                 f"Left out {sum(pages.values()):,} further page(s) or frame(s) of {len(pages):,} file(s), of which "
                 f"only the first is read: {listed(pages, most)}. To use them, save each as a file of its own."
+            )
+        if self.depths:
+            notes.append(
+                f"{len(self.depths):,} file(s) of 16 bits use only {listed(sorted(set(self.depths.values())))} of "
+                "them, "
+                f"and are read so: {listed(self.depths, most)}."
             )
         if self.flat:
             notes.append(

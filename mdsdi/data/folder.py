@@ -1,6 +1,7 @@
 """Images laid out as <domain>/<class>/<image>, or as <class>/<image>."""
 
 import os
+import sys
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -20,6 +21,7 @@ from mdsdi.data.layout import (
     wrapper_of,
 )
 from mdsdi.spec.data_config import COMMAND_LINE_SECTION, to_type
+from mdsdi.spec.paths import checkout
 from mdsdi.util.errors import UserError, listed
 from mdsdi.util.files import digest, file_digest
 
@@ -99,10 +101,32 @@ def tidy(name: str) -> str:
 
 def locate(folder: Path, name: str) -> Path:
     """The file that a manifest or a list means by `name`."""
-    spellings = [name] if name.isascii() else [name, unicodedata.normalize("NFD", name)]
     # By way of bytes, since the locale may be unable to spell the name.
-    files = [folder / os.path.expanduser(os.fsdecode(spelling.encode())) for spelling in spellings]
-    return files[0] if name.isascii() else next(filter(os.path.exists, files), files[0])
+    spellings = [name.encode()]
+    if not name.isascii():
+        spellings.append(unicodedata.normalize("NFD", name).encode())
+        if sys.platform == "linux":  # only there can a name be other than Unicode
+            spellings.append(name.encode("latin-1", "replace"))
+    files = [folder / os.path.expanduser(os.fsdecode(spelling)) for spelling in spellings]
+    if "DVC_ROOT" in os.environ:  # a temporary copy of the project has the sheet, and not the ignored photos
+        files += [checkout() / file for file in files]
+    return files[0] if len(files) == 1 else next(filter(os.path.exists, files), files[0])
+
+
+def find_start(paths: list[str], bases: list[Path]) -> tuple[Path, int] | None:
+    """Where these paths start, and how many leading folders to drop, since many come from another machine."""
+    sample = [path.split("/") for path in paths]
+    best = None
+    most = 0
+    for dropped in range(min(map(len, sample), default=0)):
+        for base in bases:
+            found = sum(os.path.isfile(locate(base, "/".join(parts[dropped:]))) for parts in sample)
+            if found > most:
+                best = (base, dropped)
+                most = found
+        if 2 * most > len(sample):
+            break
+    return best
 
 
 def read_folder(

@@ -11,7 +11,7 @@ from mdsdi.data.folder import left_out, pictures_among, read_folder, unread_file
 from mdsdi.data.layout import SPLITS, LayoutError
 from mdsdi.data.lists import anchor_of, find_lists, read_lists
 from mdsdi.data.manifest import MissingColumnsError
-from mdsdi.data.masks import MASK_FOLDER, find_masks, without_masks
+from mdsdi.data.masks import find_masks, masks_note
 from mdsdi.data.sifting import COLUMN_OPTIONS, is_excluded, options_given, refuse_unread
 from mdsdi.data.tables import METADATA, highest_tables, metadata_files, read_tables
 from mdsdi.spec.data_config import FORMS, OwnDataset, to_type
@@ -51,6 +51,7 @@ class _Folder:
         self.origin = origin
         self.entry = entry
         self.section = section
+        self.drops_masks = section.startswith("own_datasets") and not entry.keep_masks
         self.names = list(visible_files(root))
         pictures = pictures_among(root, self.names)
         self.excluded = [name for name in pictures if is_excluded(name, entry.exclude or [])]
@@ -69,23 +70,13 @@ class _Folder:
 
     def by_folders(self) -> Source:
         layout = None if self.entry.layout in FORMS else self.entry.layout
-        masks = find_masks(self.pictures)
-        offer = without_masks(masks, self.entry.exclude or [], self.section)
+        masks = find_masks(self.pictures) if self.drops_masks else []
+        is_mask = set(masks)
+        pictures = [name for name in self.pictures if name not in is_mask]
         # Tables get a remark of their own, in `weigh_against`.
         others = self._others_but([] if self.entry.layout else self.tables)
-        try:
-            source = read_folder(self.root, self.origin, layout, self.section, [*self.pictures, *others])
-        except LayoutError as error:
-            if masks:
-                raise LayoutError(f"{error}\n  {offer}") from None
-            raise
-        if masks and not self.entry.layout and any(MASK_FOLDER.fullmatch(e.label) for e in source.examples):
-            raise LayoutError(
-                f"A folder of masks would be a class. Choose a reading.\n  {offer}\n"
-                f"  To take them as pictures: {to_type(self.section, 'layout', 'folders')}"
-            )
-        remarks = [offer, *source.remarks] if masks else source.remarks
-        return replace(source, remarks=remarks, excluded=self.excluded)
+        source = read_folder(self.root, self.origin, layout, self.section, [*pictures, *others])
+        return replace(source, notes=source.notes + masks_note(masks, self.section), excluded=self.excluded)
 
     def by_tables(self) -> Source:
         return self._with_the_rest(read_tables(self.root, self.tables, self.entry, self.section), self.tables, "table")

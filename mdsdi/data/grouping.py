@@ -1,84 +1,200 @@
 """Which images must stay on one side of a split: a patient's, and the copies of one picture."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
+import numpy as np
+
+from mdsdi.data.dicom import Patient
+from mdsdi.spec.data_config import OwnDataset, to_type
 from mdsdi.util.errors import listed
 
 # Roboflow names the altered copies of NAME.jpg as NAME_jpg.rf.HASH.jpg.
 _ALTERED_COPY = re.compile(r"([^/]+)\.rf\.\w+\.\w+$")
-# Duplicates up to this share can move a validation score by little more, which is worth no other split.
-HARMLESS_DUPLICATES = 0.02
+# More near copies than this, if they are also most of a class at a site, are pictures from one fixed camera.
+MOST_COPIES_OF_A_WHOLE_CLASS = 20
+RowSets = list[list[int]]
 
 
 class Seen(NamedTuple):
-    """An image that decodes. `first` is the earliest row of its domain with the same pixels."""
+    """An image that decodes. `signature` is a digest of its pixels."""
 
     domain: str
     label: str
     name: str
     group: str | None
-    patient: str | None
-    first: int
+    patient: Patient | None
+    signature: bytes
 
 
 class Groups(NamedTuple):
-    """`names` has one for each row, or None. `shared` are those that stand in several domains."""
+    """`names` has one for each row, or None. They may be patients' ids, so no message or file may hold them.
+
+    With `hides_shared`, a held-out domain's groups are left out of the sources. `look_alikes` are the rows that
+    resemble too many others to be told from them. Any of `errors` stops training.
+    """
 
     names: list[str | None]
-    shared: list[str]
+    hides_shared: bool
+    look_alikes: list[int]
     notes: list[str]
+    errors: list[str]
 
 
-def conflicts(rows: list[Seen]) -> list[list[Seen]]:
-    """The pictures that have several labels in one domain, each as its rows."""
-    return [copies for copies in _copies(rows) if len({row.label for row in copies}) > 1]
+def conflicts_note(rows: list[Seen], are_grouped: bool) -> list[str]:
+    """On the pictures that have several labels in one domain."""
+    named = []
+    for numbers in _sets_by((row.domain, row.signature) for row in rows):
+        if len(labels := sorted({rows[number].label for number in numbers})) > 1:
+            named.append(f"{rows[numbers[0]].name} ({listed(labels, 3)})")
+    if not named:
+        return []
+    side = ", on one side of the split" if are_grouped else ""
+    return [f"Conflicting labels on {len(named):,} image(s): {listed(named, 3)}. Each counts under each{side}."]
 
 
-def _copies(rows: list[Seen]) -> list[list[Seen]]:
-    copies: dict[int, list[Seen]] = {}
-    for number, row in enumerate(rows):
-        if row.first != number:
-            copies.setdefault(row.first, [rows[row.first]]).append(row)
-    return list(copies.values())
-
-
-def find_groups(rows: list[Seen]) -> Groups:
-    """A row's own group or else its DICOM patient, joined with those of its copies."""
-    names, notes = _with_patients(rows)
-    given = list(names)
-    altered = _sets_by((row.domain, found[1]) if (found := _ALTERED_COPY.search(row.name)) else None for row in rows)
-    if altered:
-        count = sum(map(len, altered))
-        notes.append(f"{count:,} images are altered copies of {len(altered):,}, and stay on one side of the split.")
-    identical = _sets_by(row.first for row in rows)
-    if conflicts(rows) or sum(len(same) - 1 for same in identical) > HARMLESS_DUPLICATES * len(rows):
-        names = _joined(names, altered + identical)
-    else:
-        names = _joined(names, altered)
-    domains = defaultdict(set)
-    for row, name in zip(rows, given, strict=True):
-        domains[name].add(row.domain)
-    return Groups(names, sorted(name for name, its in domains.items() if name and len(its) > 1), notes)
-
-
-def _with_patients(rows: list[Seen]) -> tuple[list[str | None], list[str]]:
-    patients = {row.patient for row in rows if row.patient and not row.group}
-    if len(patients) > 1:
-        note = f"The DICOM files name {len(patients):,} patients, and each stays on one side of the split."
-        return [row.group or row.patient for row in rows], [note]
+def repeats_notes(rows: list[Seen], most: int | None) -> list[str]:
+    """On identical pictures, where they are not grouped."""
+    leaks = []
+    repeats = []
+    firsts: dict[bytes, dict[str, Seen]] = defaultdict(dict)
+    for row in rows:
+        by_domain = firsts[row.signature]
+        if earlier := by_domain.get(row.domain):
+            if earlier.label == row.label:
+                repeats.append(f"{earlier.name} = {row.name}")
+        elif by_domain:
+            leaks.append(f"{next(iter(by_domain.values())).name} = {row.name}")
+        by_domain.setdefault(row.domain, row)
     notes = []
-    if patients:
+    if leaks:
         notes.append(
-            f"Every DICOM file names the patient {listed(patients)}, as after anonymising, so that makes no group. "
-            "Give the patients in a manifest's `group` column."
+            f"Leak: {len(leaks):,} image(s) stand in two domains, so holding one out does not hide them: "
+            f"{listed(leaks, most)}."
         )
-    return [row.group for row in rows], notes
+    if repeats:
+        notes.append(f"{len(repeats):,} duplicate image(s) within a domain: {listed(repeats, most)}.")
+    return notes
 
 
-def _sets_by(keys: Iterable[Hashable]) -> list[list[int]]:
+def find_groups(rows: list[Seen], sketches: np.ndarray, entry: OwnDataset, section: str) -> Groups:
+    """A row's own group or else its DICOM patient, joined with those of its copies."""
+    names, notes = _given_groups(rows)
+    errors = _unclear_ids(rows, names, section) if entry.shared_groups is None else []
+    copies: RowSets = []
+    look_alikes: list[int] = []
+    if entry.group_copies:
+        copies, look_alikes = _copy_sets(rows, sketches)
+        notes += _on_copies(rows, copies, look_alikes, section)
+    keeps_ids = entry.shared_groups == "keep"
+    if shared := _rows_in_shared_groups(rows, names):
+        notes.append(_on_shared_ids([rows[number].name for number in shared], keeps_ids, section))
+    copies_span_sites = any(len({rows[number].domain for number in numbers}) > 1 for numbers in copies)
+    if keeps_ids and copies_span_sites:  # the copies are hidden, and the ids must not be
+        names = [name and f"{row.domain}/{name}" for row, name in zip(rows, names, strict=True)]
+    hides_shared = copies_span_sites or bool(shared and not keeps_ids)
+    return Groups(_joined(names, copies), hides_shared, look_alikes, notes, errors)
+
+
+def _given_groups(rows: list[Seen]) -> tuple[list[str | None], list[str]]:
+    patients = {row.patient for row in rows if row.patient and not row.group}
+    if len(patients) < 2:
+        note = (
+            "Every DICOM file names the same patient, as after anonymising, so that makes no group. Give the patients "
+            "in a manifest's `group` column."
+        )
+        return [row.group for row in rows], [note] if patients else []
+    has_one_issuer = len({patient.issuer for patient in patients}) == 1
+    names: list[str | None] = []
+    for row in rows:
+        if row.group or not row.patient:
+            names.append(row.group)
+        elif has_one_issuer:
+            names.append(row.patient.id)
+        else:
+            names.append(f"{row.patient.issuer}/{row.patient.id}")
+    return names, [f"The DICOM files name {len(patients):,} patients, and each stays on one side of the split."]
+
+
+def _rows_in_shared_groups(rows: list[Seen], names: list[str | None]) -> list[int]:
+    """The first row of each group that stands in several domains."""
+    return [numbers[0] for numbers in _sets_by(names) if len({rows[number].domain for number in numbers}) > 1]
+
+
+def _unclear_ids(rows: list[Seen], names: list[str | None], section: str) -> list[str]:
+    """Where most of a site's ids stand at another too, each site may have numbered its own from 1."""
+    ids = defaultdict(set)
+    for row, name in zip(rows, names, strict=True):
+        has_issuer = not row.group and row.patient and row.patient.issuer
+        if name and not has_issuer:
+            ids[row.domain].add(name)
+    sites_of_id = Counter(name for own in ids.values() for name in own)
+    for domain, own in ids.items():
+        shared = sum(sites_of_id[name] > 1 for name in own)
+        if 2 * shared > len(own):
+            return [
+                f"{shared:,} of the {len(own):,} patient or group ids of {domain} stand at another site too, and "
+                "nothing says whether they mean the same there. Choose a reading.\n"
+                f"  If each site numbers its own: {to_type(section, 'shared_groups', 'keep')}\n"
+                f"  If they are the same: {to_type(section, 'shared_groups', 'leave_out')}"
+            ]
+    return []
+
+
+def _on_shared_ids(examples: list[str], keeps_ids: bool, section: str) -> str:
+    note = f"{len(examples):,} group(s) stand in several domains, such as those of {listed(examples, 3)}."
+    if keeps_ids:
+        return f"{note} With `shared_groups: keep`, those of a held-out domain are trained on in the sources."
+    return (
+        f"{note} Those of a held-out domain are left out of the sources. If each site numbers its own, or they are "
+        f"shared on purpose: {to_type(section, 'shared_groups', 'keep')}"
+    )
+
+
+def _copy_sets(rows: list[Seen], sketches: np.ndarray) -> tuple[RowSets, list[int]]:
+    """The sets of copies, and the rows that only look alike."""
+    from mdsdi.data.copies import find_copies
+
+    altered = _sets_by((row.domain, found[1]) if (found := _ALTERED_COPY.search(row.name)) else None for row in rows)
+    identical = _sets_by(row.signature for row in rows)
+    repeats = [number for numbers in identical for number in numbers[1:]]
+    distinct = np.setdiff1d(np.arange(len(rows)), repeats)
+    pairs = [[copy.original, copy.row] for copy in find_copies(sketches, distinct)]
+    class_sizes = Counter((rows[number].domain, rows[number].label) for number in distinct)
+    near = []
+    look_alikes = []
+    for numbers in _linked(len(rows), pairs):
+        counts = Counter((rows[number].domain, rows[number].label) for number in numbers)
+        if any(count > max(MOST_COPIES_OF_A_WHOLE_CLASS, class_sizes[cell] / 2) for cell, count in counts.items()):
+            look_alikes += numbers
+        else:
+            near.append(numbers)
+    return _linked(len(rows), altered + identical + near), look_alikes
+
+
+def _on_copies(rows: list[Seen], copies: RowSets, look_alikes: list[int], section: str) -> list[str]:
+    notes = []
+    if copies:
+        pairs = (" = ".join(rows[number].name for number in numbers[:2]) for numbers in copies)
+        note = (
+            f"{sum(map(len, copies)):,} images are copies or near copies of {len(copies):,} picture(s), and each set "
+            f"stays on one side of every split: {listed(pairs, 3)}."
+        )
+        if across := sum(len({rows[number].domain for number in numbers}) > 1 for numbers in copies):
+            note += f" {across:,} set(s) stand at several sites; a held-out site's are left out of the sources."
+        notes.append(f"{note} If they are no copies: {to_type(section, 'group_copies', 'false')}")
+    if look_alikes:
+        notes.append(
+            f"{len(look_alikes):,} images are nearly the same as most of their class, as from a fixed camera, so they "
+            f"are not taken as copies: {listed((rows[number].name for number in look_alikes), 3)}. Scores on them say "
+            "nothing of another scene."
+        )
+    return notes
+
+
+def _sets_by(keys: Iterable[Hashable]) -> RowSets:
     """The rows that share a key other than None."""
     sets = defaultdict(list)
     for number, key in enumerate(keys):
@@ -87,7 +203,12 @@ def _sets_by(keys: Iterable[Hashable]) -> list[list[int]]:
     return [numbers for numbers in sets.values() if len(numbers) > 1]
 
 
-def _joined(names: list[str | None], sets: list[list[int]]) -> list[str | None]:
+def _linked(count: int, sets: RowSets) -> RowSets:
+    """These sets of rows, with any that overlap made one."""
+    return _sets_by(_joined([None] * count, sets))
+
+
+def _joined(names: list[str | None], sets: RowSets) -> list[str | None]:
     """The groups once each set of rows has one. Two groups that share a picture become one."""
     names = list(names)
     parents: dict[str, str] = {}
@@ -103,7 +224,8 @@ def _joined(names: list[str | None], sets: list[list[int]]) -> list[str | None]:
     for numbers in sets:
         roots = set()
         for number in numbers:
-            names[number] = name = names[number] or f"copies of row {number}"
+            name = names[number] or f"copies of row {number}"
+            names[number] = name
             roots.add(root(name))
         first, *others = sorted(roots)
         parents.update(dict.fromkeys(others, first))

@@ -4,6 +4,8 @@ import hashlib
 import io
 import math
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +13,9 @@ import numpy as np
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from mdsdi.data import dicom
-from mdsdi.data.intensity import Intensity, Levels, levels_of, to_greys
+from mdsdi.data.colours import corrected_colours, on_white
+from mdsdi.data.intensity import WHITE_OF_16_BITS, Intensity, Levels, levels_of, to_greys
+from mdsdi.data.truncation import JPEG_MARK, lacks_a_part, with_an_end
 
 IMAGE_SUFFIXES = frozenset(
     ".jpg .jpeg .jpe .jfif .png .bmp .gif .tif .tiff .webp .avif .ppm .pgm .jp2 .heic .heif".split()
@@ -19,9 +23,12 @@ IMAGE_SUFFIXES = frozenset(
 # Pillow can also hand a file to Ghostscript, which nothing here should reach.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000")
 HEIF_MARKS = tuple(b"ftyp" + brand for brand in (b"heic", b"heix", b"heim", b"heis", b"hevc", b"mif1", b"msf1"))
-JPEG_MARK = b"\xff\xd8"
 DEEP_MODES = ("I", "F")
 PAGES = "mdsdi_pages"
+BITS = "mdsdi_bits"
+TIFF_PHOTOMETRIC = 262
+WHITE_IS_ZERO = 0
+CUT_SHORT = "is cut short or damaged, and lacks a part of its picture"
 
 
 class UnreadableImageError(Exception):
@@ -36,50 +43,57 @@ class MissingDecoderError(UnreadableImageError):
     pass
 
 
-class _LenientPillow:
-    """Pillow's two limits belong to the process. The first thread to decode lifts them; the last puts them back."""
+class _PillowLimits:
+    """Pillow's two limits belong to the process. The first thread to decode sets them; the last puts them back."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._users = 0
         self._saved: tuple[int | None, bool] = (None, False)
 
-    def __enter__(self) -> None:
+    @contextmanager
+    def ours(self, accept_truncated: bool) -> Iterator[None]:
         with self._lock:
             if not self._users:
                 self._saved = Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES
-                # `max_megapixels` takes the first one's place. The benchmarks hold truncated JPEGs.
-                Image.MAX_IMAGE_PIXELS = None
-                ImageFile.LOAD_TRUNCATED_IMAGES = True
+            Image.MAX_IMAGE_PIXELS = None  # `max_megapixels` takes its place
+            ImageFile.LOAD_TRUNCATED_IMAGES = accept_truncated
             self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = self._saved
 
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = self._saved
 
-
-_lenient_pillow = _LenientPillow()
+_pillow_limits = _PillowLimits()
 
 
 @dataclass(frozen=True)
 class Decoded:
-    """A file's first page, upright. It is `ready` as RGB, or else deep: `values` that await an intensity rule."""
+    """A file's first page, upright. It is `ready` as RGB, or else deep: `values` that await an intensity rule.
+
+    One that `is_corrected` differs from the file's plain pixels, as by its colour profile. What is kept of such
+    pixels, such as features and runs, goes under another name.
+    """
 
     ready: Image.Image | None = None
     values: np.ndarray | None = None
     levels: Levels | None = None
     is_inverted: bool = False
     pages: int = 1
-    patient: str | None = None
+    scan: dicom.DicomFile | None = None
+    is_corrected: bool = False
 
     def picture(self, intensity: Intensity | None = None) -> Image.Image:
-        """RGB. Its `info` holds the file's number of pages under `PAGES`."""
+        """RGB. Its `info` holds the file's number of pages under `PAGES`, and any guess at its depth under `BITS`."""
         picture = self.ready
         if picture is None:
             assert self.values is not None and self.levels is not None
             picture = _grey_picture(to_greys(self.values, *self.levels.bounds(intensity)), self.is_inverted)
+            picture.info[BITS] = None if intensity else self.levels.fewer_bits
         picture.info[PAGES] = self.pages
         return picture
 
@@ -89,53 +103,65 @@ def decode(
     at_least: int | None = None,
     max_megapixels: float = math.inf,
     intensity: Intensity | None = None,
+    as_published: bool = False,
 ) -> Image.Image:
     """Decode to upright RGB. `at_least` is for previews, and never for a network: see `read_page`."""
-    return read_page(content, at_least, max_megapixels, bool(intensity and intensity.chosen)).picture(intensity)
+    ignore_window = bool(intensity and intensity.chosen)
+    return read_page(content, at_least, max_megapixels, ignore_window, as_published).picture(intensity)
 
 
 def read_page(
-    content: bytes, at_least: int | None = None, max_megapixels: float = math.inf, ignore_window: bool = False
+    content: bytes,
+    at_least: int | None = None,
+    max_megapixels: float = math.inf,
+    ignore_window: bool = False,
+    as_published: bool = False,
 ) -> Decoded:
     """With `at_least`, a JPEG is decoded quickly at reduced size, keeping both sides that long.
 
-    With `ignore_window`, a DICOM file's own window is not applied.
+    With `ignore_window`, a DICOM file's own window is not applied. `as_published` is for the paper's datasets, whose
+    protocol takes truncated files as far as they go, and corrects no colours.
     """
     if not content:
         raise UnreadableImageError("is empty")
     try:
-        with _lenient_pillow:
+        with _pillow_limits.ours(accept_truncated=as_published):
             opened = _open(content)
             width, height = opened.size
             if width * height > max_megapixels * 1e6:
                 raise OversizedImageError(
                     f"has {width} x {height} pixels, above the limit of {max_megapixels:g} million. "
-                    "Shrink it, or raise data.max_megapixels"
+                    f"Shrink it, or raise the limit: -S data.max_megapixels={math.ceil(width * height / 1e6)}"
                 )
             if isinstance(opened, dicom.DicomFile):
                 return _dicom_page(opened, ignore_window)
-            return _pillow_page(opened if isinstance(opened, Image.Image) else opened.to_pillow(), at_least)
+            if not isinstance(opened, Image.Image):
+                return _pillow_page(opened.to_pillow(), 1, as_published)
+            pages = _count_pages(opened)
+            return _pillow_page(_loaded(opened, content, at_least), pages, as_published)
     except (UnreadableImageError, MemoryError):
         raise
     except Exception as error:  # decoders raise nearly anything on damaged input
         raise UnreadableImageError("cannot be decoded as an image") from error
 
 
-def pixels_digest(content: bytes, size: int, intensity: Intensity | None) -> bytes:
+def pixels_digest(content: bytes, size: int, intensity: Intensity | None, as_published: bool = False) -> bytes:
     """A name for a file's pixels at this size. Where earlier releases had the same, it is the file's SHA-256."""
     digest = hashlib.sha256(content)
-    is_jpeg = content.startswith(JPEG_MARK)
-    if not (is_jpeg or intensity):
-        return digest.digest()
     try:
-        with _lenient_pillow:
+        with _pillow_limits.ours(accept_truncated=as_published):
             opened = _open(content)
+        is_deep = isinstance(opened, dicom.DicomFile) or opened.mode.startswith(DEEP_MODES)
+        may_be_corrected = is_deep or opened.info.get("icc_profile") or getattr(opened, "has_transparency_data", True)
+        page = read_page(content, 1, as_published=as_published) if may_be_corrected else Decoded()
     except Exception:  # it has no pixels, and decoding it will tell why
         return digest.digest()
-    if is_jpeg and min(opened.size) >= 2 * size:  # which they decoded at reduced size
+    if content.startswith(JPEG_MARK) and min(opened.size) >= 2 * size:  # which they decoded at reduced size
         digest.update(b"decoded whole")
-    elif intensity and (isinstance(opened, dicom.DicomFile) or opened.mode.startswith(DEEP_MODES)):
+    elif intensity and is_deep:
         digest.update(repr((intensity.window, intensity.chosen)).encode())
+    if page.is_corrected or (page.levels and page.levels.fewer_bits and not intensity):
+        digest.update(b"corrected")
     return digest.digest()
 
 
@@ -167,21 +193,44 @@ def _open_dicom(content: bytes) -> dicom.DicomFile:
         return dicom.DicomFile(content)
     except ImportError:
         raise MissingDecoderError(f"is a DICOM file, which needs a reader. {dicom.INSTALL}") from None
+    except dicom.InflatesTooFarError:
+        raise OversizedImageError(
+            f"is a deflated DICOM file that unpacks to more than {dicom.MOST_INFLATED_BYTES // 10**6} MB, the limit. "
+            "Save it without that compression"
+        ) from None
 
 
-def _pillow_page(image: Image.Image, at_least: int | None) -> Decoded:
-    pages = _count_pages(image)
+def _loaded(image: Image.Image, content: bytes, at_least: int | None) -> Image.Image:
     if at_least:
         image.draft(None, (at_least, at_least))
-    image.load()
+    try:
+        image.load()
+        return image
+    except (OSError, ValueError):
+        pass
+    try:
+        image = _open(with_an_end(content))
+        image.load()
+    except (OSError, ValueError) as error:
+        raise UnreadableImageError(CUT_SHORT) from error
+    if lacks_a_part(image, content):
+        raise UnreadableImageError(CUT_SHORT)
+    return image
+
+
+def _pillow_page(image: Image.Image, pages: int, as_published: bool) -> Decoded:
     ImageOps.exif_transpose(image, in_place=True)
-    if image.mode.startswith(DEEP_MODES):
-        # Pillow would clip these at 255, which turns a 16-bit picture white.
-        values = np.asarray(image, dtype=np.float32)
-        return Decoded(values=values, levels=levels_of(values, _white_of(image.mode, values)), pages=pages)
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return Decoded(image if image.mode == "RGB" else image.convert("RGB"), pages=pages)
+    if not image.mode.startswith(DEEP_MODES):
+        corrected = None if as_published else corrected_colours(image)
+        return Decoded(corrected or on_white(image), pages=pages, is_corrected=corrected is not None)
+    # Pillow would clip these at 255, which turns a 16-bit picture white.
+    values = np.asarray(image, dtype=np.float32)
+    white = _white_of(image.mode, values)
+    # Pillow inverts such a TIFF only if it has up to 8 bits.
+    is_negative = getattr(image, "tag_v2", {}).get(TIFF_PHOTOMETRIC) == WHITE_IS_ZERO
+    if is_negative:
+        values = white - values
+    return Decoded(values=values, levels=levels_of(values, white), pages=pages, is_corrected=is_negative)
 
 
 def _count_pages(image: Image.Image) -> int:
@@ -196,7 +245,7 @@ def _count_pages(image: Image.Image) -> int:
 
 def _white_of(mode: str, values: np.ndarray) -> float:
     if mode != "F":
-        return 65535
+        return WHITE_OF_16_BITS
     brightest = float(values.max(initial=0, where=np.isfinite(values)))
     return 1 if brightest <= 1 else max(255, brightest)
 
@@ -204,9 +253,9 @@ def _white_of(mode: str, values: np.ndarray) -> float:
 def _dicom_page(file: dicom.DicomFile, ignore_window: bool) -> Decoded:
     if not file.has_picture:
         raise UnreadableImageError("is a DICOM file that holds no picture, or is cut short")
-    if codec := file.missing_codec:
-        raise MissingDecoderError(f"is compressed as {codec}, which needs a decoder. {dicom.INSTALL_CODECS}")
-    page = Decoded(is_inverted=file.is_inverted, pages=file.frames, patient=file.patient)
+    if why := file.missing_codec:
+        raise MissingDecoderError(why)
+    page = Decoded(is_inverted=file.is_inverted, pages=file.frames, scan=file)
     if not file.is_grey:
         return replace(page, ready=Image.fromarray(file.colours()))
     values = file.values()
@@ -215,7 +264,13 @@ def _dicom_page(file: dicom.DicomFile, ignore_window: bool) -> Decoded:
             return replace(page, ready=_grey_picture(to_greys(windowed, 0, 1), file.is_inverted))
         if file.is_plain_grey:
             return replace(page, ready=_grey_picture(to_greys(values, 0, 255), file.is_inverted))
-    return replace(page, values=values, levels=levels_of(values, None))
+    padding = file.padding()
+    if padding is None or not padding.any():
+        return replace(page, values=values, levels=levels_of(values, None))
+    levels = levels_of(values[~padding], None)
+    is_corrected = levels != levels_of(values, None)
+    values[padding] = np.inf if file.is_inverted else -np.inf  # black, under any rule
+    return replace(page, values=values, levels=levels, is_corrected=is_corrected)
 
 
 def _grey_picture(greys: np.ndarray, is_inverted: bool) -> Image.Image:

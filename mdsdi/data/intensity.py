@@ -16,6 +16,9 @@ CT_PADDING = -32768  # what some scanners write outside the field of view
 WELL_FILLED = 1 / 3
 # A site that fills less of the common window than this has a scale of its own.
 OWN_SCALE = 1 / 8
+WHITE_OF_16_BITS = 65535
+# Cameras put this many bits into files of 16.
+FEWER_BITS = (8, 12, 14)
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,10 @@ class Intensity:
         return f"from {self.window[0]:g} (black) to {self.window[1]:g} (white)"
 
 
+# For data that fills its 16 bits and has dark pictures too, which must not pass for ones of fewer bits.
+ALL_16_BITS = Intensity((0, WHITE_OF_16_BITS))
+
+
 class Levels(NamedTuple):
     """The range of a deep picture's values, and the white of its type. DICOM has none."""
 
@@ -41,13 +48,20 @@ class Levels(NamedTuple):
     high: float
     white: float | None
 
+    @property
+    def fewer_bits(self) -> int | None:
+        """For a 16-bit picture whose values all fit in fewer bits, that number."""
+        if self.white != WHITE_OF_16_BITS:
+            return None
+        return next((bits for bits in FEWER_BITS if self.high < 2**bits), None)
+
     def bounds(self, intensity: Intensity | None) -> tuple[float, float]:
-        """The values that become black and white. Without a rule, those of the picture's type."""
+        """The values that become black and white. Without a rule, those of the bits that the picture uses."""
         if intensity and intensity.window:
             return intensity.window
         if intensity or self.white is None:
             return self.low, self.high
-        return 0, self.white
+        return 0, 2**self.fewer_bits - 1 if self.fewer_bits else self.white
 
     def greys(self, intensity: Intensity | None) -> int:
         """How many greys the picture spans under this rule."""
@@ -82,7 +96,9 @@ def to_greys(values: np.ndarray, black: float, white: float) -> np.ndarray:
 def fitting_intensity(sites: Sequence[Sequence[Levels]]) -> Intensity | None:
     """The rule for these sites' deep pictures, or None where their type's whole range serves."""
     if all(map(_fills_its_type, sites)):
-        return None
+        pictures = [levels for site in sites for levels in site]
+        all_16_bits = all(levels.white == WHITE_OF_16_BITS for levels in pictures)
+        return ALL_16_BITS if all_16_bits and any(levels.fewer_bits for levels in pictures) else None
     ranges = [_common_range(site) for site in sites]
     low = min(low for low, _ in ranges)
     high = max(high for _, high in ranges)

@@ -5,12 +5,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, permutations
 from pathlib import Path
 from typing import NamedTuple
 
 from mdsdi.data.example import Example, Source
-from mdsdi.data.folder import is_image, locate, tidy
+from mdsdi.data.folder import find_start, is_image, locate, tidy
 from mdsdi.data.images import IMAGE_SUFFIXES
 from mdsdi.data.layout import NEUTRAL, Parts
 from mdsdi.spec.catalogue import domain_id
@@ -96,21 +96,14 @@ def _list_name(file: Path, root: Path) -> str:
 
 
 def anchor_of(file: Path, root: Path) -> tuple[Path, int] | None:
-    """Where a list's paths start, and how many leading folders to drop, since many come from another machine."""
-    sample = [entry.path.split("/") for entry in islice(entries(file), SAMPLE_LINES)]
-    near = dict.fromkeys([file.parent, root, file.absolute().parent.parent])
-    bases = [folder / inner for inner in ("", _list_name(file, root), "images", "kfold") for folder in near]
-    best = None
-    most = 0
-    for dropped in range(min(map(len, sample), default=0)):
-        for base in bases:
-            found = sum(os.path.isfile(locate(base, "/".join(parts[dropped:]))) for parts in sample)
-            if found > most:
-                best = (base, dropped)
-                most = found
-        if 2 * most > len(sample):
-            break
-    return best
+    """Where a list's paths start, and how many leading folders to drop."""
+    near = dict.fromkeys([file.parent, root, file.parent / ".."])
+    bases = [
+        Path(os.path.normpath(folder / inner))
+        for inner in ("", _list_name(file, root), "images", "kfold")
+        for folder in near
+    ]
+    return find_start([entry.path for entry in islice(entries(file), SAMPLE_LINES)], bases)
 
 
 def read_lists(files: list[Path], root: Path, origin: str) -> Source:
@@ -129,7 +122,7 @@ def read_lists(files: list[Path], root: Path, origin: str) -> Source:
     remarks = [f"Read {len(files)} list(s) of `path label`: {listed((file.name for file in files), 3)}."]
     if names is None:
         remarks.append("The classes are named by their labels, since the folders in the paths do not agree with them.")
-        remarks += _numbering_doubts(examples.values())
+        _refuse_two_numberings(examples.values())
     if len(examples) < len(rows):
         remarks.append(f"{len(rows) - len(examples):,} line(s) repeat an image, which counts once.")
     return Source(origin, list(examples.values()), len(examples), remarks=remarks)
@@ -176,13 +169,13 @@ def _class_names(rows: list[_Listed], folders: list[Parts], domains: list[str]) 
     return None
 
 
-def _numbering_doubts(examples: Iterable[Example]) -> list[str]:
+def _refuse_two_numberings(examples: Iterable[Example]) -> None:
     numbers = defaultdict(set)
     for example in examples:
         numbers[example.domain].add(int(example.label))
-    return [
-        f"The labels of {first} start at 0 and those of {second} at 1. If they are the same classes, renumber one list."
-        for first, low in numbers.items()
-        for second, high in numbers.items()
-        if 0 in low and high == {number + 1 for number in low}
-    ][:1]
+    for (first, low), (second, high) in permutations(numbers.items(), 2):
+        if 0 in low and high == {number + 1 for number in low}:
+            raise UserError(
+                f"The labels of {first} start at 0 and those of {second} at 1, so one number would name two classes. "
+                "Renumber one list, or write the classes' names as the labels and set `layout: lists`."
+            )

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mdsdi.data.images import decode
 from mdsdi.data.stored import StoredDataset
 from mdsdi.data.transforms import PAPER, Preprocessing, Recolouring, cropped, recoloured
 from mdsdi.spec.backbone_config import IMAGENET_MEAN, IMAGENET_STD
 from mdsdi.spec.config import Augmentation
 from mdsdi.util.processes import ProcessGroup, own_share
 from mdsdi.util.seeds import stream
+from mdsdi.util.transfer import sent
 
 T = TypeVar("T")
 
@@ -75,7 +75,7 @@ class Images:
         return self.preprocessing.size**2
 
     def to_device(self, values: Tensor) -> Tensor:
-        return values.to(self.placement.device, non_blocking=True)
+        return sent(values, self.placement.device)
 
     def labels(self, rows: np.ndarray) -> Tensor:
         return self.to_device(torch.from_numpy(self.dataset.labels[rows]))
@@ -155,9 +155,7 @@ class PhotoImages(Images):
         for row in rows[self._own_slots(rows)].tolist():
             pixels = self._kept.get(row)
             if pixels is None:
-                pixels = self.preprocessing.pixels(
-                    decode(self.dataset.content(row), intensity=self.preprocessing.intensity)
-                )
+                pixels = self.preprocessing.pixels(self.dataset.picture(row))
                 if keep and len(self._kept) < self._room:
                     self._kept[row] = pixels
             images.append(pixels)
@@ -173,9 +171,8 @@ class PhotoImages(Images):
         draws = [Recolouring.draw(random, self.augmentation) for random in randoms]
         slots = self._own_slots(rows)
         size = self.preprocessing.size
-        intensity = self.preprocessing.intensity
         crops = {
-            slot: cropped(self.dataset.content(rows[slot]), size, randoms[slot], self.augmentation, intensity)
+            slot: cropped(self.dataset.picture(rows[slot]), size, randoms[slot], self.augmentation)
             for slot in set(slots)
         }
         return self._stack([crops[slot] for slot in slots]), draws

@@ -12,11 +12,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mdsdi.data.example import NO_SITE, Example, Source
-from mdsdi.data.folder import is_image, locate, may_be_dicom, tidy, visible_files
+from mdsdi.data.folder import find_start, is_image, locate, may_be_dicom, tidy, visible_files
 from mdsdi.spec.data_config import COMMAND_LINE_SECTION, OwnDataset, to_type
 from mdsdi.util.errors import UserError, listed
 from mdsdi.util.files import read_text
 
+SHEET_SUFFIXES = (".csv", ".tsv", ".jsonl")
+SAMPLED_PATHS = 20
 SEPARATORS = ",;\t|"
 HEADER_SEARCH_LINES = 50
 # {column}, or {column:03} for a number padded with zeros.
@@ -25,6 +27,7 @@ NumberedRow = tuple[int, dict[str, str]]
 SEARCHED_FILES = 200_000
 # What other tools call the column `path`.
 PATH_ALIASES = ("file_name", "filename")
+PATH_OPTIONS = ("image_column", "path_pattern")
 ONE_HOT_TABLE = "_classes.csv"
 # In a table of another name, columns of 0 and 1 are the classes if this share of its rows mark exactly one.
 ONE_HOT_SHARE = 0.9
@@ -83,16 +86,55 @@ def _source(rows: _Rows, path: Path, entry: OwnDataset, options: dict[str, str],
             if not row.get(column) and option != "group_column":
                 raise UserError(f"{path}, line {line}, has no {column}. Fill it in, or delete the line.")
         name = _image_path(row, entry).replace("\\", "/")
-        file = locate(path.parent, name)
-        examples.append(Example(row.get(domain, NO_SITE), row[label], name, file, row.get(group) or None))
+        examples.append(Example(row.get(domain, NO_SITE), row[label], name, Path(), row.get(group) or None))
     if not examples:
         raise UserError(f"{path} lists no image. Add a line for each, with {listed(options)}.")
     if entry.group_column and not any(example.group for example in examples):
         raise UserError(f"{path} has no value under {entry.group_column}. Fill that column, or drop group_column.")
-    if not any(os.path.isfile(locate(path.parent, example.name)) for example in examples):
-        raise _no_file_found(path, [example.name for example in examples], entry, section)
+    files, remarks = _located([example.name for example in examples], path, entry, section)
+    examples = [example._replace(image=file) for example, file in zip(examples, files, strict=True)]
     examples.sort(key=lambda example: example[:3])
-    return Source("a manifest", examples, len(examples), list(rows.notes), list(rows.remarks))
+    return Source("a manifest", examples, len(examples), list(rows.notes), [*rows.remarks, *remarks])
+
+
+def named_files(path: Path, entry: OwnDataset, section: str = COMMAND_LINE_SECTION) -> list[Path]:
+    """The files that a sheet names, in its order. It needs no other column, and one of bare paths needs no header."""
+    text = read_text(path)
+    options = {name: option for name, option in _options_by_column(entry).items() if option in PATH_OPTIONS}
+    try:
+        rows = list(_rows(text, path, options, section))
+    except MissingColumnsError as error:
+        aliases = [name for name in PATH_ALIASES if name in error.found]
+        if entry.image_column or entry.path_pattern:
+            raise
+        if aliases:
+            return named_files(path, replace(entry, image_column=aliases[0]), section)
+        lines = [(number, tidy(line)) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+        if not all(is_image(line) for _, line in lines):
+            raise
+        rows = [(number, {"path": line}) for number, line in lines]
+    for line, row in rows:
+        if empty := [column for column in options if not row.get(column)]:
+            raise UserError(f"{path}, line {line}, has no {empty[0]}. Fill it in, or delete the line.")
+    if not rows:
+        raise UserError(f"{path} lists no image. Add a line for each.")
+    return _located([_image_path(row, entry).replace("\\", "/") for _, row in rows], path, entry, section)[0]
+
+
+def _located(names: list[str], path: Path, entry: OwnDataset, section: str) -> tuple[list[Path], list[str]]:
+    """Each name's file, and a remark if the paths were another machine's."""
+    files = [locate(path.parent, name) for name in names]
+    if any(map(os.path.isfile, files)):
+        return files, []
+    start = find_start(names[:SAMPLED_PATHS], [path.parent])
+    if start is None:
+        raise _no_file_found(path, names, entry, section)
+    _, dropped = start
+    local = [name.split("/", dropped)[-1] for name in names]
+    if len(set(local)) < len(set(names)):  # the dropped folders tell pictures apart
+        raise _no_file_found(path, names, entry, section)
+    remark = f"The paths in {path.name} are read without their leading {names[0].removesuffix(local[0])}."
+    return [locate(path.parent, name) for name in local], [remark]
 
 
 def _no_file_found(path: Path, names: list[str], entry: OwnDataset, section: str) -> UserError:

@@ -11,14 +11,15 @@ import numpy as np
 from filelock import FileLock
 
 from mdsdi.data.digits import BUILDERS
-from mdsdi.data.example import Example, Source
+from mdsdi.data.example import Source
 from mdsdi.data.hub import HUB_PREFIX
+from mdsdi.data.intensity import ALL_16_BITS
 from mdsdi.data.mnist import SIDE
 from mdsdi.data.recipe import Recipe
 from mdsdi.data.sifting import sifted
 from mdsdi.data.sources import open_source, source_stamp
 from mdsdi.data.stored import IMAGES_FILE, INDEX_FILE, INFO_FILE, NO_GROUP, DatasetInfo, read_info
-from mdsdi.data.survey import Survey
+from mdsdi.data.survey import Sound, Survey
 from mdsdi.data.upkeep import READER, checked_stamp, stored_source, write_stamp
 from mdsdi.data.upkeep import STAMP_FILE as STAMP_FILE
 from mdsdi.settings import keyed_values
@@ -30,6 +31,10 @@ from mdsdi.util.files import atomic, digest, remove, remove_drafts
 BATCH_BYTES = 32 << 20
 MOST_NAMED = 20
 ImageNames = tuple[str, str, str | None]
+
+
+class TooFewClassesError(UserError):
+    pass
 
 
 def dataset_folder(store: Store, recipe: Recipe) -> Path:
@@ -80,28 +85,20 @@ def _store(folder: Path, recipe: Recipe, stamp: str, source: Source) -> None:
 
 
 def _review(folder: Path, recipe: Recipe, stamp: str, work: Path) -> None:
-    """Read a dataset that an earlier release stored. Its images are stored again only if the result differs."""
+    """Store anew a dataset that an earlier reader stored. Its runs train again only if it comes out differently."""
     entry = recipe.own
     assert entry
     earlier = read_info(folder)
-    is_remote = entry.source.startswith(HUB_PREFIX)
-
-    def source() -> Source:
-        if is_remote:  # the stored rows stand for it, so that nothing is downloaded again
-            return sifted(stored_source(folder), entry, recipe.section)
-        return open_source(recipe, work)
-
-    survey = Survey(recipe, source())
-    info, _ = _described(survey, survey.sound_examples(not recipe.skip_unreadable))
-    if info.fingerprint == earlier.fingerprint:
-        _write_info(folder, info)
-        write_stamp(folder, stamp)
-        return
-    _store(folder, recipe, stamp, source())
-    warn(
-        f"{recipe.name}: an earlier release stored this dataset otherwise, so its runs train again. Unless its files "
-        "have changed since, it was misread, and the notes that follow say how it is read now."
-    )
+    if entry.source.startswith(HUB_PREFIX):  # the stored rows stand for it, so that nothing is downloaded again
+        source = sifted(stored_source(folder), entry, recipe.section)
+    else:
+        source = open_source(recipe, work)
+    _store(folder, recipe, stamp, source)
+    if read_info(folder).fingerprint != earlier.fingerprint:
+        warn(
+            f"{recipe.name}: an earlier release stored this dataset otherwise, so its runs train again. Unless its "
+            "files have changed since, it was misread, and the notes that follow say how it is read now."
+        )
 
 
 def write_dataset(recipe: Recipe, source: Source, folder: Path) -> DatasetInfo:
@@ -109,28 +106,28 @@ def write_dataset(recipe: Recipe, source: Source, folder: Path) -> DatasetInfo:
     examples = survey.sound_examples(not recipe.skip_unreadable)
     with closing(_written(examples, folder / IMAGES_FILE)) as written:
         info, rows = _described(survey, written)
-    write_arrays(folder / INDEX_FILE, "index", _index(rows, info))
-    _write_info(folder, info)
+    index = _index(rows, info)
+    if (marks := survey.marks()) is not None:
+        index["mark"] = marks
+    write_arrays(folder / INDEX_FILE, "index", index)
+    # Without the fields that are at their defaults, the file stays as earlier releases wrote it.
+    write_json(folder / INFO_FILE, "dataset", keyed_values(info))
     return info
 
 
-def _write_info(folder: Path, info: DatasetInfo) -> None:
-    # Without the fields that are at their defaults, the file stays as earlier releases wrote it.
-    write_json(folder / INFO_FILE, "dataset", keyed_values(info))
-
-
-def _described(survey: Survey, examples: Iterable[tuple[Example, bytes]]) -> tuple[DatasetInfo, list[ImageNames]]:
+def _described(survey: Survey, examples: Iterable[Sound]) -> tuple[DatasetInfo, list[ImageNames]]:
     """Go through the survey's examples. Returns what they make, and each row's names."""
     recipe = survey.recipe
     rows: list[ImageNames] = []
     contents = hashlib.sha256()
-    for example, content in examples:
+    for example, content, _ in examples:
         rows.append((example.domain, example.label, example.group))
         contents.update(json.dumps([*rows[-1], len(content)]).encode() + content)
     if errors := survey.errors():
         more = f" `mdsdi data check` lists all {len(errors):,}." if len(errors) > MOST_NAMED else ""
         fix = "".join(f" {advice}" for advice in survey.advice())
-        raise UserError(f"The dataset '{recipe.name}' cannot be used. {' '.join(errors[:MOST_NAMED])}{more}{fix}")
+        kind = TooFewClassesError if len(survey.classes) < 2 else UserError
+        raise kind(f"The dataset '{recipe.name}' cannot be used. {' '.join(errors[:MOST_NAMED])}{more}{fix}")
     given = [group for _, _, group in rows]
     groups = survey.groups.names if survey.groups else given
     domains = survey.domains
@@ -146,25 +143,29 @@ def _described(survey: Survey, examples: Iterable[tuple[Example, bytes]]) -> tup
         notes=survey.notes(),
         fingerprint=_fingerprint(contents.hexdigest()[:20], survey, None if groups == given else groups),
         intensity=survey.intensity,
-        hides_groups=survey.hides_groups,
+        hides_groups=bool(survey.groups and survey.groups.hides_shared),
+        hazards=survey.hazards,
     )
     named = zip(rows, groups, strict=True)
-    return info, [(domain, survey.merged.get(label, label), group) for (domain, label, _), group in named]
+    return info, [
+        (survey.renaming.site(domain), survey.renaming.label(label), group) for (domain, label, _), group in named
+    ]
 
 
 def _fingerprint(contents: str, survey: Survey, found_groups: list[str | None] | None) -> str:
     """Each step of reading enters only where it acts, so that the runs on all other datasets keep their keys."""
-    intensity = survey.intensity and asdict(survey.intensity)
-    hiding = "hides groups" if survey.hides_groups else None
+    intensity = asdict(survey.intensity) if survey.intensity and survey.intensity != ALL_16_BITS else None
+    hiding = "hides groups" if survey.groups and survey.groups.hides_shared else None
+    corrected = "corrects pixels" if survey.corrects_pixels else None
     fingerprint = contents
-    for step in (survey.merged, intensity, found_groups, hiding):
+    for step in (survey.renaming.classes, intensity, found_groups, hiding, survey.renaming.sites, corrected):
         if step:
             fingerprint = digest([fingerprint, step])
     return fingerprint
 
 
-def _written(examples: Iterable[tuple[Example, bytes]], file: Path) -> Generator[tuple[Example, bytes], None, None]:
-    """Pass the examples on, streaming their bytes, as they are, into Arrow."""
+def _written(examples: Iterable[Sound], file: Path) -> Generator[Sound, None, None]:
+    """Pass the examples on, streaming their bytes into Arrow."""
     import datasets
     from datasets.arrow_writer import ArrowWriter
 
@@ -172,14 +173,15 @@ def _written(examples: Iterable[tuple[Example, bytes]], file: Path) -> Generator
     features = datasets.Features(image=datasets.Image(decode=False), domain=text, label=text, group=text)
     waiting = 0
     with file.open("wb") as stream, ArrowWriter(features=features, stream=stream, writer_batch_size=1000) as writer:
-        for example, content in examples:
+        for sound in examples:
+            example, _, content = sound
             image = {"bytes": content, "path": example.name}
             writer.write({"image": image, "domain": example.domain, "label": example.label, "group": example.group})
             waiting += len(content)
             if waiting > BATCH_BYTES:
                 writer.write_examples_on_file()
                 waiting = 0
-            yield example, content
+            yield sound
         writer.finalize()
 
 

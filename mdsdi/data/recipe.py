@@ -24,6 +24,7 @@ class Recipe:
     max_unpacked_gb: float
     code: str
     reading: OwnDataset | None = added(None)
+    needs_classes: bool = added(True)
 
     @property
     def key(self) -> str:

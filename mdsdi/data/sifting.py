@@ -1,13 +1,13 @@
 """What is left out of one's own dataset, in whatever form it comes, and the options that nothing read."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from mdsdi.data.example import Example, Source
 from mdsdi.data.folder import left_out
-from mdsdi.data.spelling import outline
-from mdsdi.spec.data_config import OwnDataset
+from mdsdi.data.spelling import joined_labels, outline
+from mdsdi.spec.data_config import OwnDataset, to_type
 from mdsdi.util.errors import UserError, listed
 
 # Where annotation tools put what nobody has labelled, as `outline` spells it.
@@ -35,14 +35,16 @@ def is_excluded(name: str, patterns: Sequence[str]) -> bool:
 def sifted(source: Source, entry: OwnDataset, section: str) -> Source:
     """Without what is excluded, unlabelled or listed twice. A stream's `notes` are whole once it has ended."""
     notes = list(source.notes)
-    examples = _kept(source, entry.exclude or [], section, notes)
+    examples = _kept(source, entry, section, notes)
     if not isinstance(source.examples, list):
         return replace(source, examples=examples, notes=notes)
     kept = list(examples)
     return replace(source, examples=kept, total=len(kept), notes=notes)
 
 
-def _kept(source: Source, patterns: Sequence[str], section: str, notes: list[str]) -> Iterator[Example]:
+def _kept(source: Source, entry: OwnDataset, section: str, notes: list[str]) -> Iterator[Example]:
+    patterns = entry.exclude or []
+    from_cells: set[str] = set()
     excluded = list(source.excluded)
     unlabelled = list[str]()
     repeated = list[str]()
@@ -56,7 +58,11 @@ def _kept(source: Source, patterns: Sequence[str], section: str, notes: list[str
             repeated.append(example.name)
         else:
             seen.add(identity)
+            if example.label not in example.name.split("/"):  # a folder has one name, whatever its words
+                from_cells.add(example.label)
             yield example
+    if not entry.exact_names:
+        refuse_joined_labels(from_cells, {label for _, label, _ in seen}, section)
     notes += left_out(excluded, f"that {section}.exclude names")
     notes += left_out(unlabelled, "with no label")
     if repeated:
@@ -65,6 +71,14 @@ def _kept(source: Source, patterns: Sequence[str], section: str, notes: list[str
         )
     if patterns and not excluded:
         notes.append(f"{section}.exclude matches no image: {listed(patterns)}.")
+
+
+def refuse_joined_labels(labels: Collection[str], classes: Collection[str], section: str) -> None:
+    if joined := joined_labels(sorted(labels), classes):
+        raise UserError(
+            f"Some labels join other classes: {listed(map(repr, joined), 5)}. An image takes one label, so keep one in "
+            f"each cell, or delete those rows. If each is a class of its own: {to_type(section, 'exact_names', 'true')}"
+        )
 
 
 def _file_of(example: Example) -> str:

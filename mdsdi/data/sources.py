@@ -1,20 +1,23 @@
 """From a recipe to its examples, and to a stamp that tells when the files behind it changed."""
 
+import os
 from pathlib import Path
 
 from mdsdi.data import mnist, photos
 from mdsdi.data.archives import is_archive, unpack
 from mdsdi.data.camera_traps import find_annotations, is_coco, read_camera_traps
 from mdsdi.data.digits import BUILDERS
-from mdsdi.data.example import Source
-from mdsdi.data.folder import UNSUPPORTED_SUFFIXES, folder_stamp, is_image, may_be_dicom, stamp, visible_files
+from mdsdi.data.example import NO_SITE, Example, Source
+from mdsdi.data.folder import UNSUPPORTED_SUFFIXES, folder_stamp, is_image, may_be_dicom, stamp, tidy, visible_files
 from mdsdi.data.forms import read_any_form
 from mdsdi.data.hub import HUB_PREFIX, download_repository, read_repository
+from mdsdi.data.layout import LayoutError
 from mdsdi.data.lists import find_lists, is_list, read_lists
-from mdsdi.data.manifest import MissingColumnsError, read_manifest
+from mdsdi.data.manifest import MissingColumnsError, named_files, read_manifest
 from mdsdi.data.recipe import Recipe
 from mdsdi.data.sifting import COLUMN_OPTIONS, refuse_unread, sifted
 from mdsdi.data.tables import metadata_files
+from mdsdi.data.unlabelled import find_images
 from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.data_config import OwnDataset
 from mdsdi.spec.paths import user_path
@@ -27,6 +30,8 @@ READER_VERSION = "-reader2"
 
 def open_source(recipe: Recipe, work: Path) -> Source:
     """`work` takes downloads and unpacked files, and must outlive the reading of the examples."""
+    if recipe.own and not recipe.needs_classes:
+        return _open_with_any_labels(recipe.own, recipe.section, work, recipe.max_unpacked_gb)
     if recipe.own:
         source = _open_own(recipe.own, recipe.section, work, recipe.max_unpacked_gb)
         return sifted(source, recipe.own, recipe.section)
@@ -92,6 +97,21 @@ def _open_own(entry: OwnDataset, section: str, work: Path, max_gb: float) -> Sou
     return _read_file(path, entry, section)
 
 
+def _open_with_any_labels(entry: OwnDataset, section: str, work: Path, max_gb: float) -> Source:
+    """Images whose classes cannot be read get an empty label."""
+    try:
+        return sifted(_open_own(entry, section, work, max_gb), entry, section)
+    except (LayoutError, MissingColumnsError) as error:
+        remark = f"No labels are read: {error}"
+    remove(work / "unpacked")
+    path = _local_path(entry)
+    found = find_images([path], work / "unpacked", entry, max_gb)
+    start = path.parent if path.is_file() and not is_archive(path) else path
+    names = [tidy(Path(os.path.relpath(name, start)).as_posix()) for name in found.names]
+    examples = [Example(NO_SITE, "", name, file) for name, file in zip(names, found.files, strict=True)]
+    return Source("images without labels", examples, len(examples), found.notes, [remark])
+
+
 def _read_file(path: Path, entry: OwnDataset, section: str) -> Source:
     if entry.layout not in ("lists", "metadata"):
         refuse_unread(entry, section, ("layout",), f"{path} is no folder")
@@ -109,7 +129,7 @@ def _read_file(path: Path, entry: OwnDataset, section: str) -> Source:
 def _own_stamp(entry: OwnDataset, section: str) -> str:
     path = _local_path(entry)
     if not path.is_dir():
-        return stamp([path] if is_archive(path) else [path, *_files_of(_read_file(path, entry, section))])
+        return stamp([path] if is_archive(path) else [path, *_files_named_in(path, entry, section)])
     if not entry.layout and _holds_parquet(path):
         return folder_stamp(path)
     names = list(visible_files(path))
@@ -122,6 +142,15 @@ def _own_stamp(entry: OwnDataset, section: str) -> str:
     if indexes and not any(map(is_image, names)):  # they may name images that lie elsewhere
         images += _files_of(read_any_form(path, "a folder", entry, section))
     return stamp([*indexes, *images])
+
+
+def _files_named_in(path: Path, entry: OwnDataset, section: str) -> list[Path]:
+    try:
+        return _files_of(_read_file(path, entry, section))
+    except MissingColumnsError as error:
+        if "path" in error.missing:
+            raise
+        return named_files(path, entry, section)  # whether the others are needed is for the reading to say
 
 
 def _may_be_picture(name: str) -> bool:

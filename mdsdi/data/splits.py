@@ -1,6 +1,7 @@
 """Each domain's split into training and validation rows, from the dataset and the seed alone."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from mdsdi.data.joint_split import place_jointly
 from mdsdi.data.stored import StoredDataset, as_units
 from mdsdi.spec.records import read_arrays, write_arrays
 from mdsdi.util.errors import UserError, listed
+from mdsdi.util.files import digest
 from mdsdi.util.seeds import stream
 
 
@@ -43,10 +45,7 @@ def split_sources(
     spent = [domain for domain, own in rows.items() if lost[domain] and len(np.unique(dataset.units[own])) < 2]
     rows = {domain: own for domain, own in rows.items() if domain not in spent}
     if spent and not rows:
-        raise UserError(
-            f"Holding out {listed(held_out)} leaves nothing to train on, since the other domains have the same groups. "
-            "If they are meant to, or if each site numbers its own groups, set the dataset's `shared_groups: keep`."
-        )
+        raise nothing_left_error(listed(held_out))
     mask = _mended(_first_draw(dataset, seed, fraction) if mask is None else mask, dataset, rows, seed, fraction)
     sides = [_two_sides(dataset, mask, domain, own) for domain, own in rows.items()]
     note = None
@@ -55,6 +54,14 @@ def split_sources(
     if spent:
         note = f"{note} That leaves too few groups of {listed(spent)} to train and validate on, so it is no source."
     return SourceSplit(list(rows), [train for train, _ in sides], [validation for _, validation in sides], note)
+
+
+def nothing_left_error(held_out: str) -> UserError:
+    return UserError(
+        f"Holding out {held_out} leaves nothing to train on, since the other domains have the same groups, or copies "
+        "of the same pictures. `mdsdi data check` names them. If each site numbers its own groups, set the dataset's "
+        "`shared_groups: keep`; if the sites are meant to show the same pictures, `group_copies: false`."
+    )
 
 
 def validation_mask(dataset: StoredDataset, seed: int, fraction: float) -> np.ndarray:
@@ -118,6 +125,8 @@ def write_split(file: Path, dataset: StoredDataset, seed: int, fraction: float) 
     """The first draw, which a run mends if one of its own sources needs that."""
     # The fingerprint makes the file, and so the train stages, change with any image.
     header = {"dataset": dataset.info.fingerprint}
+    if dataset.info.hazards:
+        header["hazards"] = digest(asdict(dataset.info.hazards))
     write_arrays(file, "split", {"validation": _first_draw(dataset, seed, fraction)}, header)
 
 

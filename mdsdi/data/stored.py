@@ -10,11 +10,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from mdsdi.data import marks
 from mdsdi.data.images import decode, pixels_digest
 from mdsdi.data.intensity import Intensity
+from mdsdi.data.safeguards import Hazards
 from mdsdi.settings import added
 from mdsdi.spec.catalogue import CATALOGUE, domain_id
 from mdsdi.spec.records import DamagedFileError, read_arrays, read_record
+from mdsdi.spec.runs import RunSpec
 from mdsdi.util.errors import UserError, nearest
 
 IMAGES_FILE = "images.arrow"
@@ -29,7 +32,7 @@ class DatasetInfo:
     """`domains` maps ids to names. `digit_shape` is None for photos, which keep their files' bytes.
 
     `intensity` is the rule for pictures of more than 8 bits. With `hides_groups`, some groups stand in several
-    domains, and those of a held-out domain must be left out of the sources.
+    domains, and those of a held-out domain must be left out of the sources. Only a user's own data has `hazards`.
     """
 
     name: str
@@ -44,6 +47,15 @@ class DatasetInfo:
     fingerprint: str
     intensity: Intensity | None = added(None)
     hides_groups: bool = added(False)
+    hazards: Hazards | None = added(None)
+
+    @property
+    def is_benchmark(self) -> bool:
+        return self.name in CATALOGUE
+
+    def safeguarded(self, spec: RunSpec) -> RunSpec:
+        """The run that a planned one becomes on these images."""
+        return self.hazards.spec_for(spec, list(self.domains)) if self.hazards else spec
 
     @property
     def has_sites(self) -> bool:
@@ -75,13 +87,17 @@ def as_units(groups: np.ndarray) -> np.ndarray:
 
 
 class StoredDataset:
-    """`labels`, `domains` and `groups` hold one index a row. Rows of no domain have index len(info.domains)."""
+    """`labels`, `domains` and `groups` hold one index a row. Rows of no domain have index len(info.domains).
+
+    Only a user's own data has `marks`.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.info = read_info(folder)
         index, _ = read_arrays(folder / INDEX_FILE, "index")
         self.labels, self.domains, self.groups = (index[name].astype(np.int64) for name in ("label", "domain", "group"))
+        self.marks = index.get("mark")
 
     def rows_of(self, domain: str) -> np.ndarray:
         return np.flatnonzero(self.domains == list(self.info.domains).index(domain))
@@ -127,10 +143,14 @@ class StoredDataset:
 
     def picture(self, row: int) -> Image.Image:
         """A photo as every network reads it before resizing."""
-        return decode(self.content(row), intensity=self.info.intensity)
+        return decode(self.content(row), intensity=self.info.intensity, as_published=self.info.is_benchmark)
+
+    def marks_text(self, rows: np.ndarray) -> str | None:
+        """What a model keeps of the rows that it trained on."""
+        return None if self.marks is None else marks.as_text(self.marks[rows])
 
     def pixels_digest(self, row: int, size: int) -> bytes:
-        return pixels_digest(self.content(row), size, self.info.intensity)
+        return pixels_digest(self.content(row), size, self.info.intensity, self.info.is_benchmark)
 
     def digit_pixels(self) -> np.ndarray:
         """Every digit, as uint8 [n, channels, 28, 28]."""

@@ -1,6 +1,5 @@
 """Looks at every example once: counts it, proves that it decodes, and notices what is off."""
 
-import hashlib
 import json
 import os
 from collections import Counter, defaultdict
@@ -10,27 +9,37 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mdsdi.data.alterations import Contrast, measure_contrasts
 from mdsdi.data.digits import SWAPPED
 from mdsdi.data.doubts import LEAST_GREYS, Doubts
 from mdsdi.data.example import Example, Source
-from mdsdi.data.grouping import Groups, Seen, conflicts, find_groups
-from mdsdi.data.images import Decoded, MissingDecoderError, OversizedImageError, UnreadableImageError, read_page
+from mdsdi.data.grouping import Groups, Seen, conflicts_note, find_groups, repeats_notes
+from mdsdi.data.images import MissingDecoderError, OversizedImageError, UnreadableImageError, read_page
 from mdsdi.data.intensity import Intensity, Levels, chosen_intensity, fitting_intensity
+from mdsdi.data.marks import PROOF_SIDE, marks_of, preview_of, signature_of
+from mdsdi.data.names import Renaming, one_name_each
 from mdsdi.data.photos import require_domains
 from mdsdi.data.recipe import Recipe
-from mdsdi.data.spelling import look_alikes, spelling
+from mdsdi.data.safeguards import Hazards, is_oblong, is_uneven
+from mdsdi.data.sketches import SketchFile
 from mdsdi.spec.catalogue import CATALOGUE, domain_id
 from mdsdi.spec.data_config import to_type
 from mdsdi.util.errors import UserError, listed
 from mdsdi.util.progress import track
 
-# Enough of a JPEG to tell pictures apart, and quick to decode.
-PROOF_SIDE = 64
 ONE_SITE = "All images count as one site, so no shift between sites can be measured."
 SKIP_ADVICE = (
     "Replace or remove such files, or leave them out with -S data.skip_unreadable=true "
     "(`skip_unreadable: true` under data in params.yaml)."
 )
+
+
+class Sound(NamedTuple):
+    """An example that decodes: its file's `content`, and what of that may be stored."""
+
+    example: Example
+    content: bytes
+    to_store: bytes
 
 
 class _DeepPicture(NamedTuple):
@@ -40,7 +49,7 @@ class _DeepPicture(NamedTuple):
 
 
 class Survey:
-    """Its findings are whole once `sound_examples` has ended. `merged` maps other spellings to their class's name."""
+    """Its findings are whole once `sound_examples` has ended."""
 
     def __init__(self, recipe: Recipe, source: Source) -> None:
         self.recipe = recipe
@@ -48,24 +57,22 @@ class Survey:
         self.benchmark = None if recipe.own else CATALOGUE[recipe.name]
         self.counts: dict[str, Counter[str]] = defaultdict(Counter)
         self.unreadable: list[str] = []
-        self.merged: dict[str, str] = {}
+        self.renaming = Renaming({}, {}, [])
+        self.corrects_pixels = False
         self._known_bad: list[str] = []
         self._with_unreadable: set[str] = set()
-        self.leaks: list[str] = []
-        self.repeats: list[str] = []
         self._rows: list[Seen] = []
-        # For each picture's pixels, the first row in each domain that has them.
-        self._first_rows: dict[bytes, dict[str, int]] = defaultdict(dict)
+        self._sketches = SketchFile()
+        self._oblong: set[str] = set()
         self._chosen = chosen_intensity(recipe.own.window) if recipe.own else None
         self._deep: list[_DeepPicture] = []
         self.doubts = Doubts()
 
-    def sound_examples(self, stop_at_oversized: bool = False) -> Iterator[tuple[Example, bytes]]:
+    def sound_examples(self, stop_at_oversized: bool = False) -> Iterator[Sound]:
         for example in track(self.source.examples, f"Reading {self.recipe.name}", self.source.total):
             try:
                 content = example.read()
-                if not self.recipe.digits:
-                    self._inspect(example, content)
+                to_store = content if self.recipe.digits else self._inspect(example, content)
             except MissingDecoderError as error:
                 # Never skipped: a dataset must not depend on what is installed.
                 raise UserError(f"{example.name} {error}.{self._offer_to_exclude(example.name)}") from None
@@ -81,8 +88,9 @@ class Survey:
                 continue
             if not (self.recipe.digits and example.domain == SWAPPED):
                 self.counts[example.domain][example.label] += 1
-            yield example, content
-        self._merge_spellings()
+            yield Sound(example, content, to_store)
+        if not (self.recipe.own and self.recipe.own.exact_names):
+            self._unify_names()
         self._doubt_deep_pictures()
 
     def _offer_to_exclude(self, name: str) -> str:
@@ -97,36 +105,34 @@ class Survey:
         paths = [name.split("/") for name in self.benchmark.known_bad] if self.benchmark else []
         return any(place == (parts[0], parts[-1]) for parts in paths)
 
-    def _merge_spellings(self) -> None:
-        """`Dog` and `dog` are one class, under the commoner name. A domain with both means two, as letters do."""
-        totals = sum(self.counts.values(), Counter[str]())
-        spellings = defaultdict(list)
-        for label in totals:
-            spellings[spelling(label)].append(label)
-        for alike in spellings.values():
-            if len(alike) > 1 and all(len(counts.keys() & alike) < 2 for counts in self.counts.values()):
-                name = max(alike, key=lambda label: (totals[label], label))
-                self.merged |= {label: name for label in alike if label != name}
-        for domain, counts in self.counts.items():
-            self.counts[domain] = Counter({self.merged.get(label, label): count for label, count in counts.items()})
+    def _unify_names(self) -> None:
+        self.renaming = renaming = one_name_each(self.counts, self.recipe.section)
+        counts: dict[str, Counter[str]] = defaultdict(Counter)
+        for domain, labels in self.counts.items():
+            for label, count in labels.items():
+                counts[renaming.site(domain)][renaming.label(label)] += count
+        self.counts = counts
+        self._rows = [
+            row._replace(domain=renaming.site(row.domain), label=renaming.label(row.label)) for row in self._rows
+        ]
 
-    def _inspect(self, example: Example, content: bytes) -> None:
-        page = read_page(content, PROOF_SIDE, self.recipe.max_megapixels, ignore_window=bool(self._chosen))
+    def _inspect(self, example: Example, content: bytes) -> bytes:
+        """Returns what may be stored of the file."""
+        page = read_page(content, PROOF_SIDE, self.recipe.max_megapixels, bool(self._chosen), bool(self.benchmark))
         if page.levels:
             self._deep.append(_DeepPicture(example.domain, example.name, page.levels))
             self.doubts.count_pages(example.name, page.pages)
         else:
             self.doubts.look(example.name, page.picture())
-        number = len(self._rows)
-        firsts = self._first_rows[_signature(page)]
-        if example.domain in firsts:
-            earlier = self._rows[firsts[example.domain]]
-            if earlier.label == example.label:
-                self.repeats.append(f"{earlier.name} = {example.name}")
-        elif firsts:
-            self.leaks.append(f"{self._rows[min(firsts.values())].name} = {example.name}")
-        first = firsts.setdefault(example.domain, number)
-        self._rows.append(Seen(example.domain, example.label, example.name, example.group, page.patient, first))
+        self.corrects_pixels |= page.is_corrected
+        patient = page.scan.patient if page.scan else None
+        self._rows.append(Seen(example.domain, example.label, example.name, example.group, patient, signature_of(page)))
+        if self.recipe.own:
+            preview = preview_of(page)
+            self._sketches.add(preview)
+            if is_oblong(*preview.size):
+                self._oblong.add(example.domain)
+        return page.scan.anonymised() if page.scan else content
 
     def _doubt_deep_pictures(self) -> None:
         for picture in self._deep:
@@ -140,18 +146,47 @@ class Survey:
             return None
         sites = defaultdict(list)
         for picture in self._deep:
-            sites[picture.domain].append(picture.levels)
+            sites[self.renaming.site(picture.domain)].append(picture.levels)
         return self._chosen or fitting_intensity(list(sites.values()))
 
     @cached_property
     def groups(self) -> Groups | None:
         """None for a benchmark, which is split as published."""
-        return None if self.benchmark else find_groups(self._rows)
+        if not self.recipe.own:
+            return None
+        return find_groups(self._rows, self._sketches.as_array(), self.recipe.own, self.recipe.section)
 
-    @property
-    def hides_groups(self) -> bool:
-        is_wanted = bool(self.recipe.own and self.recipe.own.shared_groups == "leave_out")
-        return is_wanted and bool(self.groups and self.groups.shared)
+    def marks(self) -> np.ndarray | None:
+        if not self.groups:
+            return None
+        return marks_of(self._sketches.as_array(), [row.signature for row in self._rows], self.groups.look_alikes)
+
+    @cached_property
+    def hazards(self) -> Hazards | None:
+        """None where the paper's recipe does no harm, and for its own datasets."""
+        entry = self.recipe.own
+        if not entry:
+            return None
+        classes = self.classes
+        sizes = {site: [self.counts[name][label] for label in classes] for site, name in self.domains.items()}
+        # Some sites may be uneven together, where each alone and all together are not.
+        may_be_uneven = any(0 in own or is_uneven(np.array(own)) for own in sizes.values())
+        hazards = Hazards(
+            class_sizes=sizes if may_be_uneven and entry.balance_rare_classes else {},
+            contrasts=self._contrasts() if entry.protect_labels else [],
+            oblong=sorted({domain_id(self.renaming.site(name)) for name in self._oblong}),
+        )
+        return None if hazards == Hazards() else hazards
+
+    def _contrasts(self) -> list[Contrast]:
+        assert self.groups
+        numbers = {label: number for number, label in enumerate(self.classes)}
+        # One picture of a group and class, or its copies would vouch for each other.
+        by_site: dict[str, dict[object, int]] = defaultdict(dict)
+        for number, (row, group) in enumerate(zip(self._rows, self.groups.names, strict=True)):
+            by_site[domain_id(row.domain)].setdefault((group or number, row.label), number)
+        sites = {site: np.array(list(rows.values())) for site, rows in by_site.items()}
+        return measure_contrasts(self._sketches.as_array(), np.array([numbers[row.label] for row in self._rows]), sites)
 
     @property
     def classes(self) -> list[str]:
@@ -172,8 +207,10 @@ class Survey:
     def errors(self) -> list[str]:
         """What stops training."""
         errors = [] if self.recipe.skip_unreadable and self.counts else [f"{problem}." for problem in self.unreadable]
-        if len(self.classes) < 2 and not errors:
+        if len(self.classes) < (2 if self.recipe.needs_classes else 1) and not errors:
             errors.append(f"Two classes or more are needed; found: {listed(self.classes) or 'none'}.")
+        if self.groups and self.recipe.needs_classes:
+            errors += self.renaming.errors + self.groups.errors
         return errors
 
     def advice(self) -> list[str]:
@@ -185,7 +222,7 @@ class Survey:
         notes = list(self.source.notes)
         if self.unreadable and self.recipe.skip_unreadable:
             notes.append(f"Skipped {len(self.unreadable):,} unreadable image(s): {listed(self.unreadable, 3)}.")
-            if emptied := sorted(self._with_unreadable - self.counts.keys()):
+            if emptied := sorted(set(map(self.renaming.site, self._with_unreadable)) - self.counts.keys()):
                 notes.append(f"Left out {listed(emptied)}, where no image is readable.")
         if self._known_bad:
             notes.append(f"Skipped {listed(self._known_bad)}, which is known to be faulty in the original.")
@@ -209,36 +246,22 @@ class Survey:
 
     def notes(self, most: int | None = 3) -> list[str]:
         """All that the user should know, the gravest first."""
-        return self._conflicts() + self.departures() + self.observations(most)
-
-    def _conflicts(self) -> list[str]:
-        if not (found := conflicts(self._rows)):
-            return []
-        named = (f"{rows[0].name} ({listed(sorted({row.label for row in rows}), 3)})" for rows in found)
-        side = "" if self.benchmark else ", on one side of the split"
-        return [f"Conflicting labels on {len(found):,} image(s): {listed(named, 3)}. Each counts under each{side}."]
+        are_grouped = bool(self.recipe.own and self.recipe.own.group_copies)
+        notes = conflicts_note(self._rows, are_grouped) + self.departures() + self.observations(most)
+        return notes if are_grouped else notes + repeats_notes(self._rows, most)
 
     def observations(self, most: int | None = 3) -> list[str]:
         """What may mislead, though training can go on. Each names at most `most` examples."""
         classes = self.classes
-        notes = [*self.source.remarks, *self._on_intensity(), *self.doubts.notes(most), *self._on_groups()]
+        notes = [*self.source.remarks, *self._on_intensity(), *self.doubts.notes(most), *self._on_hazards()]
+        if self.groups:
+            notes += self.groups.notes
         if len(self.counts) == 1:
             notes.append(ONE_SITE)
-        if self.merged:
-            pairs = (f"{other} = {name}" for other, name in sorted(self.merged.items()))
-            notes.append(f"Spellings taken as one class: {listed(pairs, most)}.")
-        notes += [f"Domains that may be one: {listed(alike)}." for alike in look_alikes(self.domains.values())]
-        notes += [f"Classes that may be one: {listed(alike)}." for alike in look_alikes(classes)]
+        notes += self.renaming.notes(most)
         for name in self.domains.values():
             if missing := [label for label in classes if label not in self.counts[name]]:
                 notes.append(f"Domain {name} has no image of: {listed(missing, most)}.")
-        if self.leaks:
-            notes.append(
-                f"Leak: {len(self.leaks):,} image(s) stand in two domains, so holding one out does not hide them: "
-                f"{listed(self.leaks, most)}."
-            )
-        if self.repeats:
-            notes.append(f"{len(self.repeats):,} duplicate image(s) within a domain: {listed(self.repeats, most)}.")
         return notes
 
     def _on_intensity(self) -> list[str]:
@@ -251,23 +274,16 @@ class Survey:
             note += f" For another: {to_type(section, 'window', '[BLACK,WHITE]')}"
         return [note]
 
-    def _on_groups(self) -> list[str]:
-        if not self.groups:
+    def _on_hazards(self) -> list[str]:
+        if not self.hazards:
             return []
-        if not (shared := self.groups.shared):
-            return self.groups.notes
-        note = f"{len(shared):,} group(s) stand in several domains: {listed(shared, 3)}. "
-        if self.hides_groups:
-            note += (
-                "Those of a held-out domain are left out of the sources. If each site numbers its own, or they are "
-                f"shared on purpose: {to_type(self.recipe.section, 'shared_groups', 'keep')}"
-            )
-        else:
-            note += "With `shared_groups: keep`, those of a held-out domain are trained on in the sources."
-        return [*self.groups.notes, note]
-
-
-def _signature(page: Decoded) -> bytes:
-    """Equal for equal pictures, whatever their files' format."""
-    pixels = np.asarray(page.ready) if page.values is None else page.values
-    return hashlib.sha1(repr(pixels.shape).encode() + pixels.tobytes()).digest()
+        sites = list(self.domains)
+        by_option = {
+            "balance_rare_classes": self.hazards.on_classes(sites, self.classes),
+            "protect_labels": self.hazards.on_alterations(sites, self.classes),
+        }
+        return [
+            f"{note} To turn that off: {to_type(self.recipe.section, option, 'false')}"
+            for option, notes in by_option.items()
+            for note in notes
+        ]

@@ -18,6 +18,7 @@ from mdsdi.data.intensity import Intensity
 from mdsdi.spec.backbone_config import IMAGENET_MEAN, IMAGENET_STD
 from mdsdi.spec.config import Augmentation
 from mdsdi.spec.runs import BackboneSpec
+from mdsdi.util.transfer import sent
 
 CROP_RATIO = (3 / 4, 4 / 3)
 CROP_ATTEMPTS = 10
@@ -40,9 +41,9 @@ class Preprocessing:
     def channels(self) -> int:
         return len(self.mean)
 
-    def open(self, content: bytes, max_megapixels: float = math.inf) -> Image.Image:
+    def open(self, content: bytes, max_megapixels: float = math.inf, as_published: bool = False) -> Image.Image:
         """A file as the network reads it before resizing: decoded whole. Raises UnreadableImageError."""
-        return decode(content, max_megapixels=max_megapixels, intensity=self.intensity)
+        return decode(content, max_megapixels=max_megapixels, intensity=self.intensity, as_published=as_published)
 
     def pixels(self, picture: Image.Image) -> Tensor:
         """An RGB picture as uint8 [channels, size, size]. Colored-MNIST's two channels are red and green."""
@@ -69,37 +70,31 @@ def _as_tensor(picture: Image.Image) -> Tensor:
 
 
 def crop_box(
-    width: int, height: int, random: np.random.RandomState, least: float = PAPER.crop
+    width: int, height: int, random: np.random.RandomState, least: float = PAPER.crop, follow_shape: bool = False
 ) -> tuple[int, int, int, int]:
     """A random resized crop's box: by rejection, and else the largest allowed one in the centre."""
     if least == 1:
         return 0, 0, width, height
+    shape = width / height if follow_shape else 1
     for _ in range(CROP_ATTEMPTS):
         area = width * height * random.uniform(least, 1.0)
-        ratio = math.exp(random.uniform(math.log(CROP_RATIO[0]), math.log(CROP_RATIO[1])))
+        ratio = shape * math.exp(random.uniform(math.log(CROP_RATIO[0]), math.log(CROP_RATIO[1])))
         wide = round(math.sqrt(area * ratio))
         high = round(math.sqrt(area / ratio))
         if 0 < wide <= width and 0 < high <= height:
             left = random.randint(width - wide + 1)
             top = random.randint(height - high + 1)
             return left, top, left + wide, top + high
-    wide = min(width, round(height * CROP_RATIO[1]))
-    high = min(height, round(width / CROP_RATIO[0]))
+    wide = min(width, round(height * shape * CROP_RATIO[1]))
+    high = min(height, round(width / shape / CROP_RATIO[0]))
     left = (width - wide) // 2
     top = (height - high) // 2
     return left, top, left + wide, top + high
 
 
-def cropped(
-    content: bytes,
-    size: int,
-    random: np.random.RandomState,
-    recipe: Augmentation = PAPER,
-    intensity: Intensity | None = None,
-) -> Tensor:
-    """Decode, crop at random and perhaps flip, to uint8 [3, size, size]."""
-    picture = decode(content, intensity=intensity)
-    box = crop_box(picture.width, picture.height, random, recipe.crop)
+def cropped(picture: Image.Image, size: int, random: np.random.RandomState, recipe: Augmentation = PAPER) -> Tensor:
+    """Crop at random and perhaps flip, to uint8 [3, size, size]."""
+    box = crop_box(picture.width, picture.height, random, recipe.crop, recipe.follow_shape)
     picture = picture.resize((size, size), Image.Resampling.BILINEAR, box)
     return _as_tensor(
         picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if recipe.flip and random.rand() < 0.5 else picture
@@ -159,14 +154,14 @@ OPERATIONS = (brightness, contrast, saturation, hue)
 def recoloured(pixels: Tensor, draws: list[Recolouring], dtype: torch.dtype) -> Tensor:
     """A uint8 batch, jittered, in [0, 1]. Images that take the same operation next are done together."""
     images = pixels.contiguous().to(dtype).div_(255)
-    amounts = torch.tensor([draw.amounts for draw in draws], dtype=dtype).to(images.device, non_blocking=True)
+    amounts = sent(torch.tensor([draw.amounts for draw in draws], dtype=dtype), images.device)
     for turn in range(len(OPERATIONS)):
         for number, operation in enumerate(OPERATIONS):
             rows = [row for row, draw in enumerate(draws) if draw.order[turn] == number]
             if len(rows) == len(draws):
                 images = operation(images, amounts[:, number].view(-1, 1, 1, 1))
             elif rows:
-                chosen = torch.tensor(rows).to(images.device, non_blocking=True)
+                chosen = sent(torch.tensor(rows), images.device)
                 images[chosen] = operation(images[chosen], amounts[chosen, number].view(-1, 1, 1, 1))
     for row, draw in enumerate(draws):
         if draw.grey:

@@ -1,41 +1,83 @@
-"""Images to predict, which need no layout."""
+"""Images to predict, which need no layout: files, folders, archives, and sheets or lists that name files."""
 
-from collections.abc import Sequence
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
+from mdsdi.data.archives import is_archive, unpack
 from mdsdi.data.folder import passed_over, pictures_among, visible_files
-from mdsdi.data.masks import find_masks
-from mdsdi.util.errors import UserError, listed
+from mdsdi.data.lists import LIST_SUFFIXES, is_list, read_lists
+from mdsdi.data.manifest import SHEET_SUFFIXES, named_files
+from mdsdi.data.masks import find_masks, masks_note
+from mdsdi.data.sifting import is_excluded
+from mdsdi.spec.data_config import COMMAND_LINE_SECTION, Data, OwnDataset
+from mdsdi.util.encoding import as_text
+from mdsdi.util.errors import UserError
 
 
-class FoundImages(NamedTuple):
-    """`notes` name what the folders hold besides, and are for the user."""
+@dataclass
+class FoundImages:
+    """`names` are the `files` as the user knows them. `notes` tell what else the folders hold."""
 
-    files: list[Path]
-    notes: list[str]
+    files: list[Path] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def add(self, file: Path, name: Path) -> None:
+        self.files.append(file)
+        self.names.append(as_text(str(name)))
 
 
-def find_images(paths: Sequence[Path]) -> FoundImages:
-    """These files, and the images at any depth of these folders. No image is decoded."""
-    files = list[Path]()
-    unread = list[str]()
-    masks = list[str]()
-    for path in paths:
+@contextmanager
+def found_images(
+    paths: Sequence[Path], entry: OwnDataset | None = None, max_gb: float = Data.max_unpacked_gb
+) -> Iterator[FoundImages]:
+    """The files of an archive last as long as the block."""
+    with tempfile.TemporaryDirectory() as work:
+        yield find_images(paths, Path(work), entry or OwnDataset(""), max_gb)
+
+
+def find_images(paths: Sequence[Path], work: Path, entry: OwnDataset, max_gb: float) -> FoundImages:
+    """No image is decoded. `work` takes what is unpacked."""
+    found = FoundImages()
+    for number, path in enumerate(paths):
         if not path.exists():
             raise UserError(f"There is no image at {path}. Check the path.")
-        if not path.is_dir():
-            files.append(path)
-            continue
-        names = list(visible_files(path))
-        pictures = pictures_among(path, names)
-        others = [str(path / name) for name in sorted(set(names) - set(pictures))]
-        if not pictures:
-            raise UserError(" ".join([f"There is no image at {path}. Check the path.", *passed_over(others)]))
-        files += [path / name for name in pictures]
-        unread += others
-        masks += [str(path / name) for name in find_masks(pictures)]
-    notes = passed_over(unread)
-    if masks:
-        notes.append(f"{len(masks):,} image(s) look like masks, and are taken as pictures: {listed(masks, 3)}.")
-    return FoundImages(files, notes)
+        if path.is_dir():
+            _add_folder(found, path, path, entry)
+        elif is_archive(path):
+            folder = work / str(number)
+            folder.mkdir(parents=True)
+            unpack(path, folder, max_gb)
+            _add_folder(found, folder, path, entry)
+        elif path.suffix.lower() in (*SHEET_SUFFIXES, *LIST_SUFFIXES):
+            for file in _files_named_in(path, entry):
+                found.add(file, file)
+        else:
+            found.add(path, path)
+    return found
+
+
+def _files_named_in(sheet: Path, entry: OwnDataset) -> list[Path]:
+    if not is_list(sheet):
+        return named_files(sheet, entry)
+    examples = read_lists([sheet], sheet.parent, "a list").examples
+    return [example.image for example in examples if isinstance(example.image, Path)]
+
+
+def _add_folder(found: FoundImages, folder: Path, shown: Path, entry: OwnDataset) -> None:
+    names = list(visible_files(folder))
+    pictures = pictures_among(folder, names)
+    notes = passed_over(os.path.join(shown, name) for name in sorted(set(names) - set(pictures)))
+    pictures = [name for name in pictures if not is_excluded(name, entry.exclude or [])]
+    if not pictures:
+        raise UserError(" ".join([f"There is no image at {shown}. Check the path.", *notes]))
+    masks = [] if entry.keep_masks else find_masks(pictures)
+    is_mask = set(masks)
+    for name in pictures:
+        if name not in is_mask:
+            found.add(folder / name, shown / name)
+    found.notes += notes + masks_note(masks, COMMAND_LINE_SECTION)

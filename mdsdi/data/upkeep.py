@@ -11,7 +11,7 @@ from mdsdi.util.files import file_digest
 
 STAMP_FILE = "stamp.json"
 # Raise it when own datasets may be read otherwise. Each is then read once more, and kept if it comes out the same.
-READER = 3
+READER = 4
 
 
 @dataclass(frozen=True)

@@ -1,26 +1,28 @@
 """A saved model on labelled images that it has never seen, such as a new site's."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 
+from mdsdi.data import marks
 from mdsdi.data.doubts import Doubts
 from mdsdi.data.example import Example
-from mdsdi.data.images import UnreadableImageError, decode
-from mdsdi.data.spelling import outline, spelling
+from mdsdi.data.images import UnreadableImageError
+from mdsdi.data.spelling import class_finder
 from mdsdi.evaluation import metrics
 from mdsdi.evaluation.prediction import Classifier
 from mdsdi.util.errors import UserError, listed
 from mdsdi.util.progress import Bars
 
 CHUNK = 64
-PREVIEW = 64
+MEASURES = ("accuracy", "balanced_accuracy", "macro_f1", "auroc", "calibration_error")
 GALLERY_SIZE = 24
 THUMBNAIL = (160, 160)
 
@@ -29,6 +31,7 @@ THUMBNAIL = (160, 160)
 class Assessment:
     """One entry for each scored image. `unseen` counts the images of classes that the model lacks, which are not.
 
+    Pictures that the model trained on get no entry: `trained_on` has their names, and whether each was right.
     `mistakes` are the most confident ones: their row, and a thumbnail. With `may_skip`, the user accepts
     that `unreadable` images are left out.
     """
@@ -40,6 +43,7 @@ class Assessment:
     logits: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
     unseen: Counter[str] = field(default_factory=Counter)
     unreadable: list[str] = field(default_factory=list)
+    trained_on: list[tuple[str, bool]] = field(default_factory=list)
     may_skip: bool = False
     notes: list[str] = field(default_factory=list)
     mistakes: list[tuple[int, Image.Image]] = field(default_factory=list)
@@ -51,6 +55,8 @@ class Assessment:
     def measures(self, domain: str | None = None) -> dict[str, Any]:
         """In percent, but for AUROC. Over all images pooled, or over one domain's."""
         rows = np.flatnonzero([domain in (None, name) for name in self.domains])
+        if not len(rows):
+            return {"images": 0} | dict.fromkeys(MEASURES)
         labels = self.labels[rows]
         probabilities = self.probabilities[rows]
         predictions = probabilities.argmax(1)
@@ -81,11 +87,15 @@ class Assessment:
             "format": "mdsdi-evaluation",
             "version": 1,
             **self.measures(),
-            "worst_domain": min(domains, key=lambda name: domains[name]["accuracy"]),
+            "worst_domain": min(domains, key=lambda name: domains[name]["accuracy"], default=None),
             "domains": domains,
             "classes": per_class,
             "confusion": confusion.tolist(),
             "unseen_classes": dict(sorted(self.unseen.items())),
+            "trained_on": {
+                "images": len(self.trained_on),
+                "accuracy": 100 * fmean(is_right for _, is_right in self.trained_on) if self.trained_on else None,
+            },
             "unreadable": self.unreadable,
             "notes": self.notes,
         }
@@ -101,21 +111,16 @@ def _auroc(labels: np.ndarray, probabilities: np.ndarray) -> float | None:
     return float(np.mean([roc_auc_score(labels == label, probabilities[:, label]) for label in present]))
 
 
-def class_numbers(classes: list[str]) -> Callable[[str], int | None]:
-    """Finds a label among a model's classes as training does: as it is, or else in another spelling."""
-    exact = {name: number for number, name in enumerate(classes)}
-    spelt = {spelling(name): number for number, name in enumerate(classes)}
-    return lambda label: exact.get(label, spelt.get(spelling(label)))
-
-
 def assess(classifier: Classifier, examples: Iterable[Example], total: int | None = None) -> Assessment:
     """Images are read a few at a time."""
     found = Assessment(classifier.classes)
-    number_of = class_numbers(classifier.classes)
+    number_of = class_finder(classifier.classes)
     doubts = Doubts()
+    trained_on = marks.from_text(classifier.card.trained_on or "")
     labels: list[int] = []
     logits: list[np.ndarray] = []
     wrong: list[tuple[float, int, Example]] = []
+    done = 0
     with Bars() as bars:
         for chunk in _by_domain(examples, whole=classifier.method.reads_whole_batch):
             known = []
@@ -125,12 +130,16 @@ def assess(classifier: Classifier, examples: Iterable[Example], total: int | Non
                     found.unseen[example.label] += 1
                 else:
                     known.append((example, label))
-            outputs, problems = classifier.logits([example.image for example, _ in known], progress=False)
+            outputs, problems = _logits(classifier, [example for example, _ in known], doubts)
             for position, ((example, label), row) in enumerate(zip(known, outputs, strict=True)):
                 if position in problems:
                     found.unreadable.append(f"{example.name} {problems[position]}")
                     continue
-                doubts.look(example.name, decode(example.read(), PREVIEW, intensity=classifier.preprocessing.intensity))
+                if len(trained_on) and marks.any_among(
+                    marks.marks_of_file(example.read(), classifier.reads_as_published), trained_on
+                ):
+                    found.trained_on.append((example.name, int(row.argmax()) == label))
+                    continue
                 if int(row.argmax()) != label:
                     wrong.append((-float(row.double().softmax(0).max()), len(labels), example))
                 found.names.append(example.name)
@@ -138,25 +147,27 @@ def assess(classifier: Classifier, examples: Iterable[Example], total: int | Non
                 labels.append(label)
                 logits.append(row.float().numpy())
             wrong = sorted(wrong)[:GALLERY_SIZE]
-            bars.show("Evaluating", len(labels) + found.unseen.total() + len(found.unreadable), total)
-    found.notes = doubts.notes() + _near_misses(found.unseen, classifier.classes)
-    if not labels:
+            done += len(chunk)
+            bars.show("Evaluating", done, total)
+    found.notes = doubts.notes()
+    if not (labels or found.trained_on):
         first = f", such as: {found.unreadable[0]}" if found.unreadable else ""
         cause = (
             f"No image could be scored. The model knows {listed(classifier.classes)}; the data has "
             f"{listed(found.unseen) or 'no other class'}, and {len(found.unreadable)} unreadable image(s){first}."
         )
         raise UserError(" ".join([cause, *found.notes]))
-    found.labels = np.array(labels)
-    found.logits = np.stack(logits)
+    found.labels = np.array(labels, int)
+    found.logits = np.array(logits, np.float32).reshape(len(labels), len(classifier.classes))
     found.mistakes = [(row, _thumbnail(classifier, example)) for _, row, example in wrong]
     return found
 
 
-def _near_misses(unseen: Iterable[str], classes: list[str]) -> list[str]:
-    known = {outline(name): name for name in classes}
-    pairs = [f"{label} like {known[outline(label)]}" for label in sorted(unseen) if outline(label) in known]
-    return [f"Labels that look like a class of the model: {listed(pairs)}. If they are, rename them."] if pairs else []
+def _logits(classifier: Classifier, examples: list[Example], doubts: Doubts) -> tuple[torch.Tensor, dict[int, str]]:
+    def look(position: int, picture: Image.Image) -> None:
+        doubts.look(examples[position].name, picture)
+
+    return classifier.logits([example.image for example in examples], progress=False, look=look)
 
 
 def _by_domain(examples: Iterable[Example], whole: bool) -> Iterator[list[Example]]:

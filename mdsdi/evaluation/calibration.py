@@ -11,16 +11,14 @@ from typing import Annotated, Literal, NamedTuple
 import numpy as np
 from pydantic import Field
 
+from mdsdi.evaluation.model_folder import CALIBRATION_FILE, HOW_TO_ADD, part_of
 from mdsdi.settings import Positive
-from mdsdi.spec.records import as_record, read_json, seal
-from mdsdi.util.errors import UserError, warn
-from mdsdi.util.files import file_digest
+from mdsdi.spec.records import read_record, seal
+from mdsdi.util.errors import UserError
 
-CALIBRATION_FILE = "calibration.json"
 TEMPERATURES = (0.01, 100.0)
 STEPS = 100  # thresholds that keep 1%, 2%, … of the images
 FIRST_STEPS = (14, 29, 49, 74)
-HOW_TO_ADD = "With the DATA that it trained on, `mdsdi adapt MODEL --sources DATA --out DIR` writes a copy that does."
 RISK = 0.1  # the chance that a threshold's true error is above the bound
 NEVER = 2.0  # a confidence that no answer reaches
 Basis = Literal["held-out sites", "cross-validation", "validation", "the site's labels"]
@@ -132,21 +130,15 @@ def calibrate(logits: np.ndarray, labels: np.ndarray, basis: Basis) -> Calibrati
     return Calibration(temperature, basis, steps)
 
 
-def calibration_text(calibration: Calibration, model_file: Path) -> str:
-    """The content of CALIBRATION_FILE. It names the weights, so that it never serves others that replace them."""
-    return seal("calibration", {"model_sha256": file_digest(model_file), **asdict(calibration)}) + "\n"
+def calibration_text(calibration: Calibration) -> str:
+    """The content of CALIBRATION_FILE."""
+    return seal("calibration", asdict(calibration)) + "\n"
 
 
 def read_calibration(model_file: Path) -> Calibration | None:
     """The calibration beside this model, if it has one."""
-    file = model_file.with_name(CALIBRATION_FILE)
-    if not file.exists():
-        return None
-    content = read_json(file, "calibration")
-    if content.pop("model_sha256", None) != file_digest(model_file):
-        warn(f"{file} was made for other weights than {model_file.name}, and is not used.")
-        return None
-    return as_record(Calibration, content, file)
+    file = part_of(model_file, CALIBRATION_FILE)
+    return read_record(file, "calibration", Calibration) if file else None
 
 
 def required(calibration: Calibration | None) -> Calibration:

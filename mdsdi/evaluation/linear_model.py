@@ -16,8 +16,8 @@ def linear_weights(head: LinearHead) -> dict[str, torch.Tensor]:
     return {"classifier.weight": torch.tensor(head.weight).float(), "classifier.bias": torch.tensor(head.bias).float()}
 
 
-def write_linear_model(file: Path, like: ModelCard, head: LinearHead, classes: list[str] | None = None) -> None:
-    """`like` is the card of any model on the same features. It gives the backbone, and by default the classes."""
+def write_linear_model(file: Path, like: ModelCard, head: LinearHead) -> None:
+    """`like` is the card of any model on the same features. It gives the backbone and the classes."""
     spec = replace(
         like.spec,
         method=PROBE,
@@ -28,4 +28,4 @@ def write_linear_model(file: Path, like: ModelCard, head: LinearHead, classes: l
         recipe="",
         members=(),
     )
-    write_model(file, replace(like, spec=spec, classes=classes or like.classes), linear_weights(head))
+    write_model(file, replace(like, spec=spec), linear_weights(head))

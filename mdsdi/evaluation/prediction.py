@@ -1,7 +1,7 @@
 """Using a trained model."""
 
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,9 +10,9 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from mdsdi.data.doubts import Doubts
 from mdsdi.data.images import UnreadableImageError
 from mdsdi.evaluation.calibration import Calibration, read_calibration
+from mdsdi.evaluation.model_folder import model_file_in, part_of
 from mdsdi.evaluation.saved_model import ModelCard, build_method, dtype_of, read_model
 from mdsdi.evaluation.scoring import SMALLEST_BATCH, batch_positions, evaluating
 from mdsdi.methods.base import Method
@@ -23,12 +23,13 @@ from mdsdi.spec import method_names
 from mdsdi.spec.backbone_config import TIMM_PREFIX
 from mdsdi.spec.data_config import Data
 from mdsdi.spec.records import read_arrays
-from mdsdi.spec.runs import ENCODER_FILE, METHOD_FILE, MODEL_FILE, BackboneSpec
+from mdsdi.spec.runs import ENCODER_FILE, METHOD_FILE, BackboneSpec
 from mdsdi.util.errors import UserError, require_library
 from mdsdi.util.progress import track
 from mdsdi.util.seeds import derive
 
 Picture = str | Path | bytes | Image.Image
+Look = Callable[[int, Image.Image], None]
 PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 
 
@@ -60,6 +61,7 @@ class Classifier(nn.Module):
         self.classes = card.classes
         self.preprocessing = card.preprocessing
         self.max_megapixels = Data.max_megapixels
+        self.reads_as_published = False
 
     def forward(self, images: Tensor) -> Tensor:
         inputs = images
@@ -80,20 +82,22 @@ class Classifier(nn.Module):
         _refuse(pictures, problems)
         return logits.softmax(1)
 
-    def logits(self, pictures: Sequence[Picture], progress: bool = True) -> tuple[Tensor, dict[int, str]]:
+    def logits(
+        self, pictures: Sequence[Picture], progress: bool = True, look: Look | None = None
+    ) -> tuple[Tensor, dict[int, str]]:
         """A row for each picture, and by position why any could not be read. The row of such a one is NaN."""
         logits = torch.empty((len(pictures), len(self.classes)), dtype=next(self.parameters()).dtype)
         problems = {}
-        for position, prediction in enumerate(self.stream(pictures, progress)):
+        for position, prediction in enumerate(self.stream(pictures, progress, look)):
             logits[position] = prediction.logits
             if prediction.problem:
                 problems[position] = prediction.problem
         return logits, problems
 
     def stream(
-        self, pictures: Sequence[Picture], progress: bool = True, doubts: Doubts | None = None
+        self, pictures: Sequence[Picture], progress: bool = True, look: Look | None = None
     ) -> Iterator[Prediction]:
-        """Each picture's prediction, in order, as soon as its batch is done. `doubts` is shown each picture.
+        """Each picture's prediction, in order, as soon as its batch is done. `look` is shown each decoded picture.
 
         MTL and ARM draw each batch from all the pictures, so most of theirs come at the end.
         """
@@ -107,16 +111,16 @@ class Classifier(nn.Module):
             # Entered anew for each batch: between them, torch's modes and generator are the caller's.
             with evaluating(self.method), torch.random.fork_rng(devices=[]):
                 torch.set_rng_state(random_state)
-                waiting |= self._predict_batch(pictures, part.tolist(), doubts)
+                waiting |= self._predict_batch(pictures, part.tolist(), look)
                 random_state = torch.get_rng_state()
             while next_position in waiting:
                 yield waiting.pop(next_position)
                 next_position += 1
 
     def _predict_batch(
-        self, pictures: Sequence[Picture], positions: list[int], doubts: Doubts | None
+        self, pictures: Sequence[Picture], positions: list[int], look: Look | None
     ) -> dict[int, Prediction]:
-        pixels, problems = self._pixels(pictures, positions, doubts)
+        pixels, problems = self._pixels(pictures, positions, look)
         unknown = torch.full((len(self.classes),), torch.nan, dtype=next(self.parameters()).dtype)
         predictions = {position: Prediction(unknown, why) for position, why in problems.items()}
         if pixels:
@@ -129,16 +133,21 @@ class Classifier(nn.Module):
         if isinstance(picture, Image.Image):
             # Through a lossless file, so that it meets the same rules for modes and orientation.
             file = io.BytesIO()
-            picture.save(file, "PNG" if picture.mode in PNG_MODES else "TIFF", exif=picture.getexif())
+            picture.save(
+                file,
+                "PNG" if picture.mode in PNG_MODES else "TIFF",
+                exif=picture.getexif(),
+                icc_profile=picture.info.get("icc_profile"),
+            )
             return self.preprocessing.open(file.getvalue())
         try:
             content = picture if isinstance(picture, bytes) else Path(picture).read_bytes()
         except OSError as error:
             raise UnreadableImageError(f"cannot be opened ({error.strerror})") from error
-        return self.preprocessing.open(content, self.max_megapixels)
+        return self.preprocessing.open(content, self.max_megapixels, self.reads_as_published)
 
     def _pixels(
-        self, pictures: Sequence[Picture], positions: Iterable[int], doubts: Doubts | None = None
+        self, pictures: Sequence[Picture], positions: Iterable[int], look: Look | None = None
     ) -> tuple[dict[int, Tensor], dict[int, str]]:
         pixels = {}
         problems = {}
@@ -149,8 +158,8 @@ class Classifier(nn.Module):
                 problems[position] = str(error)
                 continue
             pixels[position] = self.preprocessing.pixels(picture)
-            if doubts:
-                doubts.look(_name(pictures, position), picture)
+            if look:
+                look(position, picture)
         return pixels, problems
 
     def _inputs(self, pixels: dict[int, Tensor]) -> Tensor:
@@ -178,9 +187,9 @@ def _without_random_start(backbone: BackboneSpec) -> AbstractContextManager[Any]
     return no_init_weights()
 
 
-def _encoder(backbone: BackboneSpec, file: Path) -> nn.Module:
+def _encoder(backbone: BackboneSpec, file: Path | None) -> nn.Module:
     """In float32: from the copy beside the model, and else from where the run had it."""
-    if not file.exists():
+    if file is None:
         return frozen_encoder(backbone)
     arrays, _ = read_arrays(file, "encoder")
     with _without_random_start(backbone):
@@ -188,18 +197,15 @@ def _encoder(backbone: BackboneSpec, file: Path) -> nn.Module:
     try:
         encoder.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
     except RuntimeError:
-        raise UserError(f"{file} does not fit {backbone.arch}. Remove it, to fetch that again.") from None
+        raise UserError(f"{file} does not fit {backbone.arch}. Move it away, to fetch that again.") from None
     return encoder
 
 
-def load_classifier(directory: Path, method_file: Path | None = None, in_float32: bool = False) -> Classifier:
+def load_classifier(
+    directory: Path, method_file: Path | None = None, in_float32: bool = False, calibrated: bool = True
+) -> Classifier:
     """A model on frozen features embeds as it did in training, unless it is asked for `in_float32`."""
-    file = directory if directory.is_file() else directory / MODEL_FILE
-    if not file.is_file():
-        raise UserError(
-            f"{directory} holds no {MODEL_FILE}. Give the --out folder of `mdsdi train`, the model/ of "
-            "`mdsdi compare`, or a run's folder such as data/models/DATASET/DOMAIN/METHOD/seed0."
-        )
+    file = model_file_in(directory)
     card, weights = read_model(file)
     is_own = card.spec.method not in method_names.KNOWN or file.with_name(METHOD_FILE).exists()
     if method_file is None and card.spec.method not in method_names.RESERVED and is_own:
@@ -215,7 +221,7 @@ def load_classifier(directory: Path, method_file: Path | None = None, in_float32
         raise UserError(f"{file} does not fit the method's code. Give the file it was trained with. {error}") from None
     encoder = None
     if card.features:
-        encoder = _encoder(card.spec.backbone, file.with_name(ENCODER_FILE))
+        encoder = _encoder(card.spec.backbone, part_of(file, ENCODER_FILE))
         embedding = "float32" if in_float32 else card.spec.backbone.embedding
         encoder = encoder.to(dtype_of(card.spec)) if embedding == "float32" else quickened(encoder, embedding)
-    return Classifier(method, card, encoder, read_calibration(file)).eval()
+    return Classifier(method, card, encoder, read_calibration(file) if calibrated else None).eval()

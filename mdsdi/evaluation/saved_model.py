@@ -1,7 +1,7 @@
 """model.safetensors: the weights, and in its header all that is needed to use them."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +21,17 @@ from mdsdi.spec.runs import RunSpec
 
 @dataclass(frozen=True)
 class ModelCard:
-    """`features` is the width of the frozen features, for a model that takes those."""
+    """`features` is the width of the frozen features, for a model that takes those.
+
+    A model of a user's own data has the marks of the pictures that it was `trained_on`, as text.
+    """
 
     spec: RunSpec
     classes: list[str]
     sources: list[str]
     preprocessing: Preprocessing
     features: int | None = None
+    trained_on: str | None = field(default=None, repr=False)
 
 
 def dtype_of(spec: RunSpec) -> torch.dtype:

@@ -11,7 +11,6 @@ from PIL import Image
 
 from mdsdi.data.prepare import ensure_dataset
 from mdsdi.data.recipe import recipe_for
-from mdsdi.data.stored import read_info
 from mdsdi.execution.local import seats, start_child, train_locally
 from mdsdi.planning.params import parse_config
 from mdsdi.planning.planner import Planner
@@ -50,7 +49,7 @@ class Checkup:
     def job(self, name: str, compute: Compute, precision: str = "float32") -> Job:
         spec = Planner(self.config, name).spec("own", "site0", 0)
         spec = replace(spec, training=replace(spec.training, precision=precision))  # type: ignore[arg-type]
-        return Job(name, spec, compute, str(self.folder), str(self.dataset), read_info(self.dataset).fingerprint)
+        return Job.on(self.dataset, name, spec, compute, Store(self.folder))
 
     def differences(self, names: Sequence[str]) -> dict[str, float | str]:
         """For each method, how far its float32 losses on the device lie from the CPU's in float64, or its failure."""

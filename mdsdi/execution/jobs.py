@@ -1,6 +1,7 @@
 """A grid's runs as jobs for an executor."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from mdsdi.data.recipe import recipe_for
@@ -10,23 +11,28 @@ from mdsdi.spec.config import Compute, Config
 from mdsdi.spec.identity import encoder_key
 from mdsdi.spec.paths import LIVE, checkout, user_path
 from mdsdi.store import Store
+from mdsdi.store_users import note_use
 from mdsdi.training.job import Job
 
 
 def job_for(
     stage: TrainStage, run: PlannedRun, compute: Compute, store: Store, dataset: Path, split: Path | None = None
 ) -> Job:
-    return Job(
-        label=stage.label(run),
-        spec=run.spec,
-        compute=compute,
-        store=str(store.root),
-        dataset=str(dataset.absolute()),
-        fingerprint=read_info(dataset).fingerprint,
+    method_file = user_path(stage.method_file) if stage.method_file else None
+    job = Job.on(dataset, stage.label(run), run.spec, compute, store, method_file)
+    note_jobs(store, [job])
+    return replace(
+        job,
         split_file=str(split.absolute()) if split else None,
-        method_file=str(user_path(stage.method_file).absolute()) if stage.method_file else None,
         live_folder=str(checkout() / LIVE / stage.id / run.folder_name),
     )
+
+
+def note_jobs(store: Store, jobs: Iterable[Job]) -> None:
+    """Mark these runs, those that they build on and their features as this project's."""
+    for job in jobs:
+        features = [] if job.spec.backbone.traits.on_pixels else [encoder_key(job.spec.backbone)]
+        note_use(store.root, [*(part.slot.key for part in (job, *job.ingredients)), *features])
 
 
 def prepared_jobs(config: Config, store: Store) -> list[Job]:
@@ -35,6 +41,7 @@ def prepared_jobs(config: Config, store: Store) -> list[Job]:
 
     runs = distinct_runs(plan_stages(config))
     folders = {name: ensure_dataset(store, recipe_for(config, name)) for name in config.grid.datasets}
+    note_use(store.root, [folder.parent.name for folder in folders.values()])
     for dataset, test_env in {(stage.dataset, stage.test_env) for stage, _ in runs}:
         read_info(folders[dataset]).held_out(test_env)
     for stage, run in runs:

@@ -14,6 +14,7 @@ from mdsdi.methods.shared import draws
 from mdsdi.models.heads import mlp
 from mdsdi.search import choice
 from mdsdi.settings import Count, Fraction, MethodSettings, NonNegative, Positive, added, overrides
+from mdsdi.util.transfer import sent
 
 TEMPERATURE = 0.07
 EPSILON = 1e-5
@@ -58,7 +59,7 @@ def contrast(features: Tensor, labels: Tensor) -> Tensor:
 
 def remix_pairs(batch: Batch, classes: int) -> tuple[Tensor, Tensor, Tensor]:
     """For each class, two random rows of it from different sources, and whether the batch has such a pair."""
-    order = draws.permutation(len(batch.labels)).to(batch.labels.device, non_blocking=True)
+    order = sent(draws.permutation(len(batch.labels)), batch.labels.device)
     members = batch.labels[order] == torch.arange(classes, device=order.device)[:, None]
     first = order[members.byte().argmax(1)]
     partners = members & (batch.domains[order] != batch.domains[first][:, None])

@@ -21,6 +21,7 @@ from mdsdi.methods.shared.lookahead import accumulate, gradient, sign_step
 from mdsdi.models.heads import mlp, reverse_gradient
 from mdsdi.search import power
 from mdsdi.settings import Fraction, MethodSettings, NonNegative, fixed_by_name, overrides
+from mdsdi.util.transfer import sent
 
 CRITIC_WIDTH = 256
 FEATURE_NAMES = {"Q": "Z_I", "R": "Z_S"}
@@ -155,7 +156,7 @@ class MDSDI(Method[Settings]):
         """Appendix B.3: the critic tells true pairs from shuffled ones, and Q learns to fool it."""
         Z_I = reverse_gradient(Z_I)
         Z_S = Z_S.detach()
-        shuffled = Z_S[draws.permutation(len(Z_S)).to(Z_S.device, non_blocking=True)]
+        shuffled = Z_S[sent(draws.permutation(len(Z_S)), Z_S.device)]
         true = self.critic(torch.cat([Z_I, Z_S], 1))
         false = self.critic(torch.cat([Z_I, shuffled], 1))
         targets = torch.cat([torch.ones_like(true), torch.zeros_like(false)])

@@ -10,6 +10,7 @@ from mdsdi.methods.base import Batch, Logs, Method
 from mdsdi.methods.shared import draws
 from mdsdi.search import power
 from mdsdi.settings import MethodSettings, NonNegative
+from mdsdi.util.transfer import sent
 
 EPSILON = 1e-5
 
@@ -34,14 +35,14 @@ def rebuild(content: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
 
 def with_random_style(features: Tensor) -> Tensor:
     content, mean, variance = take_apart(features)
-    partner = draws.permutation(len(features)).to(features.device, non_blocking=True)
-    own = draws.uniform(len(features)).to(features, non_blocking=True)[:, None]
+    partner = sent(draws.permutation(len(features)), features.device)
+    own = sent(draws.uniform(len(features)), features.device, features.dtype)[:, None]
     return rebuild(content, mean[partner].lerp(mean, own), variance[partner].lerp(variance, own))
 
 
 def with_random_content(features: Tensor) -> Tensor:
     content, mean, variance = take_apart(features)
-    partner = draws.permutation(len(features)).to(features.device, non_blocking=True)
+    partner = sent(draws.permutation(len(features)), features.device)
     return rebuild(content[partner].detach(), mean, variance)
 
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from mdsdi.methods.base import Batch, Logs, Method
 from mdsdi.methods.shared import draws
 from mdsdi.settings import MethodSettings, NonNegative
+from mdsdi.util.transfer import sent
 
 RESNET50_WIDTH = 2048
 
@@ -23,7 +24,7 @@ class Settings(MethodSettings):
 
 def classmates(labels: Tensor) -> Tensor:
     """A random permutation of the rows that keeps each within its class."""
-    order = draws.permutation(len(labels)).to(labels.device, non_blocking=True)
+    order = sent(draws.permutation(len(labels)), labels.device)
     shuffled = order[labels[order].argsort(stable=True)]
     return torch.empty_like(order).scatter_(0, labels.argsort(stable=True), shuffled)
 

@@ -12,6 +12,7 @@ from mdsdi.methods.base import Batch, Logs, Method
 from mdsdi.methods.shared import draws
 from mdsdi.search import choice, power, uniform
 from mdsdi.settings import MethodSettings, Natural, NonNegative, Positive
+from mdsdi.util.transfer import sent
 
 DISCRIMINATOR_WIDTH = 100
 # Each activation, and the lower end of the uniform distribution, up to 1, that its features should follow.
@@ -66,7 +67,7 @@ class URM(Method[Settings]):
         loss = risk + weight * penalty
         self.descend(loss, "main")
 
-        unit_noise = draws.uniform(features.numel()).to(features, non_blocking=True).view_as(features)
+        unit_noise = sent(draws.uniform(features.numel()), features.device, features.dtype).view_as(features)
         on_noise = self.surprise(self.lowest + (1 - self.lowest) * unit_noise, is_noise=True)
         discriminator_loss = on_noise + weight * self.surprise(features.detach(), is_noise=False)
         self.descend(discriminator_loss, "discriminator")

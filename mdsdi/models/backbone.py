@@ -15,7 +15,7 @@ from mdsdi.models.sharing import run_shared
 from mdsdi.util.processes import ProcessGroup
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Execution:
     """On a CPU, at most `cpu_rows` rows pass through the network at a time."""
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from mdsdi.util.transfer import sent
+
 EPSILON = 1e-6
 
 
@@ -21,8 +23,8 @@ class StyleMixer:
             return maps
         concentration = torch.full((len(maps), 1, 1, 1), self.alpha, dtype=torch.float64)
         own = torch.distributions.Beta(concentration, concentration).sample()
-        partners = torch.randperm(len(maps)).to(maps.device, non_blocking=True)
-        return mix_styles(maps, partners, own.to(maps.dtype).to(maps.device, non_blocking=True))
+        partners = sent(torch.randperm(len(maps)), maps.device)
+        return mix_styles(maps, partners, sent(own, maps.device, maps.dtype))
 
 
 def mix_styles(maps: Tensor, partners: Tensor, own: Tensor) -> Tensor:

@@ -10,9 +10,10 @@ import torch.nn.functional as F
 
 from mdsdi.spec.hub_models import CONFIG_FILE, WEIGHTS_FILE, model_file
 from mdsdi.spec.runs import BackboneSpec
+from mdsdi.util.errors import UserError
 
 TOKENIZER_FILE = "tokenizer.json"
-SIGLIP_PADDING = "</s>"
+TOKENIZER_CONFIG_FILE = "tokenizer_config.json"
 
 
 def text_weights(backbone: BackboneSpec, texts: Sequence[str]) -> np.ndarray:
@@ -34,11 +35,21 @@ def text_weights(backbone: BackboneSpec, texts: Sequence[str]) -> np.ndarray:
     length = config.text_config.max_position_embeddings
     tokenizer.enable_truncation(length)
     if config.model_type == "siglip":  # it reads the last position, and was trained on padded texts
-        tokenizer.enable_padding(pad_id=tokenizer.token_to_id(SIGLIP_PADDING), length=length)
-    tokens = (torch.tensor([tokenizer.encode(text).ids]) for text in texts)
+        tokenizer.enable_padding(pad_id=tokenizer.token_to_id(_padding_token(backbone.arch)), length=length)
+    # All of these models trained on lower case, and SigLIP 2's tokenizer leaves that to its caller.
+    tokens = (torch.tensor([tokenizer.encode(text.lower()).ids]) for text in texts)
     rows = torch.cat([model.get_text_features(input_ids=ids).pooler_output for ids in tokens])
     weights = F.normalize(rows, dim=1) * model.logit_scale.exp()
     if hasattr(model, "visual_projection"):
         projection = model.visual_projection.weight
         weights = weights @ projection * projection.shape[1] ** 0.5 / projection.norm()
     return np.asarray(weights.numpy())
+
+
+def _padding_token(arch: str) -> str:
+    token = json.loads(model_file(arch, TOKENIZER_CONFIG_FILE).read_bytes()).get("pad_token")
+    if not token:
+        raise UserError(
+            f"{TOKENIZER_CONFIG_FILE} of {arch} names no pad_token. Copy that file from the model's source."
+        )
+    return str(token["content"] if isinstance(token, dict) else token)

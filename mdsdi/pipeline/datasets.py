@@ -5,6 +5,7 @@ from mdsdi.data.stored import DATASET_FILES, StoredDataset, read_info
 from mdsdi.planning.stage_plans import DownloadPlan, SplitPlan, read_plan
 from mdsdi.spec.paths import DATASETS, FROM_SOURCES, split_file
 from mdsdi.store import Store
+from mdsdi.store_users import note_use
 from mdsdi.util.errors import UserError
 from mdsdi.util.files import atomic, link
 
@@ -12,7 +13,10 @@ from mdsdi.util.files import atomic, link
 def download(name: str) -> None:
     from mdsdi.data.prepare import ensure_dataset
 
-    stored = ensure_dataset(Store.open(), read_plan(f"download/{name}", DownloadPlan).recipe)
+    store = Store.open()
+    recipe = read_plan(f"download/{name}", DownloadPlan).recipe
+    stored = ensure_dataset(store, recipe)
+    note_use(store.root, [recipe.key])
     with atomic(DATASETS / name) as folder:
         for file in DATASET_FILES:
             link(stored / file, folder / file)

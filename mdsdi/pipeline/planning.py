@@ -19,7 +19,6 @@ from mdsdi.spec.params_file import read_values
 from mdsdi.spec.paths import INPUTS, PLAN, user_path
 from mdsdi.spec.records import write_json
 from mdsdi.store import Store
-from mdsdi.util.errors import warn
 from mdsdi.util.files import atomic, digest, file_digest, write_file
 
 ASSETS = ("published.csv", "later_papers.csv", "report.html.jinja", "parts.html.jinja", "page.html.jinja")
@@ -59,12 +58,17 @@ def watch(kind: str, name: str) -> None:
     write_json(INPUTS / f"{kind}-{name}.json", "stamp", {"stamp": stamp})
 
 
-def list_optional_stages(config: Config, stages: list[TrainStage]) -> bool:
-    """Tell dvc.yaml which of its optional stages exist: it has no conditions. True if `recommend` is new."""
-    recommended = f"mdsdi_recommendations: {json.dumps(config.grid.datasets if config.grid.recommend else [])}\n"
-    is_new = config.grid.recommend and not (OPTIONAL_STAGES.exists() and recommended in OPTIONAL_STAGES.read_text())
-    write_file(OPTIONAL_STAGES, f"mdsdi_watches: [{'files' if _shared_stamps(config, stages) else ''}]\n{recommended}")
-    return is_new
+def list_optional_stages(config: Config, stages: list[TrainStage]) -> None:
+    """Tell dvc.yaml whether there are shared files to watch, for it has no conditions.
+
+    DVC lists its stages before `plan` runs, so this also writes what a new watch stage would have.
+    """
+    stamps = _shared_stamps(config, stages)
+    # A dvc.yaml that its user has edited may still take the stage `recommend` from here.
+    recommended = json.dumps(config.grid.datasets if config.grid.recommend else [])
+    write_file(OPTIONAL_STAGES, f"mdsdi_watches: [{'files' if stamps else ''}]\nmdsdi_recommendations: {recommended}\n")
+    if stamps:
+        write_json(INPUTS / "shared-files.json", "stamp", {"stamp": digest(stamps)})
 
 
 def plan() -> None:
@@ -77,8 +81,7 @@ def plan() -> None:
             _plan_dataset(folder, config, dataset, [stage for stage in stages if stage.dataset == dataset])
         write_plan(folder, "report", _report_plan(config, stages))
         write_plan(folder, "records", RecordsPlan(_code_with_assets("mdsdi.pipeline.records")))
-    if list_optional_stages(config, stages):
-        warn("DVC listed its stages before it knew of grid.recommend. Run `dvc repro` once more for that stage.")
+    list_optional_stages(config, stages)
     store = Store.open()
     runs = distinct_runs(stages)
     for stage, run in runs:
@@ -95,8 +98,10 @@ def _plan_dataset(folder: Path, config: Config, dataset: str, stages: list[Train
     write_plan(folder, f"split/{dataset}", split)
     digests = {stage.id: digest([run.spec.identity for run in stage.runs]) for stage in stages}
     write_plan(folder, f"evaluate/{dataset}", EvaluatePlan(digests, stage_code("mdsdi.pipeline.evaluate")))
-    if config.grid.recommend:
-        write_plan(folder, f"recommend/{dataset}", EvaluatePlan(digests, stage_code("mdsdi.pipeline.recommend")))
+    recommending = (
+        EvaluatePlan(digests, stage_code("mdsdi.pipeline.recommend")) if config.grid.recommend else EvaluatePlan({}, "")
+    )
+    write_plan(folder, f"recommend/{dataset}", recommending)
 
 
 def _code_with_assets(module: str) -> str:

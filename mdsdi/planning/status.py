@@ -29,8 +29,8 @@ class RunStatus:
     @property
     def ingredients(self) -> list[tuple[RunSpec, Slot | None]]:
         """The runs that this one builds on."""
-        spec = self.run.spec
         info = self.info
+        spec = info.safeguarded(self.run.spec) if info else self.run.spec
         slot = self.slot
         if info and slot:
             return [
@@ -54,12 +54,12 @@ def run_statuses(config: Config, store: Store) -> list[RunStatus]:
     infos = {name: _dataset_at_hand(config, store, name) for name in config.grid.datasets}
     for stage, run in runs:
         store.adopt(stage.folder(run))
-    return [
-        RunStatus(
-            stage, run, info := infos[stage.dataset], store.slot_for(run.spec, info.fingerprint) if info else None
-        )
-        for stage, run in runs
-    ]
+    statuses = []
+    for stage, run in runs:
+        info = infos[stage.dataset]
+        slot = store.slot_for(info.safeguarded(run.spec), info.fingerprint) if info else None
+        statuses.append(RunStatus(stage, run, info, slot))
+    return statuses
 
 
 def _dataset_at_hand(config: Config, store: Store, name: str) -> DatasetInfo | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from mdsdi.spec.hub_models import HUB_NAME, WEIGHTS_FILE, other_form_of_weights, present_digest
 from mdsdi.spec.paths import user_path
 from mdsdi.util.errors import UserError, nearest
-from mdsdi.util.files import file_digest
+from mdsdi.util.files import file_digest, refuse_pointer
 
 
 def weights_digest(weights: str | None, key: str = "resnet.weights") -> str | None:
@@ -20,6 +20,7 @@ def weights_digest(weights: str | None, key: str = "resnet.weights") -> str | No
             if user_path(weights).is_dir() and (cause := other_form_of_weights(weights)):
                 raise UserError(cause)
             raise UserError(f"{key} is {weights}, and there is no such file as {file}. Correct the path.")
+        refuse_pointer(file)
         return _file_digest(file.resolve(), file.stat().st_mtime_ns)
     if not re.fullmatch(HUB_NAME, weights):
         choices = ["IMAGENET1K_V1", "IMAGENET1K_V2", "none", "OWNER/HUB_MODEL", "FILE.safetensors"]

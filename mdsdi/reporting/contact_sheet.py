@@ -37,12 +37,13 @@ class Sample:
 def contact_sheet(survey: Survey, sample: Sample, image_size: int | None) -> str:
     """The page, once the survey has ended."""
     rows: dict[str, list[tuple[str, list[Tile]]]] = defaultdict(list)
-    cells = sorted(cell for cell in sample.cells if cell[0] in survey.counts)
+    cells = sorted(cell for cell in sample.cells if survey.renaming.site(cell[0]) in survey.counts)
     for domain, label in track(cells, "Drawing", len(cells)):
         examples = sample.cells[domain, label][: sample.per_cell]
-        name = survey.merged.get(label, label)
+        name = survey.renaming.label(label)
+        site = survey.renaming.site(domain)
         tiles = [Tile(_as_seen(example, survey, image_size), example.name) for example in examples]
-        rows[domain].append((f"{name} ({survey.counts[domain][name]:,})", tiles))
+        rows[site].append((f"{name} ({survey.counts[site][name]:,})", tiles))
     size = f"{image_size} × {image_size} pixels" if image_size else "a square"
     paragraphs = [
         f"Up to {sample.per_cell} random images of each site and class, resized to {size} as for the network.",
@@ -55,6 +56,9 @@ def contact_sheet(survey: Survey, sample: Sample, image_size: int | None) -> str
 
 def _as_seen(example: Example, survey: Survey, image_size: int | None) -> Image.Image:
     content = example.read()
-    picture = as_picture(content) if survey.recipe.digits else decode(content, intensity=survey.intensity)
+    if survey.recipe.digits:
+        picture = as_picture(content)
+    else:
+        picture = decode(content, intensity=survey.intensity, as_published=bool(survey.benchmark))
     side = min(image_size or SIDE, SIDE)
     return picture.resize((side, side), Image.Resampling.BILINEAR).resize((SIDE, SIDE), Image.Resampling.NEAREST)

@@ -32,6 +32,8 @@ def _table(title: str, caption: str, header: list[str], rows: list[list[str]]) -
 
 
 def _tables(summary: dict[str, Any]) -> list[Table]:
+    if not summary["images"]:
+        return []
     scopes = list(summary["domains"].items())
     if len(scopes) > 1:
         scopes.append(("(all)", summary))
@@ -69,8 +71,15 @@ def remarks(found: Assessment, summary: dict[str, Any]) -> list[str]:
     if len(summary["domains"]) > 1:
         worst = summary["worst_domain"]
         lines.insert(0, f"The worst domain is {worst}, at {summary['domains'][worst]['accuracy']:.1f}%.")
+    if found.trained_on:
+        apart = summary["trained_on"]
+        line = (
+            f"The model trained on {apart['images']:,} of these images or on copies of them, so they are scored apart, "
+            f"at {apart['accuracy']:.1f}%: {listed((name for name, _ in found.trained_on), 3)}."
+        )
+        lines.insert(0, line if summary["images"] else f"{line} No other is left; give it images that it has not seen.")
     if unseen := found.unseen.total():
-        overall = summary["accuracy"] * summary["images"] / (summary["images"] + unseen)
+        overall = (summary["accuracy"] or 0) * summary["images"] / (summary["images"] + unseen)
         lines.append(
             f"The model never saw {listed(f'{name} ({count:,})' for name, count in sorted(found.unseen.items()))}. "
             f"Those {unseen:,} image(s) are not scored; as errors they would make the accuracy {overall:.1f}%."

@@ -4,14 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mdsdi.data.copies import Copy, find_copies
 from mdsdi.evaluation.calibration import softmax
 from mdsdi.methods.shared.linear import class_balancing_weights, fit_probe
-from mdsdi.sites.neighbours import similarity_blocks
 from mdsdi.sites.sample import FOLDS, Sample, folds
 from mdsdi.util.progress import track
 
 STRENGTH = 10.0  # scikit-learn's C, on features of length 1
-COPY_SIMILARITY = 0.95
 GIVEAWAY_SHARE = 0.9
 LEAST_GIVEAWAY_IMAGES = 5
 
@@ -34,14 +33,6 @@ class LabelDoubts(NamedTuple):
         return order[self.is_checked[order]]
 
 
-class Copy(NamedTuple):
-    """An image, and the earlier one that it is most like."""
-
-    row: int
-    original: int
-    similarity: float
-
-
 class Giveaway(NamedTuple):
     """`of_class` is the share of the class's images that are at the site, `of_site` the reverse. In percent."""
 
@@ -57,22 +48,12 @@ class Audit(NamedTuple):
     giveaways: list[Giveaway]
 
 
-def audit_sample(sample: Sample, groups: np.ndarray) -> Audit:
+def audit_sample(sample: Sample, groups: np.ndarray, sketches: np.ndarray) -> Audit:
     """`groups` has a number for each image, which is negative where it is of no group."""
-    copies = near_copies(sample.features)
+    copies = find_copies(sketches, np.arange(len(sketches)), sample.features)
+    copies.sort(key=lambda copy: -copy.similarity)
     doubts = doubt_labels(sample.features, sample.labels, joined_groups(groups, copies))
     return Audit(doubts, copies, giveaways(sample.labels, sample.sites))
-
-
-def near_copies(features: np.ndarray) -> list[Copy]:
-    """The most alike first. Each image is named once, so that n copies give n - 1 entries."""
-    copies = []
-    for rows, similarities in similarity_blocks(features, features, "Looking for copies"):
-        similarities[rows[:, None] <= np.arange(len(features))] = -1
-        for row, original, similarity in zip(rows, similarities.argmax(1), similarities.max(1), strict=True):
-            if similarity >= COPY_SIMILARITY:
-                copies.append(Copy(int(row), int(original), min(float(similarity), 1.0)))
-    return sorted(copies, key=lambda copy: -copy.similarity)
 
 
 def doubt_labels(features: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> LabelDoubts:

@@ -6,14 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from mdsdi.evaluation.calibration import Calibration
+from mdsdi.evaluation.model_folder import STATISTICS_FILE, part_of
 from mdsdi.methods.shared.linear import LinearHead
 from mdsdi.sites.rehearsal import Rehearsal
 from mdsdi.sites.sample import Sample
 from mdsdi.spec.records import as_record, read_arrays, sealed_arrays
-from mdsdi.util.errors import warn
-from mdsdi.util.files import file_digest
-
-STATISTICS_FILE = "sources.safetensors"
 
 
 @dataclass(frozen=True)
@@ -41,8 +38,8 @@ class Statistics:
     findings: Findings
 
 
-def statistics_bytes(statistics: Statistics, model_file: Path) -> bytes:
-    """The content of STATISTICS_FILE. It names the weights, so that it never serves others that replace them."""
+def statistics_bytes(statistics: Statistics) -> bytes:
+    """The content of STATISTICS_FILE."""
     sample = statistics.sample
     arrays = {
         "features": sample.features.astype(np.float16),
@@ -50,17 +47,14 @@ def statistics_bytes(statistics: Statistics, model_file: Path) -> bytes:
         "sites": sample.sites.astype(np.int32),
         **statistics.head._asdict(),
     }
-    return sealed_arrays("sources", arrays, {"model_sha256": file_digest(model_file), **asdict(statistics.findings)})
+    return sealed_arrays("sources", arrays, asdict(statistics.findings))
 
 
 def read_statistics(model_file: Path) -> Statistics | None:
     """The statistics beside this model, if it has them."""
-    file = model_file.with_name(STATISTICS_FILE)
-    if not file.exists():
+    file = part_of(model_file, STATISTICS_FILE)
+    if file is None:
         return None
     arrays, header = read_arrays(file, "sources")
-    if header.pop("model_sha256", None) != file_digest(model_file):
-        warn(f"{file} was made for other weights than {model_file.name}, and is not used.")
-        return None
     sample = Sample(arrays["features"].astype(np.float32), arrays["labels"], arrays["sites"])
     return Statistics(sample, LinearHead(arrays["weight"], arrays["bias"]), as_record(Findings, header, file))

@@ -2,19 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mdsdi.evaluation.calibration import CALIBRATION_FILE, Basis, Calibration, calibrate, calibration_text
+from mdsdi.evaluation.calibration import Basis, Calibration, calibrate, calibration_text
+from mdsdi.evaluation.model_folder import CALIBRATION_FILE, STATISTICS_FILE
 from mdsdi.methods.shared.linear import LinearHead, fit_probe
 from mdsdi.sites.adaptation import STRENGTH, scaled_like
 from mdsdi.sites.expectation import misses
 from mdsdi.sites.rehearsal import rehearse
 from mdsdi.sites.sample import Sample, folds, sample_rows
 from mdsdi.sites.shift import familiar_distance
-from mdsdi.sites.statistics import STATISTICS_FILE, Findings, Statistics, statistics_bytes
+from mdsdi.sites.statistics import Findings, Statistics, statistics_bytes
 
 SHOWN_ERROR = 5.0
 
@@ -24,11 +24,11 @@ class SourceStudy:
     statistics: Statistics
     calibration: Calibration
 
-    def files(self, model_file: Path) -> dict[str, bytes]:
-        """What belongs beside that file, which must be written already."""
+    def files(self) -> dict[str, bytes]:
+        """What belongs beside the model."""
         return {
-            CALIBRATION_FILE: calibration_text(self.calibration, model_file).encode(),
-            STATISTICS_FILE: statistics_bytes(self.statistics, model_file),
+            CALIBRATION_FILE: calibration_text(self.calibration).encode(),
+            STATISTICS_FILE: statistics_bytes(self.statistics),
         }
 
     def as_json(self) -> dict[str, Any]:
@@ -60,27 +60,32 @@ def study_sources(
     held_out_logits: np.ndarray | None = None,
     head: LinearHead | None = None,
     held_out_heads: Mapping[int, LinearHead] | None = None,
+    units: np.ndarray | None = None,
 ) -> SourceStudy:
     """Calibrate, measure how far the sites lie apart, and rehearse adapting. `features` have length 1.
 
     `held_out_logits` come from models that did not train on the image's site, or with one site, on the image. They
     must have the scale of the model's own.
-    `held_out_heads` are those models by site, if they are linear. Probes stand in for whatever is not given.
+    `held_out_heads` are those models by site, if they are linear. Probes stand in for whatever is not given,
+    and never train on an image whose number in `units`, its group, is also a held-out one's.
     """
     everything = Sample(features.astype(np.float32, copy=False), labels.astype(int), sites.astype(int))
     rows = sample_rows(everything.labels, everything.sites)
     sample = everything.take(rows)
+    units = np.arange(len(labels)) if units is None else units
     has_sites = len(np.unique(sites)) > 1
     basis: Basis = "held-out sites" if has_sites else "cross-validation"
     is_stand_in = head is None
     head = head or fit_probe(sample.features, sample.labels, len(classes), STRENGTH)
     if held_out_logits is None:
-        held_out_logits = _held_out_by_probes(everything, head, has_sites)
+        held_out_logits = _held_out_by_probes(everything, units, head, has_sites)
         calibration = head_calibration = calibrate(held_out_logits, labels, basis)
     else:
         calibration = head_calibration = calibrate(held_out_logits, labels, basis)
         if is_stand_in:
-            head_calibration = calibrate(_held_out_by_probes(sample, head, has_sites), sample.labels, basis)
+            head_calibration = calibrate(
+                _held_out_by_probes(sample, units[rows], head, has_sites), sample.labels, basis
+            )
     findings = Findings(
         sites=list(site_names),
         familiar_distance=familiar_distance(sample),
@@ -91,11 +96,13 @@ def study_sources(
     return SourceStudy(Statistics(sample, head, findings), calibration)
 
 
-def _held_out_by_probes(sample: Sample, like: LinearHead, has_sites: bool) -> np.ndarray:
+def _held_out_by_probes(sample: Sample, units: np.ndarray, like: LinearHead, has_sites: bool) -> np.ndarray:
     classes = len(like.bias)
     logits = np.zeros((len(sample.labels), classes), np.float32)
-    for is_held_out in folds(sample.sites if has_sites else np.arange(len(sample.labels))):
-        rest = sample.take(~is_held_out)
+    for is_held_out in folds(sample.sites if has_sites else units):
+        rest = sample.take(~np.isin(units, units[is_held_out]))
+        if not len(rest.labels):
+            continue
         probe = scaled_like(fit_probe(rest.features, rest.labels, classes, STRENGTH), like)
         logits[is_held_out] = probe.logits(sample.features[is_held_out])
     return logits

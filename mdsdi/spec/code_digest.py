@@ -12,7 +12,18 @@ from mdsdi.util.files import digest
 T = TypeVar("T")
 PACKAGE = Path(__file__).parents[1]
 # These decide what runs and where it is kept. They cannot change a number unless its inputs change too.
-PLUMBING = ("util", "spec", "planning", "settings", "search", "store", "deprecated", "methods.lookup", "training.live")
+PLUMBING = (
+    "util",
+    "spec",
+    "planning",
+    "settings",
+    "search",
+    "store",
+    "store_users",
+    "deprecated",
+    "methods.lookup",
+    "training.live",
+)
 PACKAGES_WITH_CODE = ("mdsdi.models.kernels",)
 NOT_PLUMBING = ("mdsdi.util.seeds", "mdsdi.spec.normalisation")
 

@@ -56,7 +56,10 @@ class Training:
 
 @dataclass(frozen=True)
 class Augmentation:
-    """Of photos in training; the defaults are the paper's. `crop` is the least share of an image that a crop keeps."""
+    """Of photos in training; the defaults are the paper's. `crop` is the least share of an image that a crop keeps.
+
+    The paper's crops are nearly square. With `follow_shape`, those of a wide or tall picture are shaped like it.
+    """
 
     crop: Annotated[float, Field(gt=0, le=1)] = 0.7
     flip: bool = True
@@ -65,6 +68,7 @@ class Augmentation:
     saturation: Probability = 0.3
     hue: Annotated[float, Field(ge=0, le=0.5)] = 0.3
     grey: Probability = 0.1
+    follow_shape: bool = added(False)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,11 @@ from mdsdi.util.errors import UserError, listed, nearest
 
 # The entry that `--data` and `data check` make for their source.
 COMMAND_LINE_SECTION = "own_datasets.data"
-OWN_ONLY = ("backbone", "revision", "configs", "exclude", "window", "shared_groups")
+LABELS_SECTION = "own_datasets.labels"  # and that of `adapt --labels`
+OWN_ONLY = """
+    backbone revision configs exclude window shared_groups group_copies keep_masks exact_names balance_rare_classes
+    protect_labels
+""".split()
 FORMS = ("folders", "lists", "metadata")
 
 
@@ -24,6 +28,7 @@ class OwnDataset:
 
     `exclude` holds patterns of paths to leave out. `window` gives the values that become black and white in
     pictures of more than 8 bits. `shared_groups` is what becomes of a source's group that a held-out domain has too.
+    The last five turn safe defaults off, for data on which those are wrong.
     """
 
     source: str
@@ -38,7 +43,12 @@ class OwnDataset:
     configs: Annotated[list[str], Field(min_length=1)] | None = added(None)
     exclude: Annotated[list[str], Field(min_length=1)] | None = added(None)
     window: list[float] | Literal["each"] | None = added(None)
-    shared_groups: Literal["leave_out", "keep"] = added("leave_out")
+    shared_groups: Literal["leave_out", "keep"] | None = added(None)
+    group_copies: bool = added(True)
+    keep_masks: bool = added(False)
+    exact_names: bool = added(False)
+    balance_rare_classes: bool = added(True)
+    protect_labels: bool = added(True)
 
     def __post_init__(self) -> None:
         levels = (self.layout or "").split("/")
@@ -88,6 +98,6 @@ class Data:
 
 def to_type(section: str, key: str, value: str) -> str:
     """An option as a message offers it: for the command line, unless the dataset has an entry in params.yaml."""
-    if section == COMMAND_LINE_SECTION or section.startswith("data."):
+    if section in (COMMAND_LINE_SECTION, LABELS_SECTION) or section.startswith("data."):
         return f"-S {section}.{key}={shlex.quote(value)}"
     return f"`{key}: {value}` under {section}"

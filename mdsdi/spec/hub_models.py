@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mdsdi.spec.paths import user_path
 from mdsdi.util.errors import DISK_FULL, UserError
-from mdsdi.util.files import file_digest
+from mdsdi.util.files import file_digest, refuse_pointer
 
 CONFIG_FILE = "config.json"
 PREPROCESSOR_FILE = "preprocessor_config.json"
@@ -29,7 +29,11 @@ def _split(name: str) -> tuple[str, str | None]:
 def held_file(name: str, file: str) -> Path | None:
     """From the folder of that name, or from the Hub's cache on this machine."""
     if user_path(name).is_dir():
-        return user_path(name) / file if (user_path(name) / file).is_file() else None
+        path = user_path(name) / file
+        if not path.is_file():
+            return None
+        refuse_pointer(path)
+        return path
     if not re.fullmatch(HUB_NAME, name):
         return None
     from huggingface_hub import try_to_load_from_cache

@@ -33,7 +33,10 @@ def checkout() -> Path:
 def user_path(text: str) -> Path:
     """A path from params.yaml. What git ignores is absent from a temporary copy, so look in the checkout too."""
     path = Path(text).expanduser()
-    return path if path.exists() or not (checkout() / path).exists() else checkout() / path
+    real = checkout() / path
+    if checkout() == Path.cwd() or path.is_file() or not real.exists():
+        return path
+    return real  # also for a folder that the copy has, for git may ignore some of its files
 
 
 def split_file(dataset: str, test_env: str, seed: int) -> Path:

@@ -1,7 +1,8 @@
 """Stored files. Each names its format and version, and none holds a pickle."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
@@ -14,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 
 from mdsdi.spec.array_digest import DIGEST_KEY, content_digest, with_digest
 from mdsdi.util.errors import UserError
-from mdsdi.util.files import write_file
+from mdsdi.util.files import refuse_pointer, write_file
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -35,6 +36,7 @@ VERSIONS = {
     "plan": 1,
     "predictions": 1,
     "progress": 1,
+    "project": 1,
     "record": 1,
     "results": 1,
     "run": 1,
@@ -50,7 +52,9 @@ HEADER_KEY = "mdsdi"
 
 class DamagedFileError(UserError):
     def __init__(self, path: Path, why: object) -> None:
-        super().__init__(f"{path} is damaged ({why}). Delete it and repeat the command that made it.")
+        super().__init__(
+            f"{path} is damaged ({why}). Restore it from a copy, or move it away and repeat the command that made it."
+        )
         self.why = why
 
 
@@ -117,15 +121,25 @@ def write_arrays(path: Path, kind: str, arrays: Mapping[str, np.ndarray], header
     write_file(path, sealed_arrays(kind, arrays, header), durable=True)
 
 
-def read_arrays(path: Path, kind: str) -> tuple[dict[str, np.ndarray], Json]:
-    """The arrays and the header of a safetensors file, checked by its digest. Releases 0.1 and 0.2 wrote none."""
-    path.open("rb").close()  # safetensors words a missing or forbidden file poorly
+@contextmanager
+def _opened(path: Path, kind: str) -> Iterator[tuple[Any, Json]]:
+    refuse_pointer(path)  # and a missing or forbidden file, which safetensors words poorly
     try:
         with safe_open(path, framework="numpy") as stored:
-            header = unseal(kind, (stored.metadata() or {}).get(HEADER_KEY, ""), path)
-            arrays = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
+            yield stored, unseal(kind, (stored.metadata() or {}).get(HEADER_KEY, ""), path)
     except SafetensorError as error:
         raise DamagedFileError(path, error) from error
+
+
+def read_header(path: Path, kind: str) -> Json:
+    with _opened(path, kind) as (_, header):
+        return header
+
+
+def read_arrays(path: Path, kind: str) -> tuple[dict[str, np.ndarray], Json]:
+    """The arrays and the header of a safetensors file, checked by its digest. Releases 0.1 and 0.2 wrote none."""
+    with _opened(path, kind) as (stored, header):
+        arrays = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
     expected = header.pop(DIGEST_KEY, None)
     if expected and expected != content_digest(arrays, header):
         raise DamagedFileError(path, "its content does not match its digest")

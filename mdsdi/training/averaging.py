@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from mdsdi.training.checkpoint import Weights
+from mdsdi.util.transfer import may_queue
 
 
 def snapshot(module: nn.Module, device: torch.device | str | None = "cpu") -> Weights:
@@ -20,7 +21,7 @@ def add_to_mean(mean: Weights | None, module: nn.Module, count: int) -> Weights:
     for name, tensor in module.state_dict().items():
         # Laid out like the weight, so that the sum rounds alike before and after a resume.
         if mean[name].device != tensor.device or mean[name].stride() != tensor.stride():
-            mean[name] = torch.empty_like(tensor).copy_(mean[name], non_blocking=True)
+            mean[name] = torch.empty_like(tensor).copy_(mean[name], non_blocking=may_queue(tensor.device))
         if tensor.is_floating_point():
             mean[name].lerp_(tensor, 1 / count)
         else:

@@ -31,6 +31,22 @@ class Job:
     live_folder: str | None = None
     feature_store: str | None = None
 
+    @staticmethod
+    def on(
+        dataset: Path, label: str, spec: RunSpec, compute: Compute, store: Store, method_file: Path | None = None
+    ) -> "Job":
+        """A planned run on a stored dataset, with the safeguards that its sources call for."""
+        info = read_info(dataset)
+        return Job(
+            label=label,
+            spec=info.safeguarded(spec),
+            compute=compute,
+            store=str(store.root.absolute()),
+            dataset=str(dataset.absolute()),
+            fingerprint=info.fingerprint,
+            method_file=str(method_file.absolute()) if method_file else None,
+        )
+
     @cached_property
     def slot(self) -> Slot:
         return Store(Path(self.store)).slot_for(self.spec, self.fingerprint)

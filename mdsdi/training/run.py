@@ -75,11 +75,20 @@ class Run:
         hardware.set_precision(spec.training.precision, compute)
         threads = hardware.loader_threads(compute, device)
         team = accelerator if accelerator.num_processes > 1 else None
-        placement = Placement(device, dtype_of(spec), threads, compute.validation_cache_gb * 1e9, team)
+        placement = Placement(
+            device=device,
+            dtype=dtype_of(spec),
+            loader_threads=threads,
+            cache_bytes=compute.validation_cache_gb * 1e9,
+            team=team,
+        )
         images = self._open_images(placement)
         features = images.features.shape[1] if isinstance(images, FrozenFeatures) else None
-        self.card = ModelCard(spec, dataset.info.classes, split.sources, images.preprocessing, features)
-        execution = Execution(spec.training.precision == "bf16", compute.save_memory, compute.compile, accelerator)
+        trained_on = dataset.marks_text(np.concatenate(split.train))
+        self.card = ModelCard(spec, dataset.info.classes, split.sources, images.preprocessing, features, trained_on)
+        execution = Execution(
+            bf16=spec.training.precision == "bf16", save_memory=compute.save_memory, compile=compute.compile, team=team
+        )
         # Members that share a head phase share their start.
         if spec.member and not spec.training.head_steps:
             seed_torch(device, "start", spec.seed, spec.member)

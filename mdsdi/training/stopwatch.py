@@ -94,7 +94,9 @@ class Stopwatch:
         features = None if spec.backbone.traits.on_pixels else FROZEN_FEATURES
         preprocessing = Preprocessing(spec.backbone.image_size, (0,) * 3, (1,) * 3)
         card = ModelCard(spec, [""] * classes, [""] * sources, preprocessing, features)
-        execution = Execution(spec.training.precision == "bf16", compute.save_memory, compute.compile)
+        execution = Execution(
+            bf16=spec.training.precision == "bf16", save_memory=compute.save_memory, compile=compute.compile
+        )
         hardware.set_precision(spec.training.precision, compute)
         return build_method(card, self.config.method_file(spec.method), execution, pretrained=False).to(self.device)
 

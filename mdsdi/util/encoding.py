@@ -3,7 +3,13 @@
 import codecs
 import io
 import os
+import re
 import sys
+
+
+def as_text(name: str) -> str:
+    """A file's name that any UTF-8 file can hold: its bytes that are not UTF-8 are read as Latin-1."""
+    return re.sub("[\udc80-\udcff]", lambda found: chr(ord(found[0]) - 0xDC00), name)
 
 
 def restart_in_utf8() -> None:

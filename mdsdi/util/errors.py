@@ -67,6 +67,8 @@ def explain(error: BaseException) -> str | None:
         return None
     place = f" ({error.filename})" if error.filename else ""
     if error.errno in DISK_FULL:
+        if error.filename2:  # of a copy, this is the destination
+            place = f" ({error.filename2})"
         return (
             f"The disk is full{place}. Free some space (`mdsdi gc` lists what can go) and repeat "
             "the command. Finished runs and checkpoints are kept."

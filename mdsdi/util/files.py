@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from mdsdi.util.errors import UserError
+from mdsdi.util.errors import DISK_FULL, UserError
 
 PARTIAL_SUFFIX = ".partial"
+LFS_POINTER = b"version https://git-lfs"
 # Windows neither replaces nor deletes a file that anyone has open: a reader of ours, an indexer, a virus scanner.
 OPEN_FILES_ARE_LOCKED = sys.platform == "win32"
 SECONDS_BEFORE_RETRIES = (0.01, 0.03, 0.1, 0.3, 1, 2, 4)
@@ -33,6 +34,19 @@ def _once_closed(path: Path, change: Callable[[], object]) -> None:
     raise UserError(f"{path} is open in another program, or read-only. Close it there, and repeat the command.")
 
 
+def move(source: Path, destination: Path) -> None:
+    _once_closed(destination, lambda: source.replace(destination))
+
+
+def refuse_pointer(path: Path) -> None:
+    with path.open("rb") as stream:
+        if stream.read(len(LFS_POINTER)) == LFS_POINTER:
+            raise UserError(
+                f"{path} is a git-lfs pointer, and not the file itself. Install git-lfs, and run `git lfs pull` in "
+                "that repository."
+            )
+
+
 def remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         _once_closed(path, lambda: shutil.rmtree(path))
@@ -49,9 +63,10 @@ def atomic(destination: Path) -> Iterator[Path]:
         yield draft
         if draft.is_dir():
             remove(destination)
-        _once_closed(destination, lambda: draft.replace(destination))
+        move(draft, destination)
     except OSError as error:
-        error.filename = error.filename or str(destination)
+        if error.errno in DISK_FULL or not error.filename:  # a failed copy would name its source
+            error.filename = str(destination)
         raise
     finally:
         remove(draft)

@@ -1,30 +1,144 @@
-"""Writing results into a folder of the user's, without ever replacing a file that they made or edited."""
+"""Writing a command's results into a folder of the user's: all of them or none, and over its own earlier ones only.
+
+The files are made in a draft folder inside `--out`. Renaming that to INCOMING decides that they count, and whoever
+comes next, a reader or a writer, moves any that a kill left there into place.
+"""
 
 import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Mapping
-from hashlib import sha256
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from mdsdi.util.encoding import as_text
 from mdsdi.util.errors import DISK_FULL, UserError, listed
-from mdsdi.util.files import atomic, file_digest, write_file
+from mdsdi.util.files import PARTIAL_SUFFIX, file_digest, move, remove
 
-# For each file that we wrote, the digests that it may have.
 LEDGER = ".mdsdi-outputs.json"
+INCOMING = ".mdsdi-incoming"
+# A ledger that names no command was written by the one whose file it lists.
+COMMAND_BY_FILE = {
+    "comparison.json": "compare",
+    "adaptation.json": "adapt",
+    "inspection.json": "inspect",
+    "metrics.json": "evaluate",
+    "findings.csv": "data audit",
+    "report.html": "data check",
+}
 Content = str | bytes | Path
 
 
-def _ledger(folder: Path) -> dict[str, list[str]]:
-    try:
-        return dict(json.loads((folder / LEDGER).read_bytes())["files"])
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
-        return {}
+@dataclass
+class Ledger:
+    """For each file that we wrote, the digests that it may have, and the command that wrote it."""
+
+    files: dict[str, list[str]] = field(default_factory=dict)
+    commands: dict[str, str] = field(default_factory=dict)
+
+    @staticmethod
+    def of(folder: Path) -> "Ledger":
+        try:
+            content = json.loads((folder / LEDGER).read_bytes())
+            files = dict(content["files"])
+        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+            return Ledger()
+        only_command = next((command for name, command in COMMAND_BY_FILE.items() if name in files), "")
+        return Ledger(files, dict.fromkeys(files, only_command) | content.get("commands", {}))
+
+    def vouches_for(self, folder: Path, name: str) -> bool:
+        file = folder / name
+        if name not in self.files or not file.is_file() or file.is_symlink():
+            return False
+        return file.resolve().is_relative_to(folder.resolve()) and file_digest(file) in self.files[name]
 
 
-def _is_ours(file: Path, digests: Iterable[str]) -> bool:
-    return file.is_file() and not file.is_symlink() and file_digest(file) in digests
+@dataclass(frozen=True)
+class Outputs:
+    """The `--out` of one command. It never replaces its `inputs`. `adopted` files are its own, whatever the ledger."""
+
+    folder: Path
+    command: str
+    inputs: Collection[str | Path | None] = ()
+    adopted: Collection[str] = ()
+
+    def check(self, names: Iterable[str]) -> None:
+        """Refuse, before any work, a folder in which one of these names is not this command's to replace."""
+        folder = self.folder
+        if folder.exists() and not folder.is_dir():
+            raise UserError(f"--out {folder} is a file. Give a folder.")
+        check_writable(folder)
+        finish_writing(folder)
+        ledger = Ledger.of(folder)
+        present = [name for name in names if os.path.lexists(folder / name)]
+        if read := [name for name in present if self._is_input(name)]:
+            raise UserError(
+                f"--out {folder} would replace {listed(read, 3)}, which this command reads. Choose another."
+            )
+        for name in present:
+            writer = ledger.commands.get(name) or Ledger.of(folder.parent).commands.get(f"{folder.name}/{name}")
+            if writer and writer != self.command:
+                raise UserError(f"{folder} holds the {name} of `mdsdi {writer}`. Choose another --out.")
+        if theirs := [name for name in present if name not in self.adopted and not ledger.vouches_for(folder, name)]:
+            raise UserError(
+                f"{folder} holds {listed(theirs, 3)}, which mdsdi did not write or which changed since. "
+                "Move that away, or choose another --out."
+            )
+
+    def write(self, files: Mapping[str, Content]) -> None:
+        """Write texts, bytes and copies of files, and remove what else this command wrote here before."""
+        self.check(files)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        for left in self.folder.glob(f"{INCOMING}.*{PARTIAL_SUFFIX}"):
+            remove(left)
+        draft = self.folder / f"{INCOMING}.{os.getpid()}{PARTIAL_SUFFIX}"
+        draft.mkdir()
+        try:
+            for parent in {(draft / name).parent for name in files}:
+                parent.mkdir(parents=True, exist_ok=True)
+            for name, content in files.items():
+                _write(draft / name, content, self.folder / name)
+            _write(draft / LEDGER, self._ledger_text(draft, list(files)), self.folder)
+            move(draft, self.folder / INCOMING)
+        finally:
+            remove(draft)
+        finish_writing(self.folder)
+
+    def _is_input(self, name: str) -> bool:
+        return any(given and os.path.realpath(given) == os.path.realpath(self.folder / name) for given in self.inputs)
+
+    def _ledger_text(self, draft: Path, names: list[str]) -> str:
+        ledger = Ledger.of(self.folder)
+        earlier = [name for name, command in ledger.commands.items() if command == self.command]
+        earlier += [name for name in names if name in ledger.commands and name not in earlier]
+        unused = {*earlier, *self.adopted} - set(names)
+        outdated = [name for name in unused if name in self.adopted or ledger.vouches_for(self.folder, name)]
+        for name in earlier:
+            ledger.files.pop(name, None)
+            del ledger.commands[name]
+        ledger.files |= {name: [file_digest(draft / name)] for name in names}
+        ledger.commands |= dict.fromkeys(names, self.command)
+        steps = {"to_move": names, "to_remove": sorted(name for name in outdated if not self._is_input(name))}
+        return json.dumps({"format": "mdsdi-outputs", "version": 1, **asdict(ledger), **steps}, indent=1) + "\n"
+
+
+def finish_writing(folder: Path) -> None:
+    """Move into place the files that a command had made for this folder."""
+    incoming = folder / INCOMING
+    if not incoming.is_dir():
+        return
+    with suppress(FileNotFoundError):  # its ledger goes last, so without one all is done
+        steps = json.loads((incoming / LEDGER).read_bytes())
+        for name in _inside(folder, steps["to_move"]):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileNotFoundError):
+                move(incoming / name, folder / name)
+        for name in _inside(folder, steps["to_remove"]):
+            (folder / name).unlink(missing_ok=True)
+        move(incoming / LEDGER, folder / LEDGER)
+    shutil.rmtree(incoming, ignore_errors=True)
 
 
 def check_writable(folder: Path) -> None:
@@ -40,47 +154,21 @@ def check_writable(folder: Path) -> None:
         ) from None
 
 
-def check_outputs(folder: Path, names: Iterable[str]) -> None:
-    """Refuse a folder in which one of these names is taken by something other than our own untouched output."""
-    if folder.exists() and not folder.is_dir():
-        raise UserError(f"--out {folder} is a file. Give a folder.")
-    check_writable(folder)
-    ledger = _ledger(folder)
-    present = [name for name in names if (folder / name).exists() or (folder / name).is_symlink()]
-    if theirs := [name for name in present if not _is_ours(folder / name, ledger.get(name, []))]:
-        raise UserError(
-            f"{folder} holds {listed(theirs, 3)}, which mdsdi did not write or which changed since. "
-            "Move that away, or choose another --out."
-        )
+def _inside(folder: Path, names: list[str]) -> list[str]:
+    """A model's folder may come from a stranger, and its ledger must reach nothing else."""
+    return [name for name in names if (folder / name).parent.resolve().is_relative_to(folder.resolve())]
 
 
-def write_outputs(folder: Path, files: Mapping[str, Content]) -> None:
-    """Write texts, bytes and copies of files, in order, and remove our untouched earlier outputs."""
-    check_outputs(folder, files)
-    earlier = _ledger(folder)
-    contents = {name: _encoded(content) for name, content in files.items()}
-    now = {name: [_digest(content)] for name, content in contents.items()}
-    # Both sets first, so that whatever a kill leaves is still known as ours.
-    _write_ledger(folder, {name: earlier.get(name, []) + now.get(name, []) for name in earlier | now})
-    for name in earlier.keys() - now.keys():
-        if (folder / name).resolve().is_relative_to(folder.resolve()) and _is_ours(folder / name, earlier[name]):
-            (folder / name).unlink()
-    for name, content in contents.items():
-        with atomic(folder / name) as draft:
+def _write(file: Path, content: Content, shown: Path) -> None:
+    try:
+        with file.open("wb") as stream:
             if isinstance(content, Path):
-                shutil.copyfile(content, draft)
+                with content.open("rb") as source:
+                    shutil.copyfileobj(source, stream)
             else:
-                draft.write_bytes(content)
-    _write_ledger(folder, now)
-
-
-def _encoded(content: Content) -> bytes | Path:
-    return content.encode() if isinstance(content, str) else content
-
-
-def _digest(content: bytes | Path) -> str:
-    return file_digest(content) if isinstance(content, Path) else sha256(content).hexdigest()
-
-
-def _write_ledger(folder: Path, files: Mapping[str, list[str]]) -> None:
-    write_file(folder / LEDGER, json.dumps({"format": "mdsdi-outputs", "version": 1, "files": files}, indent=1) + "\n")
+                stream.write(as_text(content).encode() if isinstance(content, str) else content)
+            stream.flush()
+            os.fsync(stream.fileno())
+    except OSError as error:
+        error.filename = error.filename or str(shown)
+        raise

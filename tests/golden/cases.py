@@ -81,7 +81,7 @@ DATASETS = [
 # The list's groups stand in every domain. Kept, they give the first release's dataset.
 DATASET_OPTIONS = {
     "photos/list.csv": {"own_datasets.data.shared_groups": "keep"},
-    "shared groups": {"data": "photos/list.csv"},
+    "shared groups": {"data": "photos/list.csv", "own_datasets.data.shared_groups": "leave_out"},
 }
 
 
