@@ -9,7 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from benchmarks import photos, steps, whole_run
+from benchmarks import copies, photos, steps, whole_run
 from benchmarks.timing import Result, measured
 from mdsdi.models.backbone import Execution
 from mdsdi.spec.method_names import PAPER_METHODS
@@ -29,6 +29,7 @@ def cases(device: str, data_root: str | None, execution: Execution) -> dict[str,
         "loading 227x227": partial(photos.loading, (227, 227), 9),
         "loading 1024x747": partial(photos.loading, (1024, 747), 5),
         "import 10,000 and 100,000": partial(photos.importing, (10_000, 100_000)),
+        "copies among 10,000 and 100,000": partial(copies.searching, (10_000, 100_000)),
         "run erm rotated_mnist": partial(whole_run.whole_run, data_root, device, execution),
     }
 

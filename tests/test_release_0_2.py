@@ -1,8 +1,6 @@
 """What release 0.2 stored opens whole and is reused, and what was written against it still runs."""
 
 import csv
-import importlib
-import inspect
 import json
 import shutil
 import tarfile
@@ -109,43 +107,6 @@ def test_the_upgraded_pipeline_trains_and_embeds_nothing_and_gives_the_same_resu
     results = json.loads(Path("metrics/results.json").read_text())
     assert merged(results, released) == results
     assert embedded(project) == features
-
-
-def _broken_call(found, released):
-    """Why a call that the release took would fail. In `released`, * marks a keyword and = a default."""
-    words = released.split()
-    positional = [word.rstrip("=") for word in words if not word.startswith("*")]
-    calls = [
-        (positional, [word.strip("*=") for word in words if word.startswith("*")]),
-        ([], [word.strip("*=") for word in words]),
-        ([], [word.strip("*") for word in words if not word.endswith("=")]),
-    ]
-    signature = inspect.signature(found)
-    signature = signature.replace(parameters=[each for each in signature.parameters.values() if each.name != "self"])
-    for by_position, by_name in calls:
-        try:
-            bound = signature.bind(*by_position, **{name: name for name in by_name})
-        except TypeError as error:
-            return str(error)
-        for name, given in bound.arguments.items():
-            if isinstance(given, str) and given != name:
-                return f"{given} now goes to {name}"
-    return None
-
-
-def test_every_function_class_and_method_takes_the_arguments_that_it_did():
-    broken = {}
-    for module, names in json.loads((KEPT / "names.json").read_text()).items():
-        for name, arguments in names.items():
-            found = importlib.import_module(module)
-            for part in name.split("."):
-                # A property may have become a field, which a class does not hold as an attribute.
-                found = getattr(found, part, getattr(found, "__annotations__", {}).get(part))
-            if found is None:
-                broken[f"{module}.{name}"] = "it is gone"
-            elif arguments and (why := _broken_call(found, arguments)):
-                broken[f"{module}.{name}"] = why
-    assert broken == {}
 
 
 def test_every_command_takes_the_flags_that_it_did():

@@ -28,10 +28,10 @@ def outline(name: str) -> str:
 
 
 def usual_names(counts: Mapping[str, int]) -> dict[str, str]:
-    """For each rarer spelling of a name, the commonest."""
+    """For each rarer spelling of a name, the commonest, or of equals the plainest."""
     usual: dict[str, str] = {}
     for alike in _sets_by(spelling, counts):
-        name = max(alike, key=lambda name: (counts[name], name))
+        name = max(alike, key=lambda name: (counts[name], name.isascii(), -len(name), name))
         usual |= {other: name for other in alike if other != name}
     return usual
 

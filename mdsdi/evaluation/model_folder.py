@@ -70,7 +70,7 @@ def part_of(model_file: Path, name: str) -> Path | None:
     refuse_pointer(file)
     fits = _names_the_model(file, model_file) if parts is None else parts.get(name) == _digest(name, file)
     if not fits:
-        raise MisfitError(file, f"is not the one that was written with {model_file.name}")
+        raise MisfitError(file, f"is not the one that was written with {model_file.name}, by its digest")
     return file
 
 

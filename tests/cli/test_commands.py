@@ -61,7 +61,7 @@ def test_train_then_predict(cli, photos):
     ]
     assert cli(*command)[0] == 0
     assert json.loads(Path("out/result.json").read_text())["test_accuracy"] == 100
-    assert sorted(file.name for file in Path("out").iterdir()) == [
+    assert sorted(file.name for file in Path("out").glob("[!.]*")) == [
         "model.safetensors",
         "predictions.safetensors",
         "result.json",

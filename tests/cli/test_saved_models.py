@@ -17,9 +17,11 @@ import mdsdi
 from mdsdi.commands.predict import predict
 from mdsdi.evaluation.calibration import CALIBRATION_FILE, calibrate, calibration_text
 from mdsdi.evaluation.metrics import calibration_error
+from mdsdi.evaluation.model_folder import tied
 from mdsdi.evaluation.onnx_resizing import resizing_nodes
 from mdsdi.evaluation.prediction import Classifier, load_classifier
 from mdsdi.spec.records import read_arrays
+from mdsdi.spec.runs import MODEL_FILE
 from tests.harness import make_job, train
 from tests.pictures import make_folder, write_files
 
@@ -46,7 +48,9 @@ def calibrated(model, tmp_path_factory):
     logits = 3 * random.randn(3000, 3)
     labels = (logits + random.gumbel(size=logits.shape)).argmax(1)
     calibration = calibrate(2 * logits, labels, "validation")
-    (folder / CALIBRATION_FILE).write_text(calibration_text(calibration, folder / "model.safetensors"))
+    write_files(
+        folder, tied({MODEL_FILE: folder / MODEL_FILE, CALIBRATION_FILE: calibration_text(calibration).encode()})
+    )
     return folder
 
 

@@ -44,11 +44,11 @@ def test_an_imbalance_is_named_and_one_metric_ranks_and_forecasts(cli, vit, tmp_
     counts = {f"{site}/{label}": count for site in "abcd" for label, count in (("healthy", 98), ("sick", 2))}
     data = folder_of(tmp_path / "data", counts)
     use_features(monkeypatch, lambda d, random: 3 + random.randn(400, 16) + 3 * np.eye(16)[0] * d.labels[:, None])
-    plain = heads_only(data, vit)
+    plain = heads_only(data, vit, **{"own_datasets.data.balance_rare_classes": False})
     said = " ".join(advice(plain))
     assert "always answering 'healthy' has an accuracy of 98.0%" in said and "counts alike, is 50.0%" in said
     assert "training.select_by=balanced_accuracy" in said
-    balanced = heads_only(data, vit, **{"training.select_by": "balanced_accuracy"})
+    balanced = heads_only(data, vit)
     assert balanced.forecast.score > 65 and "% balanced accuracy" in advice(balanced)[1]
     assert balanced.forecast.score != balanced.estimate and accuracy_table(balanced).caption.startswith("Balanced")
 
@@ -86,10 +86,11 @@ def with_text(request, tmp_path_factory):
     import transformers as hf
     from tokenizers import Tokenizer, models, pre_tokenizers
 
-    folder, words = tmp_path_factory.mktemp("text"), ["?", "</s>", "cat", "dog", "night", "."]
-    tokenizer = Tokenizer(models.WordLevel({word: number for number, word in enumerate(words)}, "?"))
+    folder, words = tmp_path_factory.mktemp("text"), ["</s>", "<pad>", "cat", "dog", "night", "."]
+    tokenizer = Tokenizer(models.WordLevel({word: number for number, word in enumerate(words)}, "</s>"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
     tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"pad_token": "<pad>"}))
     torch.manual_seed(0)
     text = SIZES | {"vocab_size": len(words), "max_position_embeddings": 8, "bos_token_id": 0, "eos_token_id": 5}
     config = hf.AutoConfig.for_model(request.param, text_config=text, vision_config=VISION)
@@ -106,10 +107,10 @@ def test_the_head_from_names_ranks_classes_as_the_model_itself_does(with_text):
 
     folder, model, tokenizer = with_text
     config = parse_config({"grid": {"photo_backbone": "frozen"}, "frozen": {"arch": str(folder)}})
-    texts, images = ["cat .", "dog .", "night ."], torch.randn(5, 3, 16, 16)
+    texts, images = ["Cat .", "DOG .", "night ."], torch.randn(5, 3, 16, 16)
     padding = [1] * 6 if model.config.model_type == "siglip" else []
     with torch.no_grad():
-        ids = torch.tensor([tokenizer.encode(text).ids + padding for text in texts])
+        ids = torch.tensor([tokenizer.encode(text.lower()).ids + padding for text in texts])
         theirs = model(input_ids=ids, pixel_values=images).logits_per_image.numpy()
         features = unit_length(model.vision_model(images).pooler_output.numpy())
     ours = features @ text_weights(head_specs(config, "pacs")["class_names"].backbone, texts).T

@@ -51,8 +51,12 @@ def readings(cli, check):
     """For a source that is refused as ambiguous: the counts under each option offered, typed as it was printed."""
 
     def run(source, *arguments):
-        code, _, errors = cli("data", "check", source, *arguments)
+        code, *said = cli("data", "check", source, *arguments)
+        errors = "".join(said)
         assert code == 1 and "Choose a reading" in errors, errors
-        return [check(source, *arguments, *shlex.split(option))[0] for option in re.findall("-S .*", errors)]
+        return [
+            check(source, *arguments, *shlex.split(option))[0]
+            for option in re.findall("^  .*?(-S .*)", errors, re.MULTILINE)
+        ]
 
     return run

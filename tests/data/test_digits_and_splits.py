@@ -95,7 +95,7 @@ def test_a_manifests_groups_reach_the_split(photos, tmp_path):
         f"{f},{f.parts[-3]},{f.parts[-2]},{'only' if f.parts[-3] == 'd' else f.stem}" for f in photos.glob("*/*/*")
     ]
     (tmp_path / "m.csv").write_text("\n".join(["path,domain,label,group", *lines]))
-    dataset = stored(tmp_path, tmp_path / "m.csv")
+    dataset = stored(tmp_path, tmp_path / "m.csv", own_datasets={"own": {"shared_groups": "keep"}})
     mask = validation_mask(dataset, 0, 0.2)
     train, validation = source_rows(dataset, mask, "b")
     assert len(validation) == 4 and not set(dataset.groups[train]) & set(dataset.groups[validation])

@@ -22,13 +22,11 @@ def offered(text):
 
 
 @pytest.mark.parametrize("pattern", ["{}/{}_mask.png", "{}/{}-seg_1.png", "{}/mask_{}.png", "{}/masks/{}.png"])
-def test_masks_are_named_and_the_reading_without_them_is_offered(pattern, check, tmp_path):
+def test_masks_are_named_and_left_out(pattern, check, tmp_path):
     masks = files_named(pattern.format(*name.removesuffix(".png").rsplit("/", 1)) for name in PLAIN)
     folder = write_files(tmp_path / "data", PLAIN | masks)
-    said = check(folder)[1]
-    assert "8 image(s) look like masks" in said
-    counts, said = check(folder, *offered(said))
-    assert counts == each(2) and said.startswith("Left out 8 image(s) that own_datasets.data.exclude names")
+    counts, said = check(folder)
+    assert counts == each(2) and said.startswith("Left out 8 image(s) named as masks")
 
 
 @pytest.mark.parametrize("sites", [[""], ["a/", "b/"]])
@@ -36,9 +34,8 @@ def test_folders_of_images_and_masks_are_no_classes(sites, cli, check, tmp_path)
     names = [
         f"{site}{label}/{kind}/0.png" for site in sites for label in ("cat", "dog") for kind in ("images", "masks")
     ]
-    code, _, errors = cli("data", "check", write_files(tmp_path / "data", files_named(names)))
-    assert code == 1 and "look like masks" in errors
-    assert check("data", *offered(errors))[0] == each(1, [site[:1] or "all" for site in sites])
+    counts, said = check(write_files(tmp_path / "data", files_named(names)))
+    assert counts == each(1, [site[:1] or "all" for site in sites]) and "named as masks" in said
 
 
 def test_a_class_may_be_called_mask(check, tmp_path):
@@ -55,13 +52,6 @@ def test_what_nobody_labelled_is_left_out_and_counted(name, check, tmp_path):
 def table(tmp_path, rows, header="path,domain,label"):
     text = "\n".join([header, *map(",".join, rows)])
     return write_files(tmp_path, files_named(row[0] for row in rows) | {"table.csv": text.encode()}) / "table.csv"
-
-
-def test_look_alikes_are_named_and_stay_apart(check, tmp_path):
-    places = [("Oslo", "1"), ("Oslo", "1.5"), ("Oslo.", "1.0"), ("Oslo.", "15"), ("Oslo", "-1")]
-    counts, said = check(table(tmp_path, [(f"{number}.png", *place) for number, place in enumerate(places)]))
-    assert len(counts) == 2 and len(counts["Oslo"]) == 5
-    assert re.findall(r"may be one: (.*?)\. [A-Z]", said) == ["Oslo, Oslo.", "1, 1.0"]
 
 
 def test_folders_that_differ_in_one_latin_1_byte_stay_two_classes(check, tmp_path):
@@ -139,7 +129,7 @@ def test_altered_copies_stay_on_one_side(tmp_path):
     names = [f"{name[:-4]}{name[2]}_png.rf.{copy}f3a.png" for name in layout("ab", count=5) for copy in range(3)]
     dataset = stored(tmp_path, write_files(tmp_path / "data", files_named(names)))
     assert sides_by(dataset, lambda row: dataset.names[row].partition(".rf.")[0]) == {1}
-    assert dataset.info.notes == ["60 images are altered copies of 20, and stay on one side of the split."]
+    assert dataset.info.notes[0].startswith("60 images are copies or near copies of 20 picture(s)")
 
 
 def test_one_hot_tables_are_read(check, tmp_path):
@@ -175,7 +165,7 @@ def test_annotators_rows_count_once_and_conflicts_come_first_and_stay_on_one_sid
     rows = [(f"{number}.png", "ab"[number % 2], ("cat", "dog")[number // 20]) for number in range(40)]
     dissent = [(name, domain, "dog") for name, domain, _ in rows[:12]]
     dataset = stored(tmp_path, table(tmp_path, rows + rows + dissent))
-    first, second = dataset.info.notes
+    first, second, *_ = dataset.info.notes
     assert first.startswith("Conflicting labels on 12 image(s): 0.png (cat, dog)") and len(first) < 200
     assert second.startswith("40 row(s) repeat") and len(dataset.labels) == 52
     assert sides_by(dataset, dataset.content) == {1}
@@ -188,13 +178,13 @@ def test_one_file_under_two_classes_stays_on_one_side(tmp_path):
     assert sides_by(dataset, dataset.content) == {1}
 
 
-def test_many_duplicates_stay_on_one_side_and_a_stray_one_moves_no_split(tmp_path):
+def test_duplicates_stay_on_one_side_however_few(tmp_path):
     files = layout()
     twice = {name.replace(".png", "b.png"): content for name, content in files.items()}
     dataset = stored(tmp_path, write_files(tmp_path / "many", files | twice))
     assert sides_by(dataset, dataset.content) == {1}
     one = stored(tmp_path, write_files(tmp_path / "one", files | {"a/cat/0b.png": files["a/cat/0.png"]}))
-    assert set(one.groups) == {-1}
+    assert (one.groups >= 0).sum() == 2
 
 
 def test_ids_without_an_extension_get_one_line_with_the_pattern(cli, check, tmp_path):
@@ -252,6 +242,7 @@ def test_annotations_that_are_cut_short_name_the_cause(cli, tmp_path):
 def test_evaluate_matches_labels_as_training_does(cli, trained, tmp_path):
     trained(write_files(tmp_path / "data", layout("ab", ("1", "guard dog"), 2)))
     site = write_files(tmp_path / "site", layout("c", ("1.0", "Guard_dog"), 2))
-    report = json.loads(cli("evaluate", "run", site, "--json")[1])
+    code, _, errors = cli("evaluate", "run", site)
+    assert code == 1 and "or not: 1.0 and 1" in errors
+    report = json.loads(cli("evaluate", "run", site, "--json", "-S", "own_datasets.data.exact_names=true")[1])
     assert report["classes"]["guard dog"]["images"] == 2 and report["unseen_classes"] == {"1.0": 2}
-    assert "1.0 like 1" in report["notes"][0]

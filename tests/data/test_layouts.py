@@ -110,11 +110,11 @@ def test_one_class_in_two_spellings_is_one_and_that_is_said(tmp_path):
     assert dataset.info.notes == ["Spellings taken as one class: Dog = dog."]
 
 
-def test_two_spellings_within_a_domain_stay_two_classes(check, tmp_path):
+def test_letters_in_both_cases_stay_two_classes_on_request(check, tmp_path):
     rows = [(f"{number}.png", "ab"[number // 2], "Aa"[number % 2]) for number in range(4)]
     table = "\n".join(map(",".join, [("path", "domain", "label"), *rows])).encode()
     write_files(tmp_path, {name: picture(name) for name, *_ in rows} | {"letters.csv": table})
-    assert check("letters.csv") == (each(1, classes="Aa"), "Classes that may be one: A, a.")
+    assert check("letters.csv", exact_names="true") == (each(1, classes="Aa"), "")
 
 
 def test_folders_without_a_readable_image_are_named_with_the_reason(check, tmp_path):

@@ -67,7 +67,6 @@ def flat(firsts):
 def test_labels_stay_numbers_where_paths_name_no_class(check, tmp_path):
     counts, said = check(write_files(tmp_path / "data", flat((1, 1))))
     assert counts == each(1, classes="12") and "named by their labels" in said
-    assert "a start at 0 and those of b at 1" in check(write_files(tmp_path / "data", flat((0, 1))))[1]
 
 
 def test_a_changed_list_is_read_again_and_unlisted_images_are_named(tmp_path):

@@ -95,9 +95,7 @@ def test_exif_rotation_truncation_and_capital_suffix(tmp_path):
     upright = np.asarray(decode(saved(sideways, "JPEG", exif=exif)))
     assert upright.shape == (32, 16, 3) and upright[:12].min() > 240 and upright[20:].max() < 15
     whole = picture("big", size=64, format="JPEG")
-    dataset = stored(
-        tmp_path, write_files(tmp_path / "data", layout() | {"a/cat/CUT.JPG": whole[: len(whole) * 3 // 4]})
-    )
+    dataset = stored(tmp_path, write_files(tmp_path / "data", layout() | {"a/cat/CUT.JPG": whole[:-2]}))
     assert dataset.info.sizes["a"] == 23
     assert np.array_equal(np.asarray(decode(dataset.content(11)))[:8], np.asarray(decode(whole))[:8])
 
@@ -123,7 +121,7 @@ def test_importing_and_decoding_leave_pillows_settings_alone():
 def test_threads_that_overlap_decode_alike_and_put_the_users_settings_back(monkeypatch):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
     cut, inside, first_is_done = picture("big", size=64, format="JPEG")[:-400], threading.Barrier(2), threading.Event()
-    expected, open_image = decode(cut).tobytes(), images._open
+    expected, open_image = decode(cut, as_published=True).tobytes(), images._open
 
     def meeting(content):
         inside.wait(60)
@@ -133,7 +131,7 @@ def test_threads_that_overlap_decode_alike_and_put_the_users_settings_back(monke
 
     monkeypatch.setattr(images, "_open", meeting)
     with ThreadPoolExecutor(2) as pool:
-        failing, late = pool.submit(decode, b"no image"), pool.submit(decode, cut)
+        failing, late = (pool.submit(decode, content, as_published=True) for content in (b"no image", cut))
         assert isinstance(failing.exception(), UnreadableImageError)
         first_is_done.set()
         assert late.result().tobytes() == expected
@@ -183,7 +181,7 @@ def test_a_huge_image_is_refused_from_its_header(tmp_path):
         ({"notes.txt": b""}, "It has no image files"),
         ({"0.png": picture(0), "1.png": picture(1)}, "lie too high, such as 0.png"),
         (layout(classes=("cat",)), "Two classes or more"),
-        (layout(["Real World", "real_world"]), "share the id real_world"),
+        (layout(["A+", "A&"]), "share the id a_"),
     ],
 )
 def test_a_folder_that_is_no_dataset(files, message, tmp_path):
@@ -237,9 +235,9 @@ def test_a_faulty_manifest_names_the_cause(text, message, tmp_path):
 
 
 @pytest.mark.parametrize("typed", ["B.", "Ｂ"])
-def test_a_mistyped_domain_is_pointed_out(typed, tmp_path):
+def test_a_mistyped_domain_is_the_right_one(typed, tmp_path):
     info = stored(tmp_path, manifest(tmp_path, "typed.csv", CLEAN.replace("4.png,B", f"4.png,{typed}").encode())).info
-    assert f"Domains that may be one: B, {typed}." in info.notes
+    assert list(info.domains.values()) == ["A", "B"] and f"Spellings taken as one site: {typed} = B." in info.notes
 
 
 def test_data_check_reports_a_leak_and_every_problem(cli, tmp_path):
@@ -249,7 +247,7 @@ def test_data_check_reports_a_leak_and_every_problem(cli, tmp_path):
     report = json.loads(output)
     assert (code, report["domains"], report["classes"], report["images"]) == (0, list("abcd"), ["cat", "dog"], 17)
     assert "c/cat/x.dng" in report["problems"][0]
-    assert "Leak" in report["problems"][1] and "a/cat/0.png = b/cat/copy.png" in report["problems"][1]
+    assert "at several sites" in report["problems"][1] and "a/cat/0.png = b/cat/copy.png" in report["problems"][1]
     (folder / "d/dog/0.png").write_bytes(b"")
     code, output, _ = cli("data", "check", folder)
     assert code == 1 and "Error: d/dog/0.png is empty." in output and "-S data.skip_unreadable=true" in output

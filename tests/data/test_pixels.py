@@ -21,6 +21,7 @@ from mdsdi.data.intensity import Intensity
 from mdsdi.data.loading import PhotoImages, Placement
 from mdsdi.data.unlabelled import find_images
 from mdsdi.spec.config import Augmentation
+from mdsdi.spec.data_config import OwnDataset
 from mdsdi.spec.records import read_arrays
 from mdsdi.util.errors import UserError
 from mdsdi.util.seeds import stream
@@ -134,7 +135,7 @@ def test_features_keep_their_names_unless_their_pixels_changed():
         (deep, 8, window),
     ]
     kept = [pixels_digest(*case) == hashlib.sha256(case[0]).digest() for case in cases]
-    assert kept == [True, True, True, False, False]
+    assert kept == [True, True, False, False, False]
     assert [decode(jpeg, size).width for size in (33, 32)] == [64, 32]
 
 
@@ -227,7 +228,7 @@ def test_dicom_is_found_under_any_usual_name_and_the_patient_is_the_group(tmp_pa
 
 def test_one_anonymous_patient_makes_no_group(tmp_path):
     dataset = stored(tmp_path, write_files(tmp_path / "data", studies("Anonymous")))
-    assert set(dataset.groups) == {-1} and "names the patient Anonymous" in dataset.info.notes[1]
+    assert set(dataset.groups) == {-1} and "names the same patient" in dataset.info.notes[1]
 
 
 def test_without_the_extra_dicom_gives_the_install_command(tmp_path, monkeypatch):
@@ -245,7 +246,7 @@ def test_every_command_names_the_files_that_it_passes_over(cli, check, trained, 
     for said in (check(folder)[1], first, again, cli("evaluate", "run", folder)[1], predicted):
         assert re.search(r"Left out 3 file\(s\).*x\.dicom.*y\.IMA.*cat/z", said), said
     with pytest.raises(UserError, match="no image at .* Left out 3 file"):
-        find_images([write_files(tmp_path / "only", strays)])
+        find_images([write_files(tmp_path / "only", strays)], tmp_path, OwnDataset(""), 1)
 
 
 def test_the_contact_sheet_shows_each_site_and_class_through_the_window(cli, tmp_path):

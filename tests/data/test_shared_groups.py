@@ -12,6 +12,7 @@ from tests.pictures import picture, write_files
 
 # Site c's three patients all occur at other sites too.
 PATIENTS = {"a": range(10), "b": range(10, 20), "c": (0, 1, 10), "d": range(20, 25)}
+SAME_PATIENTS = {"own_datasets": {"own": {"shared_groups": "leave_out"}}}
 
 
 def manifest(tmp_path, patients):
@@ -30,7 +31,7 @@ def works(dataset, mask, domains):
 
 
 def test_every_seed_gives_a_split_and_those_that_worked_stay(tmp_path):
-    dataset, mended = stored(tmp_path, manifest(tmp_path, PATIENTS)), 0
+    dataset, mended = stored(tmp_path, manifest(tmp_path, PATIENTS), **SAME_PATIENTS), 0
     for seed in range(100):
         first, mask = _first_draw(dataset, seed, 0.2), validation_mask(dataset, seed, 0.2)
         assert works(dataset, mask, "abcd") and not set(dataset.groups[mask]) & set(dataset.groups[~mask])
@@ -43,7 +44,7 @@ def test_every_seed_gives_a_split_and_those_that_worked_stay(tmp_path):
 
 
 def test_a_run_keeps_its_split_where_only_the_held_out_site_failed(tmp_path):
-    dataset = stored(tmp_path, manifest(tmp_path, PATIENTS))
+    dataset = stored(tmp_path, manifest(tmp_path, PATIENTS), **SAME_PATIENTS)
     object.__setattr__(dataset.info, "hides_groups", False)
     seed = next(seed for seed in range(100) if not works(dataset, _first_draw(dataset, seed, 0.2), "c"))
     expected = source_rows(dataset, _first_draw(dataset, seed, 0.2), "a")[1]
@@ -59,8 +60,11 @@ def test_joint_placement_stratifies_the_classes():
 
 
 def test_the_held_out_sites_patients_are_left_out_of_the_sources(tmp_path):
-    dataset = stored(tmp_path, manifest(tmp_path, PATIENTS))
-    assert "3 group(s) stand in several domains: p0, p1, p10. Those of a held-out" in dataset.info.notes[0]
+    dataset = stored(tmp_path, manifest(tmp_path, PATIENTS), **SAME_PATIENTS)
+    assert (
+        "3 group(s) stand in several domains, such as those of a0cat.png, a1cat.png, b10cat.png."
+        in dataset.info.notes[0]
+    )
     for held_out in "abcd":
         for seed in range(20):
             split = split_sources(dataset, [held_out], seed, 0.2)
@@ -73,11 +77,13 @@ def test_the_held_out_sites_patients_are_left_out_of_the_sources(tmp_path):
 
 
 def test_training_leaves_them_out_and_says_so(trained, tmp_path):
-    assert "Left out 6 image(s) of the sources" in trained(manifest(tmp_path, PATIENTS), "--test-env", "c")
+    assert "Left out 6 image(s) of the sources" in trained(
+        manifest(tmp_path, PATIENTS), "--test-env", "c", "-S", "own_datasets.data.shared_groups=leave_out"
+    )
 
 
 def test_sites_that_share_every_group_are_refused_unless_that_is_meant(trained, tmp_path):
     source = manifest(tmp_path, dict.fromkeys("ab", range(4)))
     with pytest.raises(UserError, match="leaves nothing to train on.*shared_groups: keep"):
-        split_sources(stored(tmp_path, source), ["a"], 0, 0.2)
+        split_sources(stored(tmp_path, source, **SAME_PATIENTS), ["a"], 0, 0.2)
     assert "are trained on" in trained(source, "--test-env", "a", "-S", "own_datasets.data.shared_groups=keep")

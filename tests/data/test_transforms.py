@@ -5,7 +5,7 @@ import pytest
 import torch
 from torchvision.transforms import v2
 
-from mdsdi.data import loading, transforms
+from mdsdi.data import transforms
 from mdsdi.data.images import decode
 from mdsdi.data.loading import PhotoImages, Placement
 from mdsdi.data.transforms import Recolouring
@@ -63,7 +63,7 @@ def test_evaluation_is_a_resize_and_imagenets_normalisation_and_decodes_once(pho
     )
     expected = torch.stack([plain(decode(images.dataset.content(row))) for row in rows])
     torch.testing.assert_close(next(images.plain([rows], keep=True)), expected)
-    monkeypatch.setattr(loading, "decode", None)
+    monkeypatch.setattr(images.dataset, "picture", None)
     torch.testing.assert_close(next(images.plain([rows], keep=True)), expected)
 
 

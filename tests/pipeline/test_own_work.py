@@ -88,3 +88,37 @@ def test_an_added_or_removed_image_changes_what_the_watch_stage_writes(change, t
     (images / "b/cat/0.png").unlink() if change == "remove" else (images / "b/cat/new.png").write_bytes(picture("new"))
     watch("dataset", "own")
     assert stamp.read_text() != before
+
+
+@pytest.mark.slow
+def test_a_temporary_experiment_finds_the_ignored_photos_of_a_committed_sheet(tmp_path):
+    project = small_project(tmp_path)
+    names = [file.relative_to(project).parts for file in make_folder(project / "photos", count=3).rglob("*.png")]
+    (project / "sheet.csv").write_text("path,domain,label\n" + "".join(f"{'/'.join(n)},{n[1]},{n[2]}\n" for n in names))
+    set_params(project, own_datasets={"own": {"source": "sheet.csv", "backbone": "convnet"}})
+    shell(project, "echo /photos >> .gitignore && git add -A && git commit -qm sheet")
+    assert runs_trained(shell(project, "dvc exp run --temp train")) == {"own/a erm seed0"}
+
+
+@pytest.mark.slow
+def test_one_repro_is_enough_after_weights_and_recommend_are_set_by_hand(tmp_path, photos, vit):
+    project = small_project(tmp_path)
+    own = {"own": {"source": str(photos), "backbone": "frozen"}}
+    set_params(project, own_datasets=own, frozen={"arch": str(vit), "steps": 2}, grid={"recommend": True})
+    shell(project, "dvc repro")
+    assert (project / "data/recommended/own/model/model.safetensors").exists()
+    assert stages_run(shell(project, "dvc repro")) == {"watch_dataset@own", "watch_shared@files"}
+
+
+def small_project(folder):
+    shell(folder, "mdsdi init project")
+    grid = {
+        "datasets": ["own"],
+        "test_envs": ["own/a"],
+        "methods": ["erm"],
+        "seeds": [0],
+        "ablations": [],
+        "ablation_envs": [],
+    }
+    set_params(folder / "project", **TINY, grid=grid)
+    return folder / "project"

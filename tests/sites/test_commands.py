@@ -111,14 +111,16 @@ def test_an_adapted_model_learns_a_new_class_and_is_a_model_like_any_other(cli, 
 def test_too_few_images_keep_the_weights(cli, models, site):
     code, out, _ = cli("adapt", models / "frozen", site / "cat/0.png", "--out", "adapted")
     assert code == 0 and "Did not use" in out and "the weights that it was given" in out
-    assert contents("adapted")["model.safetensors"] == contents(models / "bare")["model.safetensors"]
+    assert same_bits(
+        *(read_arrays(folder / "model.safetensors", "model")[0] for folder in (Path("adapted"), models / "bare"))
+    )
 
 
 def test_statistics_never_serve_other_weights(cli, models, site):
     shutil.copytree(models / "frozen", "mixed")
     shutil.copy(models / "tuned/sources.safetensors", "mixed")
     code, _, err = cli("inspect", "mixed", site)
-    assert code == 1 and "made for other weights" in err and "--sources DATA" in err
+    assert code == 1 and "is not the one that was written with" in err and "--sources DATA" in err
 
 
 @pytest.mark.parametrize(
@@ -129,15 +131,15 @@ def test_statistics_never_serve_other_weights(cli, models, site):
         ("inspect MODEL site --pick 41", "40 distinct images"),
         ("inspect MODEL site --pick -1", "such as 20"),
         ("inspect MODEL broken.png", "No image can be read"),
-        ("inspect MODEL site -S frozen.lr=1", "only say how to read --sources"),
+        ("inspect MODEL site -S frozen.lr=1", "uses no setting of frozen"),
         ("adapt MODEL --out out", "Give the new site's images"),
         ("adapt MODEL site --out MODEL", "never changes"),
-        ("adapt MODEL site --out BARE", "did not write"),
+        ("adapt MODEL site --out BARE", "of `mdsdi train`"),
         ("adapt MODEL site --out out --labels none.csv", "is no file"),
         ("adapt MODEL site --out out --labels twice.csv", "two labels"),
         ("adapt MODEL site --out out --labels broken.csv", "labels broken.png"),
         ("adapt MODEL site --out out --labels blank.csv", "has no label"),
-        ("adapt MODEL site --out out --labels other.csv", "Name its columns path and label"),
+        ("adapt MODEL site --out out --labels other.csv", "-S own_datasets.labels.label_column=COLUMN"),
         ("embed site --out site", "is a folder"),
     ],
 )
@@ -166,7 +168,6 @@ def test_embed_writes_the_backbones_features(cli, models, photos, vit):
 
 
 def test_the_audit_names_a_wrong_label_a_copy_and_a_giveaway(cli, vit, tmp_path, monkeypatch):
-    monkeypatch.setattr("mdsdi.sites.audit.COPY_SIMILARITY", 0.999999)  # the tiny model finds all noise alike
     files = layout("abc") | layout("c", ["cat", "=<owl>"], 6)
     files |= {"a/cat/wrong.png": picture("wrong", bright=True), "b/dog/copy.png": files["a/dog/3.png"]}
     code, out, _ = cli("data", "audit", write_files(tmp_path / "data", files), "--backbone", vit)

@@ -197,7 +197,9 @@ def test_the_audit_finds_what_was_planted():
     features[[7, 8]] = features[4] + 0.005 * random.randn(2, 40)
     labels[[20, 70]] = [1, 0]
     sample = Sample(unit_length(features), labels, sites)
-    doubts, copies, giveaways = audit_sample(sample, np.full(len(labels), -1))
+    sketches = random.randint(256, size=(len(labels), 48, 48, 3), dtype=np.uint8)
+    sketches[[7, 8]] = sketches[4] // 2
+    doubts, copies, giveaways = audit_sample(sample, np.full(len(labels), -1), sketches)
     assert set(doubts.ranking[:2]) == set(np.flatnonzero(doubts.is_flagged)) == {20, 70}
     assert doubts.suggested[[20, 70]].tolist() == [0, 1] and np.flatnonzero(~doubts.is_checked).tolist() == [140]
     assert sorted(copy.row for copy in copies) == [7, 8]

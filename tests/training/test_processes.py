@@ -1,5 +1,7 @@
 """One run on several processes gives what it gives on one."""
 
+import json
+import math
 import os
 import subprocess
 import sys
@@ -53,7 +55,8 @@ def assert_matches_one_process(job, tmp_path):
         expected.selected_step,
     )
     for name, weight in saved_weights(alone).items():
-        np.testing.assert_allclose(saved_weights(job)[name], weight, rtol=0, atol=1e-9, err_msg=name)
+        # A step moves a weight by 0.01. Adam magnifies the rounding of a gradient that is nearly zero.
+        np.testing.assert_allclose(saved_weights(job)[name], weight, rtol=0, atol=1e-7, err_msg=name)
 
 
 @pytest.fixture(scope="module")
@@ -89,6 +92,14 @@ def on_two_processes(request, photos, tmp_path_factory):
 @pytest.mark.parametrize("name", [*mostly_slow(FIRST_ORDER), *WRAPPED, "options", "penalty"])
 def test_two_processes_match_one(name, on_two_processes, tmp_path):
     assert_matches_one_process(on_two_processes[name], tmp_path)
+
+
+@pytest.mark.parametrize("name", ["erm", "mdsdi"])
+def test_each_backbone_computes_half_of_the_rows(name, on_two_processes):
+    job = on_two_processes[name]
+    for rank in (0, 1):
+        given, computed = json.loads(Path(job.store, f"{job.slot.key}.rows{rank}").read_text())
+        assert 9 in given and computed == [math.ceil(rows / 2) for rows in given]
 
 
 @pytest.mark.slow
