@@ -3,7 +3,7 @@ VENV ?= .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 PYTEST = $(VENV)/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: repro test test-full lint style types other-systems certify lock bench install
+.PHONY: repro test test-full lint style types other-systems golden unedited lock bench install
 
 repro: install
 	$(VENV)/bin/mdsdi paper-ref
@@ -34,12 +34,15 @@ other-systems: install
 			--cache-dir .mypy_cache/$$system mdsdi stages || exit; \
 	done
 
-certify: install
+golden: install
 	$(VENV)/bin/python -m tests.golden $(ARGS)
+
+unedited: install
+	$(VENV)/bin/python -c 'from mdsdi.spec.identity import declare_unedited; declare_unedited()'
 
 # A stage whose plan is as it was is skipped, even where its inputs and outputs are not on this machine. One that
 # must run, and lacks its inputs, needs the whole pipeline.
-lock: certify
+lock: install
 	$(VENV)/bin/dvc repro --allow-missing || $(MAKE) repro
 
 bench: install

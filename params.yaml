@@ -1,7 +1,7 @@
 # `convnet`, `resnet` and the paper's methods hold Table 3 of Bui et al., NeurIPS 2021. The grid below is far smaller:
 # `mdsdi profile paper` writes the paper's. docs/settings.md leads to every key.
 # Use no YAML anchors, and put no comment beside or within a list: `dvc exp run -S` mishandles both.
-version: 1
+version: 2
 
 # What to run. `mdsdi profile NAME` rewrites this section. `searched` names the rows that get the draws; empty is all.
 grid:
@@ -92,6 +92,7 @@ augmentation:
   saturation: 0.3
   hue: 0.3
   grey: 0.1  # the share of images that lose their colour
+  follow_shape: false  # crops shaped like the picture; on your own wide or tall pictures it turns itself on
 
 # Table 3: the methods. ERM has no settings.
 mdsdi:

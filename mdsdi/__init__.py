@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mdsdi import deprecated
 from mdsdi.commands.notebook import compare, evaluate, train
 from mdsdi.commands.site_notebook import adapt, audit, embed, inspect
 from mdsdi.util.errors import UserError
@@ -13,8 +12,6 @@ if TYPE_CHECKING:
 
 __all__ = ["UserError", "__version__", "adapt", "audit", "compare", "embed", "evaluate", "inspect", "load", "train"]
 __version__ = "0.2.0"
-
-deprecated.install()
 
 
 def load(directory: str | Path, method_file: str | Path | None = None) -> "Classifier":

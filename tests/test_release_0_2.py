@@ -22,12 +22,10 @@ from mdsdi.spec.config import merged
 from mdsdi.spec.records import read_arrays, read_json
 from mdsdi.spec.runs import read_result
 from mdsdi.store import Store
-from tests.golden.certifying import as_if_certified
 from tests.harness import ROOT, train
 from tests.projects import runs_trained, shell, stages_run
 
 KEPT = ROOT / "tests/stored/v2"
-pytestmark = pytest.mark.filterwarnings("ignore:mdsdi.* is now")
 
 
 @pytest.fixture
@@ -39,8 +37,7 @@ def project(tmp_path, monkeypatch):
     with tarfile.open(KEPT / "project.tar.gz") as archive:
         archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path / "project")
-    with as_if_certified():
-        yield tmp_path / "project"
+    return tmp_path / "project"
 
 
 def contents(folder):

@@ -23,7 +23,6 @@ from tests.projects import runs_trained, set_params, shell, stages_run
 
 KEPT = ROOT / "tests/stored/v1"
 KEYS = json.loads((KEPT / "keys.json").read_text())
-pytestmark = pytest.mark.filterwarnings("ignore:mdsdi.* is now")
 
 
 @pytest.fixture

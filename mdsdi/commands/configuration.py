@@ -26,7 +26,7 @@ def settings_with_source(source: str, params: Path | None, assignments: Changes)
     """The values of `params` after the changes, and the name that `source` has in them."""
     from mdsdi.data.hub import HUB_PREFIX
 
-    values = read_values(params) if params else {"compute": {"cudnn_tf32": True}}
+    values = read_values(params) if params else {}
     if not source:
         raise UserError("The data's name is empty. Give a folder, an archive, a manifest or a dataset's name.")
     name = source

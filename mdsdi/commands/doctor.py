@@ -92,7 +92,7 @@ def _speed(
     device: str, method: str, dataset: str, precision: str, save_memory: bool, compiled: bool = False
 ) -> Speed | None:
     """None if it does not fit. It runs in a process of its own, whose peak this is on a CPU."""
-    compute = {"device": device, "cudnn_tf32": True, "save_memory": save_memory, "compile": compiled}
+    compute = {"device": device, "save_memory": save_memory, "compile": compiled}
     config = parse_config({"resnet": {"weights": "none"}, "training": {"precision": precision}, "compute": compute})
     torch.set_num_threads(1)
     keep_freed_memory()

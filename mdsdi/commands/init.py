@@ -8,7 +8,7 @@ from mdsdi import __version__
 from mdsdi.commands.paper_ref import IDENTITY, git, write_paper_ref
 from mdsdi.planning.params import load_config
 from mdsdi.spec.code_digest import PACKAGE
-from mdsdi.spec.identity import CERTIFIED
+from mdsdi.spec.identity import UNEDITED
 from mdsdi.spec.paths import PARAMS, RECORDS
 from mdsdi.util.errors import UserError, warn
 from mdsdi.util.files import digest, file_digest, write_file
@@ -47,7 +47,7 @@ def make_project(directory: Path) -> None:
     in_use = directory.is_file() or any((directory / name).exists() for name in (*FILES, "stages"))
     if in_use and not (directory / STAMP_FILE).exists():
         raise UserError(f"{directory} is in use, and is no project of `mdsdi init`. Give a new or empty folder.")
-    code = digest([file_digest(file) for file in sorted([*PACKAGE.rglob("*.py"), CERTIFIED])])
+    code = digest([file_digest(file) for file in sorted([*PACKAGE.rglob("*.py"), UNEDITED])])
     write_file(directory / STAMP_FILE, f"mdsdi {__version__} {code}\n")
     source = template()
     files = [

@@ -16,6 +16,7 @@ from mdsdi.search import choice
 from mdsdi.settings import Count, Fraction, MethodSettings, NonNegative, Positive, added, overrides
 from mdsdi.util.transfer import sent
 
+TITLE = "ADRMX"
 TEMPERATURE = 0.07
 EPSILON = 1e-5
 
@@ -37,9 +38,9 @@ class Settings(MethodSettings):
     resnet_weight_decay: NonNegative | None = overrides("resnet", "weight_decay", 0.0)
     narrowest_head: Count = added(1)
     # On 16 features the heads taper to four units, too few for ten classes.
-    small_convnet_narrowest_head: Count | None = overrides("small_convnet", "narrowest_head", None)
+    small_convnet_narrowest_head: Count | None = overrides("small_convnet", "narrowest_head", 64)
     # The backbones move on one step in three.
-    small_convnet_steps_factor: Count = overrides("small_convnet", "steps", 1, multiplies=True)
+    small_convnet_steps_factor: Count = overrides("small_convnet", "steps", 3, multiplies=True)
 
 
 def tapered_head(width: int, outputs: int, narrowest: int = 1) -> nn.Sequential:

@@ -8,6 +8,8 @@ from mdsdi.methods.shared.masking import MaskedGradient
 from mdsdi.search import uniform
 from mdsdi.settings import MethodSettings, Probability
 
+TITLE = "ANDMask"
+
 
 @dataclass(frozen=True)
 class Settings(MethodSettings):

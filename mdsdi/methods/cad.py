@@ -7,6 +7,8 @@ from torch import Tensor
 
 from mdsdi.methods.shared.contrastive import BottleneckSettings, DomainBottleneck
 
+TITLE = "CAD"
+
 
 @dataclass(frozen=True)
 class Settings(BottleneckSettings):

@@ -7,6 +7,8 @@ from torch import Tensor
 from mdsdi.methods.shared.discrepancy import moment_distance
 from mdsdi.methods.shared.mixtures import MixtureMatching, MixtureSettings
 
+TITLE = "CausIRL-CORAL"
+
 
 @dataclass(frozen=True)
 class Settings(MixtureSettings):

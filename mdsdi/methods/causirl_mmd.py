@@ -7,6 +7,7 @@ from torch import Tensor
 from mdsdi.methods.shared.discrepancy import gaussian_mmd
 from mdsdi.methods.shared.mixtures import MixtureMatching, MixtureSettings
 
+TITLE = "CausIRL-MMD"
 KERNEL_RATES = (0.001, 0.01, 0.1, 1, 10, 100, 1000)
 
 

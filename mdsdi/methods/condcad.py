@@ -6,6 +6,8 @@ from torch import Tensor
 
 from mdsdi.methods.shared.contrastive import BottleneckSettings, DomainBottleneck
 
+TITLE = "CondCAD"
+
 
 @dataclass(frozen=True)
 class Settings(BottleneckSettings):

@@ -17,6 +17,7 @@ from mdsdi.methods.shared.warm_up import warm_up
 from mdsdi.search import power, uniform, whole_power
 from mdsdi.settings import MethodSettings, Natural, Positive
 
+TITLE = "EQRM"
 BISECTIONS = 32
 # Equal risks would leave the kernels no width.
 SMALLEST_VARIANCE = 1e-20

@@ -11,6 +11,7 @@ from mdsdi.methods.base import Batch, Logs, Method
 from mdsdi.methods.shared.warm_up import warm_up
 from mdsdi.settings import MethodSettings, Natural, Positive, learning_rate, overrides
 
+TITLE = "ERM++"
 # A plateau is this many validations in a row that fail to lower the best loss by this share.
 PATIENCE = 2
 IMPROVEMENT = 1e-4
@@ -25,8 +26,8 @@ class Settings(MethodSettings):
     plateaus: Natural = 3
     resnet_weights: str | None = overrides("resnet", "weights", "timm/resnet50.ram_in1k")
     # A random start has no features worth a linear phase, and its early weights spoil the mean.
-    small_convnet_linear_steps: Natural | None = overrides("small_convnet", "linear_steps", None)
-    small_convnet_average_from: Natural | None = overrides("small_convnet", "average_from", None)
+    small_convnet_linear_steps: Natural | None = overrides("small_convnet", "linear_steps", 0)
+    small_convnet_average_from: Natural | None = overrides("small_convnet", "average_from", 170)
 
 
 class ERMPlusPlus(Method[Settings]):

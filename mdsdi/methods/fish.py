@@ -10,6 +10,8 @@ from mdsdi.methods.shared import draws
 from mdsdi.search import choice
 from mdsdi.settings import MethodSettings, Positive
 
+TITLE = "Fish"
+
 
 @dataclass(frozen=True)
 class Settings(MethodSettings):

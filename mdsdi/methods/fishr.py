@@ -13,6 +13,8 @@ from mdsdi.methods.shared.warm_up import warm_up
 from mdsdi.search import power, uniform
 from mdsdi.settings import Fraction, MethodSettings, Natural, NonNegative
 
+TITLE = "Fishr"
+
 
 @dataclass(frozen=True)
 class Settings(MethodSettings):

@@ -12,6 +12,8 @@ from mdsdi.methods.shared.warm_up import warm_up
 from mdsdi.search import power, whole_power
 from mdsdi.settings import MethodSettings, Natural, NonNegative, Positive, overrides
 
+TITLE = "IB-ERM"
+
 
 @dataclass(frozen=True)
 class Settings(MethodSettings):
@@ -21,7 +23,7 @@ class Settings(MethodSettings):
     ib_lambda: NonNegative = 100.0
     ib_warmup: Natural = warm_up(500)
     # The released weight outweighs the labels on a small network that starts at random.
-    small_convnet_ib_lambda_factor: Positive = overrides("small_convnet", "ib_lambda", 1.0, multiplies=True)
+    small_convnet_ib_lambda_factor: Positive = overrides("small_convnet", "ib_lambda", 1e-3, multiplies=True)
 
 
 class IBERM(Method[Settings]):

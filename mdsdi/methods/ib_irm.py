@@ -13,6 +13,8 @@ from mdsdi.methods.shared.warm_up import warm_up
 from mdsdi.search import power, whole_power
 from mdsdi.settings import Natural, NonNegative, Positive, overrides
 
+TITLE = "IB-IRM"
+
 
 @dataclass(frozen=True)
 class Settings(WarmupSettings):
@@ -23,8 +25,8 @@ class Settings(WarmupSettings):
     ib_lambda: NonNegative = 100.0
     ib_warmup: Natural = warm_up(500)
     # The released weights outweigh the labels on a small network that starts at random.
-    small_convnet_lambda_factor: Positive = overrides("small_convnet", "lambda", 1.0, multiplies=True)
-    small_convnet_ib_lambda_factor: Positive = overrides("small_convnet", "ib_lambda", 1.0, multiplies=True)
+    small_convnet_lambda_factor: Positive = overrides("small_convnet", "lambda", 1e-3, multiplies=True)
+    small_convnet_ib_lambda_factor: Positive = overrides("small_convnet", "ib_lambda", 1e-3, multiplies=True)
 
 
 def irm_penalty(logits: Tensor, batch: Batch) -> Tensor:

@@ -9,6 +9,8 @@ from mdsdi.methods.base import Batch, Logs, Method
 from mdsdi.search import power
 from mdsdi.settings import MethodSettings, NonNegative, Positive, overrides
 
+TITLE = "IGA"
+
 
 @dataclass(frozen=True)
 class Settings(MethodSettings):
@@ -17,7 +19,7 @@ class Settings(MethodSettings):
 
     lambda_: NonNegative = 1000.0
     # The released weight outweighs the labels on a small network that starts at random.
-    small_convnet_lambda_factor: Positive = overrides("small_convnet", "lambda", 1.0, multiplies=True)
+    small_convnet_lambda_factor: Positive = overrides("small_convnet", "lambda", 1e-6, multiplies=True)
 
     def second_order(self) -> bool:
         return True

@@ -12,6 +12,7 @@ from mdsdi.models.backbone import Backbone
 from mdsdi.search import choice
 from mdsdi.settings import MethodSettings, NonNegative, Positive
 
+TITLE = "MIRO"
 INITIAL_VARIANCE = 0.1
 SMALLEST_VARIANCE = 1e-5
 PROBE_SIZE = 32

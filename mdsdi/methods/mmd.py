@@ -15,7 +15,7 @@ KERNEL_RATES = (0.001, 0.01, 0.1, 1, 10, 100, 1000)
 @dataclass(frozen=True)
 class Settings(AlignmentSettings):
     # The estimate has a term in 1 / batch size, which in a small batch only collapsed features avoid.
-    small_convnet_batch_size: Count | None = overrides("small_convnet", "batch_size", None)
+    small_convnet_batch_size: Count | None = overrides("small_convnet", "batch_size", 64)
 
 
 class MMD(Alignment):

@@ -12,6 +12,7 @@ from mdsdi.methods.shared.warm_up import warm_up
 from mdsdi.search import uniform
 from mdsdi.settings import Count, MethodSettings, Natural, NonNegative, Positive, overrides
 
+TITLE = "RDM"
 KERNEL_RATES = (0.0001, 0.001, 0.01, 0.1, 1, 10, 100, 1000)
 
 
@@ -33,8 +34,8 @@ class Settings(MethodSettings):
     late_lr: Positive | None = 1.5e-5
     resnet_batch_size: Count | None = overrides("resnet", "batch_size", 88)
     # The released weight and late rate suit a pretrained ResNet.
-    small_convnet_lambda_factor: Positive = overrides("small_convnet", "lambda", 1.0, multiplies=True)
-    small_convnet_late_lr: Positive | None = overrides("small_convnet", "late_lr", None)
+    small_convnet_lambda_factor: Positive = overrides("small_convnet", "lambda", 0.01, multiplies=True)
+    small_convnet_late_lr: Positive | None = overrides("small_convnet", "late_lr", 3e-3)
 
 
 class RDM(Method[Settings]):

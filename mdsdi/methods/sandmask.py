@@ -10,6 +10,8 @@ from mdsdi.methods.shared.masking import MaskedGradient
 from mdsdi.search import power, uniform
 from mdsdi.settings import Fraction, MethodSettings, Positive
 
+TITLE = "SANDMask"
+
 
 @dataclass(frozen=True)
 class Settings(MethodSettings):

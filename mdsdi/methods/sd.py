@@ -8,6 +8,8 @@ from mdsdi.methods.base import Batch, Logs, Method
 from mdsdi.search import power
 from mdsdi.settings import MethodSettings, NonNegative
 
+TITLE = "SD"
+
 
 @dataclass(frozen=True)
 class Settings(MethodSettings):

@@ -11,6 +11,7 @@ from mdsdi.methods.shared import draws
 from mdsdi.settings import MethodSettings, NonNegative
 from mdsdi.util.transfer import sent
 
+TITLE = "SelfReg"
 RESNET50_WIDTH = 2048
 
 

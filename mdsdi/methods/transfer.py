@@ -11,6 +11,8 @@ from mdsdi.methods.base import Batch, Logs, Method
 from mdsdi.search import choice, power, uniform
 from mdsdi.settings import Count, MethodSettings, NonNegative, Positive
 
+TITLE = "Transfer"
+
 
 @dataclass(frozen=True)
 class Settings(MethodSettings):

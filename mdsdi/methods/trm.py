@@ -12,6 +12,7 @@ from mdsdi.methods.shared.warm_up import warm_up
 from mdsdi.search import power, whole_power
 from mdsdi.settings import MethodSettings, Natural, NonNegative
 
+TITLE = "TRM"
 FIT_STEPS = 30
 FIT_LR = 0.1
 NEUMANN_TERMS = 10

@@ -14,6 +14,7 @@ from mdsdi.search import choice, power, uniform
 from mdsdi.settings import MethodSettings, Natural, NonNegative, Positive
 from mdsdi.util.transfer import sent
 
+TITLE = "URM"
 DISCRIMINATOR_WIDTH = 100
 # Each activation, and the lower end of the uniform distribution, up to 1, that its features should follow.
 ACTIVATIONS = {"tanh": (torch.tanh, -1), "relu": (torch.relu, 0), "sigmoid": (torch.sigmoid, 0)}

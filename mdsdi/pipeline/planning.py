@@ -13,12 +13,13 @@ from mdsdi.reporting.study import ReportPlan
 from mdsdi.spec import method_names
 from mdsdi.spec.code_digest import PACKAGE, code_digest
 from mdsdi.spec.config import Config, parse_without_methods
-from mdsdi.spec.identity import stage_code
+from mdsdi.spec.identity import edited_modules, stage_code
 from mdsdi.spec.own_code import helpers_digest
 from mdsdi.spec.params_file import read_values
 from mdsdi.spec.paths import INPUTS, PLAN, user_path
 from mdsdi.spec.records import write_json
 from mdsdi.store import Store
+from mdsdi.util.errors import listed
 from mdsdi.util.files import atomic, digest, file_digest, write_file
 
 ASSETS = ("published.csv", "later_papers.csv", "report.html.jinja", "parts.html.jinja", "page.html.jinja")
@@ -87,6 +88,8 @@ def plan() -> None:
     for stage, run in runs:
         store.adopt(stage.folder(run))
     print(f"Planned {len(runs):,} runs in {len(stages):,} train stages.")
+    if edited := edited_modules():
+        print(f"What depends on your edits of {listed(edited, 5)} is computed anew.")
     for remark in remarks(config, stages):
         print(remark)
 

@@ -37,8 +37,8 @@ class ConvNet:
 
 @dataclass(frozen=True)
 class SmallConvNet(ConvNet):
-    lr: Positive = 1e-2
-    batch_size: Count = 16
+    lr: Positive = 3e-3
+    batch_size: Count = 32
     steps: Count = 200
     width: Count = 8
     image_size: Side = 14

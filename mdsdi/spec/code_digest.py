@@ -1,6 +1,7 @@
 """Digests of Python files, blind to comments, docstrings and layout, and what those files import."""
 
 import ast
+import re
 from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
@@ -20,18 +21,23 @@ PLUMBING = (
     "search",
     "store",
     "store_users",
-    "deprecated",
     "methods.lookup",
     "training.live",
 )
 PACKAGES_WITH_CODE = ("mdsdi.models.kernels",)
 NOT_PLUMBING = ("mdsdi.util.seeds", "mdsdi.spec.normalisation")
+# The texts that these are given decide a number, though they read like words.
+COMPUTING_WITH_TEXT = ("split", "stream", "derive", "seed_torch", "einsum")
 
 
 class Inspection(NamedTuple):
-    """`imports` holds every name that may be a module. A relative one keeps its leading dots."""
+    """`logic` is a digest that is blind to messages as well.
+
+    `imports` holds every name that may be a module. A relative one keeps its leading dots.
+    """
 
     digest: str
+    logic: str
     imports: frozenset[str]
 
 
@@ -56,16 +62,35 @@ def _is_docstring(node: object) -> bool:
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
 
+class _WithoutMessages(ast.NodeTransformer):
+    """Takes out every text that has a space beside a letter."""
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        name = getattr(node.func, "attr", None) or getattr(node.func, "id", None)
+        return node if name in COMPUTING_WITH_TEXT else self.generic_visit(node)
+
+    def visit_Constant(self, node: ast.Constant) -> ast.AST:
+        return ast.Constant("") if _is_message(node) else node
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.AST:
+        return ast.Constant("") if any(map(_is_message, node.values)) else node
+
+
+def _is_message(node: ast.AST) -> bool:
+    text = node.value if isinstance(node, ast.Constant) else None
+    return isinstance(text, str) and bool(re.search(r"[A-Za-z] | [A-Za-z]", text))
+
+
 def module_path(module: str) -> Path:
     place = PACKAGE.joinpath(*module.split(".")[1:])
     return place / "__init__.py" if module in PACKAGES_WITH_CODE else place.with_suffix(".py")
 
 
 def module_digest(module: str) -> str:
-    """Of one module of ours, and of the C file beside it where it has one."""
+    """Of the logic of one module of ours, and of the C file beside it where it has one."""
     path = module_path(module)
     in_c = path.with_suffix(".c")
-    return digest([inspect(path).digest, in_c.read_text()]) if in_c.exists() else inspect(path).digest
+    return digest([inspect(path).logic, in_c.read_text()]) if in_c.exists() else inspect(path).logic
 
 
 def inspect(path: Path) -> Inspection:
@@ -82,7 +107,8 @@ def _inspect(path: Path, _modified: int) -> Inspection:
         elif isinstance(node, ast.ImportFrom):
             module = "." * node.level + (node.module or "")
             names.update([module, *(f"{module}{'.' if node.module else ''}{alias.name}" for alias in node.names)])
-    return Inspection(digest(_canonical(tree)), frozenset(names))
+    whole = digest(_canonical(tree))
+    return Inspection(whole, digest(_canonical(_WithoutMessages().visit(tree))), frozenset(names))
 
 
 def reachable(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> set[T]:

@@ -17,7 +17,7 @@ from mdsdi.spec.paths import user_path
 from mdsdi.spec.wrappers import WRAPPERS, Diwa, Eoa, MixStyle, Swad, unwrap
 from mdsdi.util.errors import UserError, nearest
 
-PARAMS_VERSION = 1
+PARAMS_VERSION = 2
 Selection = Literal["validation", "last", "oracle", "leave_one_out"]
 Spread = Literal["standard_error", "sample_sd", "domainbed"]
 
@@ -94,7 +94,7 @@ class Compute:
     validation_cache_gb: NonNegative = 4.0
     checkpoint_seconds: NonNegative = 300.0
     live: Literal["auto", "dvclive", "tensorboard", "none"] = "auto"
-    cudnn_tf32: bool = False  # as in a params.yaml from before this key; a new one turns it on
+    cudnn_tf32: bool = True
     deterministic: bool = False
     embedding_threads: Count | None = None
 

@@ -1,29 +1,43 @@
-"""Names for our code by what it computes, so that an upgrade keeps every stored run and dataset.
+"""The part of a stored result's name that stands for our code.
 
-An identity has three parts, of which the last two are usually empty:
-- what the first release called this code, from released.json, which never changes;
-- the corrections that have since changed its results;
-- each of its files that differs from certified.json, which `make certify` writes once the golden runs hold.
+The package as it ships has fixed names, so an upgrade keeps every run, dataset and feature. Two things change one:
+- a version below is raised, because results were wrong;
+- a user edits a file that the result depends on. unedited.json has the digest of each such file as it ships.
 """
 
 import json
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from mdsdi.spec.code_digest import computing_imports, inspect, module_digest, module_digests, module_path, reachable
-from mdsdi.spec.method_names import LINEAR_HEADS, module_name
+from mdsdi.spec.code_digest import (
+    PACKAGE,
+    computing_imports,
+    inspect,
+    module_digest,
+    module_digests,
+    module_path,
+    reachable,
+)
+from mdsdi.spec.method_names import LINEAR_HEADS, MODULES, module_name
 from mdsdi.spec.own_code import helper_files
 from mdsdi.spec.runs import BackboneSpec
-from mdsdi.util.files import digest
+from mdsdi.util.files import digest, write_file
 
-CERTIFIED = Path(__file__).with_name("certified.json")
-RELEASED = Path(__file__).with_name("released.json")
+# Raise the first to retrain every run, or a method's to retrain its own. A method that is not listed has 1.
+RESULTS_VERSION = 1
+METHOD_VERSIONS = {"class_names": 2, "probe_names": 2}
+
+UNEDITED = PACKAGE / "spec/unedited.json"
+# The oldest files' digests and imports, from which the names of their stored runs were made. It never changes.
+FIRST_NAMES = PACKAGE / "spec/first_names.json"
+DATASET_NAME = "f4b2e1e2b59d9250bd2c"
+
 RUN = "mdsdi.training.run"
 DATASET = ("mdsdi.data.prepare", "mdsdi.spec.catalogue")
-RELEASED_DATASET_CODE = "f4b2e1e2b59d9250bd2c"
 NORMALISATION = "mdsdi.spec.normalisation"
+SOLVER = "mdsdi.training.solving"
 ENCODER = (
     "training.features",
     "training.encoding",
@@ -34,7 +48,6 @@ ENCODER = (
 )
 # What else a frozen feature passes through, between the image's file and the store.
 AROUND_THE_ENCODER = ("models.factory", "models.backbone", "models.layers", "spec.normalisation")
-SOLVER = "mdsdi.training.solving"
 ENCODER_KEYS = ("arch", "architecture", "weights", "weights_sha256", "image_size", "mean", "std")
 # The modules that only some backbone families run.
 FAMILY_MODULES = {
@@ -44,18 +57,6 @@ FAMILY_MODULES = {
     "transformers": {"mdsdi.models.resnet", "mdsdi.models.weights", "mdsdi.models.hub_vision"},
     "frozen": {f"mdsdi.{name}" for name in (*ENCODER, "models.adapter")},
 }
-
-
-class Correction(NamedTuple):
-    """A change of results, which retrains what runs through `module`: in these families, or in all."""
-
-    name: str
-    module: str
-    families: tuple[str, ...] = ()
-
-
-# Only ever add to this.
-CORRECTIONS: list[Correction] = []
 
 
 def training_modules(method: str, method_file: Path | None, family: str) -> dict[str, str]:
@@ -71,20 +72,23 @@ def training_modules(method: str, method_file: Path | None, family: str) -> dict
 
 
 def training_code(method: str, method_file: Path | None, family: str = "convnet") -> str:
-    """The identity of that code."""
+    """The name of that code."""
     module = f"mdsdi.methods.{module_name(method)}"
     if method_file:
-        first_name = _released_digest([RUN, *inspect(method_file).imports], inspect(method_file).digest)
-    elif module in _table(RELEASED):
-        first_name = _released_digest([RUN, module])
+        name = _first_name([RUN, *inspect(method_file).imports], inspect(method_file).digest)
+    elif module in _table(FIRST_NAMES):
+        name = _first_name([RUN, module])
     else:
-        first_name = digest(module)
-    return _identity(first_name, training_modules(method, method_file, family), family)
+        name = digest(module)
+    versions = [RESULTS_VERSION, 1 if method_file else METHOD_VERSIONS.get(module_name(method), 1)]
+    if versions != [1, 1]:
+        name = digest([name, versions])
+    return _with_edits(name, training_modules(method, method_file, family))
 
 
 def dataset_code() -> str:
-    """The identity of the code that makes a stored dataset."""
-    return _identity(RELEASED_DATASET_CODE, module_digests(DATASET), "dataset")
+    """The name of the code that makes a stored dataset."""
+    return _with_edits(DATASET_NAME, module_digests(DATASET))
 
 
 def encoder_key(backbone: BackboneSpec) -> str:
@@ -93,19 +97,27 @@ def encoder_key(backbone: BackboneSpec) -> str:
     if backbone.embedding != "float32":
         network["embedding"] = backbone.embedding
     modules = {f"mdsdi.{name}": module_digest(f"mdsdi.{name}") for name in (*ENCODER, *AROUND_THE_ENCODER)}
-    return digest([network, _identity("features", modules | module_digests(["mdsdi.data.transforms"]), "frozen")])
+    return digest([network, _with_edits("features", modules | module_digests(["mdsdi.data.transforms"]))])
 
 
 def stage_code(*roots: str) -> str:
-    """The name of a stage's code. Certified files are no part of it, so certifying a change leaves it as it was."""
-    modules = module_digests(roots)
-    return digest(sorted(live for module, live in modules.items() if _table(CERTIFIED).get(module) != live))
+    """The name of a quick stage's code. Its words count too, for they end up in tables."""
+    return digest(sorted(inspect(module_path(module)).digest for module in module_digests(roots)))
 
 
-def live_digests() -> dict[str, str]:
-    """Every file that a run or a dataset may depend on, as it is now."""
-    methods = [f"mdsdi.methods.{file.stem}" for file in module_path(RUN).parents[1].glob("methods/[!_]*.py")]
-    return module_digests([RUN, NORMALISATION, *DATASET, *(name for name in methods if name != "mdsdi.methods.lookup")])
+def present_digests() -> dict[str, str]:
+    """Of every file that a run or a dataset may depend on."""
+    return module_digests([RUN, NORMALISATION, *DATASET, *(f"mdsdi.methods.{name}" for name in MODULES)])
+
+
+def edited_modules() -> list[str]:
+    unedited = _table(UNEDITED)
+    return [module for module, found in present_digests().items() if unedited.get(module, found) != found]
+
+
+def declare_unedited() -> None:
+    """`make unedited`: the package as it is now computes what its stored results hold."""
+    write_file(UNEDITED, json.dumps(present_digests(), indent=1) + "\n")
 
 
 @cache
@@ -113,17 +125,12 @@ def _table(file: Path) -> dict[str, Any]:
     return dict(json.loads(file.read_bytes()))
 
 
-def _released_digest(roots: Iterable[str], *own_digests: str) -> str:
-    released = _table(RELEASED)
-    modules = reachable(released.keys() & roots, lambda module: released[module][1])
-    return digest(sorted([*(released[module][0] for module in modules), *own_digests]))
+def _first_name(roots: Iterable[str], *own_digests: str) -> str:
+    first = _table(FIRST_NAMES)
+    modules = reachable(first.keys() & roots, lambda module: first[module][1])
+    return digest(sorted([*(first[module][0] for module in modules), *own_digests]))
 
 
-def _identity(first_name: str, modules: dict[str, str], family: str) -> str:
-    corrections = []
-    for fix in CORRECTIONS:
-        reaches_family = not fix.families or family in fix.families
-        if fix.module in modules and reaches_family:
-            corrections.append(fix.name)
-    edits = [live for module, live in modules.items() if _table(CERTIFIED).get(module, "") != live]
-    return digest([first_name, corrections, edits]) if corrections or edits else first_name
+def _with_edits(name: str, modules: dict[str, str]) -> str:
+    edits = [found for module, found in modules.items() if _table(UNEDITED).get(module) != found]
+    return digest([name, edits]) if edits else name

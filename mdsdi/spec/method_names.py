@@ -1,5 +1,7 @@
 """The built-in methods' names. Knowing them needs no torch."""
 
+import re
+from pathlib import Path
 from typing import Any
 
 from mdsdi.spec.wrappers import WRAPPERS, unwrap
@@ -23,29 +25,18 @@ ABLATIONS = {
 CONTROLS = {"erm_two_backbones": "ERM (two backbones)", "erm_dropout": "ERM (mDSDI's dropout)"}
 # Users' own methods and variants may bear any other name, and then take the place of ours.
 RESERVED = [*ABLATIONS, *PAPER_METHODS, *CONTROLS]
-LATER_METHODS = {
-    "fish": "Fish",
-    "fishr": "Fishr",
-    "sd": "SD",
-    "andmask": "ANDMask",
-    "sandmask": "SANDMask",
-    "iga": "IGA",
-    "selfreg": "SelfReg",
-    "ib_erm": "IB-ERM",
-    "ib_irm": "IB-IRM",
-    "cad": "CAD",
-    "condcad": "CondCAD",
-    "causirl_coral": "CausIRL-CORAL",
-    "causirl_mmd": "CausIRL-MMD",
-    "eqrm": "EQRM",
-    "rdm": "RDM",
-    "trm": "TRM",
-    "transfer": "Transfer",
-    "adrmx": "ADRMX",
-    "urm": "URM",
-    "erm_plus_plus": "ERM++",
-    "miro": "MIRO",
-}
+
+
+def _titled_modules() -> dict[str, str]:
+    """Each file in methods/ that has a line `TITLE = "..."`. It is read, since importing it would import torch."""
+    titles = {}
+    for file in sorted(Path(__file__).parents[1].glob("methods/*.py")):
+        if found := re.search(r'^TITLE = "(.+)"', file.read_text("utf-8"), re.MULTILINE):
+            titles[file.stem] = found[1]
+    return titles
+
+
+LATER_METHODS = _titled_modules()
 BUILT_IN = ABLATIONS | PAPER_METHODS | CONTROLS | LATER_METHODS
 # One linear layer on frozen features, solved in the place of training.
 LINEAR_HEADS = {"probe": "Linear probe", "class_names": "Class names", "probe_names": "Probe near the names"}

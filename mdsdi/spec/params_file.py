@@ -12,13 +12,27 @@ from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent
 
 from mdsdi.settings import as_mapping
-from mdsdi.spec.config import merged
+from mdsdi.spec.config import PARAMS_VERSION, merged
 from mdsdi.spec.paths import PARAMS
 from mdsdi.util.errors import UserError, shortened
 from mdsdi.util.files import atomic, read_text
 
 MOST_CHARACTERS = 1_000_000
 DEEPEST = 32
+# What a file of version 1 means by leaving these keys out.
+DEFAULTS_OF_VERSION_1: dict[str, dict[str, Any]] = {
+    "small_convnet": {"lr": 1e-2, "batch_size": 16},
+    "compute": {"cudnn_tf32": False},
+    "mmd": {"small_convnet_batch_size": None},
+    "dann": {"small_convnet_steps_factor": 1},
+    "cdann": {"small_convnet_steps_factor": 1},
+    "iga": {"small_convnet_lambda_factor": 1.0},
+    "ib_erm": {"small_convnet_ib_lambda_factor": 1.0},
+    "ib_irm": {"small_convnet_lambda_factor": 1.0, "small_convnet_ib_lambda_factor": 1.0},
+    "rdm": {"small_convnet_lambda_factor": 1.0, "small_convnet_late_lr": None},
+    "adrmx": {"small_convnet_narrowest_head": None, "small_convnet_steps_factor": 1},
+    "erm_plus_plus": {"small_convnet_linear_steps": None, "small_convnet_average_from": None},
+}
 
 
 def _check_structure(text: str, where: object) -> None:
@@ -63,7 +77,20 @@ def _load(text: str, where: object) -> Any:
 def read_values(path: Path = PARAMS) -> dict[str, Any]:
     if not path.is_file():
         raise UserError(f"There is no {path} here. Go to a pipeline project, or make one with `mdsdi init DIR`.")
-    return as_mapping(_load(read_text(path), path), str(path))
+    return _in_present_version(as_mapping(_load(read_text(path), path), str(path)))
+
+
+def _in_present_version(values: dict[str, Any]) -> dict[str, Any]:
+    """A file that names no version is of the first."""
+    if str(values.get("version", 1)) != "1":
+        return values
+    own_methods = as_mapping(values.get("own_methods"), "own_methods")
+    filled = {
+        section: defaults | as_mapping(values.get(section), section)
+        for section, defaults in DEFAULTS_OF_VERSION_1.items()
+        if section not in own_methods
+    }
+    return values | filled | {"version": PARAMS_VERSION}
 
 
 def overridden(values: dict[str, Any], assignments: Sequence[str]) -> dict[str, Any]:

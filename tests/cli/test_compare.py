@@ -7,15 +7,10 @@ from pathlib import Path
 import pytest
 
 import mdsdi
-from mdsdi.commands.configuration import settings_with_source
 from mdsdi.commands.estimate import forecast
-from mdsdi.data.prepare import ensure_dataset
-from mdsdi.data.recipe import recipe_for
 from mdsdi.pipeline import datasets, planning
 from mdsdi.pipeline.recommend import recommend_stage
-from mdsdi.planning.params import parse_config
 from mdsdi.spec.runs import read_result
-from mdsdi.store import Store
 from tests.harness import ROOT, make_job, own_config
 from tests.pictures import make_folder
 from tests.projects import set_params
@@ -42,21 +37,6 @@ def test_compare_recommends_trains_on_all_domains_and_repeats_from_the_cache(cli
     assert cli(*command)[1:] == (said, "88 images, 4 domains, 2 classes.\n")
     shutil.rmtree(model)
     assert mdsdi.load("out/model").predict([photos / "a/dog/0.png"]).argmax() == 1
-
-
-def test_a_program_of_release_0_2_still_compares(cli, photos, vit):
-    with pytest.warns(DeprecationWarning):
-        from mdsdi.execution.comparison import Comparison
-        from mdsdi.reporting.recommendation import accuracy_table, advice, recommend
-
-    changes = {"grid.photo_backbone": "frozen", "frozen": {"arch": str(vit), "steps": 20, "lr": 0.01}}
-    values, name = settings_with_source(str(photos), None, changes)
-    config, store = parse_config(values), Store.open()
-    comparison = Comparison(config, name, ensure_dataset(store, recipe_for(config, name)), store, ["coral", "erm"], [0])
-    found = recommend(comparison.trials())
-    assert (found.recommended, found.estimate, found.beaten, list(found.leads)) == ("erm", 100, [], ["coral"])
-    assert len(accuracy_table(found).rows) == 2 and advice(found)[0].startswith("Use erm")
-    assert read_result(comparison.train_on_all("erm").slot.folder).sources == list("abcd")
 
 
 @pytest.mark.slow

@@ -7,8 +7,8 @@ import numpy as np
 
 from mdsdi.methods.lookup import settings_class
 from mdsdi.spec import identity
-from mdsdi.spec.code_digest import module_digests
 from mdsdi.spec.method_names import BUILT_IN, LINEAR_HEADS
+from mdsdi.util.files import write_file
 from tests.golden import cases
 
 GOLDEN = Path(__file__).with_name("golden.json")
@@ -18,6 +18,11 @@ TOLERANCES = {"exact": 1e-6, "logged": 2e-4, "solved": 2e-3}
 
 def read_golden():
     return json.loads(GOLDEN.read_text())
+
+
+def write_golden(golden):
+    lines = [f"{json.dumps(case)}: {json.dumps(entry)}" for case, entry in sorted(golden.items())]
+    write_file(GOLDEN, "{\n" + ",\n".join(lines) + "\n}\n")
 
 
 def _can_train(method, family):
@@ -30,19 +35,6 @@ def all_cases():
     ]
     runs += [f"{head}/frozen" for head in LINEAR_HEADS]
     return list(dict.fromkeys([*runs, *cases.OPTIONS, *(f"dataset/{name}" for name in cases.DATASETS)]))
-
-
-def identity_of(case):
-    subject, family, *_ = case.split("/")
-    return identity.dataset_code() if subject == "dataset" else identity.training_code(subject, None, family)
-
-
-def modules_of(case):
-    """Our files that the case runs."""
-    subject, family, *_ = case.split("/")
-    if subject == "dataset":
-        return set(module_digests(identity.DATASET))
-    return set(identity.training_modules(subject, None, family))
 
 
 def observe(case, folder):

@@ -61,4 +61,4 @@ class AdversarySettings(MethodSettings):
     grad_penalty: NonNegative = 0.0
     beta1: Fraction = 0.5
     # The backbone moves on every other step, which a short budget cannot spare.
-    small_convnet_steps_factor: Count = overrides("small_convnet", "steps", 1, multiplies=True)
+    small_convnet_steps_factor: Count = overrides("small_convnet", "steps", 2, multiplies=True)
