@@ -16,14 +16,13 @@ from tabulate import tabulate
 from mdsdi.data.stored import NO_GROUP
 from mdsdi.evaluation.folds import Folds
 from mdsdi.methods.shared.linear import LinearHead, unit_length
-from mdsdi.sites.adaptation import UNLABELLED
-from mdsdi.sites.audit import doubt_labels
-from mdsdi.sites.decision import decide
-from mdsdi.sites.inspection import Inspection, inspect_site
-from mdsdi.sites.rehearsal import uneven_rows
-from mdsdi.sites.sample import Sample
-from mdsdi.sites.study import SourceStudy, study_sources
-from mdsdi.sites.t3a import t3a_head
+from mdsdi.new_site.adaptation import UNLABELLED, t3a_head
+from mdsdi.new_site.decision import decide
+from mdsdi.new_site.findings import doubt_labels
+from mdsdi.new_site.inspection import Inspection, inspect_site
+from mdsdi.new_site.rehearsal import uneven_rows
+from mdsdi.new_site.sample import Sample
+from mdsdi.new_site.study import SourceStudy, study_sources
 from mdsdi.training.probe_search import ProbeSearch
 from mdsdi.util.errors import friendly_exit
 from mdsdi.util.progress import track
@@ -215,7 +214,7 @@ def report(sample: Sample, site_names: Sequence[str]) -> str:
 
 
 def main() -> None:
-    from mdsdi.commands.embed import embed_dataset
+    from mdsdi.new_site.embed import embed_dataset
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -225,7 +224,9 @@ def main() -> None:
     parser.add_argument("--embedding", default="float32", help="as `frozen.embedding`")
     arguments = parser.parse_args()
     for folder in arguments.folders:
-        dataset, _, features = embed_dataset(folder, arguments.backbone, {"frozen.embedding": arguments.embedding})
+        dataset, _, features = embed_dataset(
+            folder, arguments.backbone, {"frozen.embedding": arguments.embedding}, None
+        )
         sample = Sample(unit_length(features), dataset.labels, dataset.domains)
         print(f"{folder}\n\n{report(sample, list(dataset.info.domains.values()))}\n")
 

@@ -1,17 +1,43 @@
 """mDSDI and its baselines for domain generalization. Importing this package loads no torch."""
 
+from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from mdsdi.commands.notebook import compare, evaluate, train
-from mdsdi.commands.site_notebook import adapt, audit, embed, inspect
 from mdsdi.util.errors import UserError
 
 if TYPE_CHECKING:
+    from mdsdi.comparison.command import compare
+    from mdsdi.evaluation.evaluate import evaluate
     from mdsdi.evaluation.prediction import Classifier
+    from mdsdi.new_site.adapt import adapt
+    from mdsdi.new_site.audit import audit
+    from mdsdi.new_site.embed import embed
+    from mdsdi.new_site.inspect import inspect
+    from mdsdi.training.command import train
 
 __all__ = ["UserError", "__version__", "adapt", "audit", "compare", "embed", "evaluate", "inspect", "load", "train"]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
+
+_MODULE_OF_COMMAND = {
+    "adapt": "new_site.adapt",
+    "audit": "new_site.audit",
+    "compare": "comparison.command",
+    "embed": "new_site.embed",
+    "evaluate": "evaluation.evaluate",
+    "inspect": "new_site.inspect",
+    "train": "training.command",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF_COMMAND:
+        raise AttributeError(f"module 'mdsdi' has no attribute '{name}'")
+    return getattr(import_module(f"mdsdi.{_MODULE_OF_COMMAND[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
 
 
 def load(directory: str | Path, method_file: str | Path | None = None) -> "Classifier":

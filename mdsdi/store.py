@@ -5,22 +5,80 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Literal, get_args
 
-from mdsdi.spec.paths import checkout
-from mdsdi.spec.records import read_json, read_record, write_json, write_record
-from mdsdi.spec.run_files import damage_in
-from mdsdi.spec.runs import ENCODER_FILE, MODEL_FILE, RECORD_FILE, RESULT_FILE, RUN_FILES, RunSpec, rekey
-from mdsdi.util.errors import UserError, warn
-from mdsdi.util.files import link, remove, remove_drafts, remove_if_empty
-from mdsdi.util.locks import try_lock
+from safetensors import SafetensorError, safe_open
 
+from mdsdi.spec.paths import checkout
+from mdsdi.spec.records import DamagedFileError, read_arrays, read_json, read_record, write_json, write_record
+from mdsdi.spec.runs import (
+    ENCODER_FILE,
+    FEATURES_FILE,
+    MODEL_FILE,
+    PREDICTIONS_FILE,
+    RECORD_FILE,
+    RESULT_FILE,
+    RUN_FILES,
+    RunSpec,
+    read_result,
+    rekey,
+)
+from mdsdi.util.errors import UserError, warn
+from mdsdi.util.files import link, remove, remove_drafts, remove_if_empty, try_lock
+
+KINDS = {MODEL_FILE: "model", PREDICTIONS_FILE: "predictions", FEATURES_FILE: "features"}
+# A grid may hold a thousand ResNets. Those are checked for their length here, and by their digest when they are used.
+ALWAYS_DIGESTED_BYTES = 4_000_000
 KEY = "[0-9a-f]" * 20
 SLOT_FILES = (*RUN_FILES, ENCODER_FILE, RECORD_FILE, "progress.json", "failure.json")
 RunState = Literal["stored", "unfinished", "failed", "to train", "imported"]
 STATES: tuple[RunState, ...] = get_args(RunState)
+
+
+def damage_in(folder: Path) -> str | None:
+    """What is wrong with the run whose result.json is in `folder`. Files are read again only once they change."""
+    return _damage(folder, tuple(_version(folder / name) for name in (RESULT_FILE, *KINDS)))
+
+
+def _version(file: Path) -> tuple[int, ...]:
+    try:
+        found = file.stat()
+    except FileNotFoundError:
+        return ()
+    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+@lru_cache(maxsize=100_000)
+def _damage(folder: Path, _versions: tuple[tuple[int, ...], ...]) -> str | None:
+    name = RESULT_FILE
+    try:
+        result = read_result(folder)
+        if result.status == "diverged":
+            return None
+        is_shipped = not result.spec.held_out
+        needed = [MODEL_FILE] if is_shipped else [MODEL_FILE, PREDICTIONS_FILE]
+        for name, kind in KINDS.items():
+            if name in needed or (folder / name).exists():
+                _check(folder / name, kind, is_shipped)
+    except FileNotFoundError:
+        return f"{name} is missing"
+    except DamagedFileError as error:
+        return f"{name} is damaged ({error.why})"
+    except SafetensorError as error:
+        return f"{name} is damaged ({error})"
+    except UserError:  # of a newer mdsdi: it must not be replaced, and whoever reads it is told
+        pass
+    return None
+
+
+def _check(file: Path, kind: str, always_digest: bool) -> None:
+    if file.stat().st_size <= ALWAYS_DIGESTED_BYTES or always_digest:
+        read_arrays(file, kind)
+    else:
+        with safe_open(file, framework="numpy"):
+            pass
 
 
 @dataclass(frozen=True)
@@ -221,3 +279,8 @@ class Store:
             with slot.claim() as claimed:
                 if claimed:
                     link_run(folder, slot.folder)
+
+
+def dataset_cache() -> Store:
+    """Where commands that need no project keep datasets, features and the runs of a comparison."""
+    return Store.open(Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "mdsdi")

@@ -8,7 +8,7 @@ import pytest
 from tests.pictures import make_folder
 
 LONGEST_FILES = """
-    test_dvc test_own_work test_walkthrough test_upgrade test_one_cell test_portability test_resume test_contract
+    test_dvc test_own_work test_walkthrough test_stored_v1 test_one_cell test_portability test_resume test_contract
 """.split()
 # Stages run `python`, which must be this one. The machine's own GPUs and stores stay out of the tests.
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

@@ -14,8 +14,7 @@ from mdsdi.spec.config import merged
 from mdsdi.spec.records import read_arrays
 from mdsdi.spec.runs import MODEL_FILE, read_result
 from mdsdi.store import Store
-from mdsdi.training.job import Job
-from mdsdi.training.outcome import Outcome
+from mdsdi.training.job import Job, Outcome
 from tests.toys import BRIEF
 
 ROOT = Path(__file__).parents[1]

@@ -2,9 +2,9 @@
 
 import pytest
 
-from mdsdi.evaluation.run_records import records_in
 from mdsdi.reporting.published import published
 from mdsdi.reporting.recorded import NOT_COMPARABLE, recorded_cells
+from mdsdi.reporting.run_records import records_in
 from tests.harness import ROOT
 
 CELLS = recorded_cells(records_in(ROOT / "records"))

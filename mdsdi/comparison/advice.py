@@ -4,14 +4,13 @@ import numpy as np
 
 from mdsdi.comparison.candidates import Candidate, short_name
 from mdsdi.comparison.choice import MARGIN
-from mdsdi.comparison.forecast import COVERAGE
-from mdsdi.comparison.leads import FEWEST_TO_TEST, effective_count
+from mdsdi.comparison.leads import COVERAGE, FEWEST_TO_TEST
 from mdsdi.comparison.recommendation import Recommendation
 from mdsdi.data.safeguards import is_uneven
 from mdsdi.evaluation.folds import FULL_WEIGHT_FROM, MOST_SINGLE_SITES
+from mdsdi.pages.tables import Table, TableCell
 from mdsdi.reporting.captions import budget_text
-from mdsdi.reporting.cells import Table, TableCell
-from mdsdi.reporting.statistics import spread
+from mdsdi.stats import effective_count, spread
 from mdsdi.util.errors import listed, shortened
 
 LOST_FROM = 0.4  # the share of a class that is missed at a site
@@ -33,13 +32,13 @@ def accuracy_table(found: Recommendation) -> Table:
         else list(map(shortened, found.held_out.names.values()))
     )
     rows = []
-    for candidate, showing in found.choice.showings.items():
-        error = spread([folds.average(of_seed) for of_seed in showing.scores], "standard_error")
-        values = folds.fold_means(showing.by_site)[0] if by_fold else showing.by_site
+    for candidate, standing in found.choice.standings.items():
+        error = spread([folds.average(of_seed) for of_seed in standing.scores], "standard_error")
+        values = folds.fold_means(standing.by_site)[0] if by_fold else standing.by_site
         texts = [f"{value:.1f}" for value in values]
         texts.append(f"{found.score_of(candidate):.1f}" + ("" if error is None else f" ± {error:.1f}"))
         names = [TableCell(name, bold=candidate == found.choice.shipped) for name in _names(found, candidate)]
-        rows.append([*names, *map(TableCell, texts), TableCell(_standing(found, candidate))])
+        rows.append([*names, *map(TableCell, texts), TableCell(_against_the_choice(found, candidate))])
     header = ["Method", "Backbone", *titles, "Average", "Against the choice"]
     title = f"Each {PARTS[found.held_out.kind]} held out"
     return Table("comparison", title, _caption(found), header, rows, _notes(found), labels=2)
@@ -47,11 +46,11 @@ def accuracy_table(found: Recommendation) -> Table:
 
 def _names(found: Recommendation, candidate: Candidate) -> tuple[str, str]:
     """Two backbones with one short name are both named in full."""
-    namesakes = {other.backbone for other in found.choice.showings if other.backbone_name == candidate.backbone_name}
+    namesakes = {other.backbone for other in found.choice.standings if other.backbone_name == candidate.backbone_name}
     return candidate.method, candidate.backbone_name if len(namesakes) == 1 else candidate.backbone
 
 
-def _standing(found: Recommendation, candidate: Candidate) -> str:
+def _against_the_choice(found: Recommendation, candidate: Candidate) -> str:
     lead = found.lead_over(candidate)
     if lead is None:
         return "chosen"
@@ -72,7 +71,7 @@ def _caption(found: Recommendation) -> str:
         caption += " Linear heads are solved on all the other images."
     budgets: dict[str, list[str]] = {}
     seeds = []
-    for method, sites in found.trials.outer.items():
+    for method, sites in found.runs.by_method.items():
         runs = next(iter(sites.values()))
         seeds = [run.spec.seed for run in runs]
         budgets.setdefault(budget_text(runs[0].spec), []).append(method)
@@ -99,7 +98,7 @@ def _notes(found: Recommendation) -> list[str]:
         notes.append(f"Under {FULL_WEIGHT_FROM} images, so weighed by their number: {listed(small, 5)}.")
     if found.diverged:
         notes.append(f"Left out, for a run diverged: {listed(found.diverged)}.")
-    return notes + found.trials.info.notes
+    return notes + found.runs.info.notes
 
 
 def advice(found: Recommendation) -> list[str]:
@@ -114,15 +113,15 @@ def advice(found: Recommendation) -> list[str]:
 def _verdict(found: Recommendation) -> str:
     choice = found.choice
     opening = f"Use {choice.shipped}:"
-    if len(choice.showings) == 1:
+    if len(choice.standings) == 1:
         return f"{opening} it is the only method that ran."
-    best = max(choice.showings, key=lambda candidate: round(found.score_of(candidate), 9))
+    best = max(choice.standings, key=lambda candidate: round(found.score_of(candidate), 9))
     gap = found.score_of(best) - found.score_of(choice.shipped)
     if choice.shipped != choice.baseline:
         reason = f"it is the simplest that beats {choice.baseline} beyond noise, and that no other beats."
     elif gap < 1e-9:
         reason = "none has a better held-out average."
-    elif best.method in found.trials.outer:
+    elif best.method in found.runs.by_method:
         reason = f"{best} averages {gap:.1f} more, but has no lead beyond noise, and is less simple."
     else:
         reason = f"{best} averages {gap:.1f} more, and within {MARGIN} the simpler one stands."
@@ -159,7 +158,7 @@ def _imbalance(found: Recommendation) -> str:
     counts = np.bincount(found.held_out.folds.labels)
     if found.balanced_accuracy is None or not is_uneven(counts):
         return ""
-    commonest = shortened(found.trials.info.classes[counts.argmax()])
+    commonest = shortened(found.runs.info.classes[counts.argmax()])
     text = (
         f"The classes are uneven: always answering '{commonest}' has an accuracy of "
         f"{100 * counts.max() / counts.sum():.1f}%. This model's balanced accuracy, in which each class counts alike, "

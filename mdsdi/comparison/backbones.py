@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mdsdi.comparison.candidates import short_name
-from mdsdi.comparison.runs import Bench
+from mdsdi.comparison.runs import Workspace
 from mdsdi.data.stored import StoredDataset
 from mdsdi.planning.planner import Planner
 from mdsdi.spec.backbone_config import DINOV2_SMALL, SIGLIP_BASE
@@ -16,8 +16,8 @@ from mdsdi.spec.method_names import LINEAR_HEADS
 from mdsdi.spec.runs import RunSpec
 from mdsdi.training import features, hardware
 from mdsdi.training.encoding import Speed
-from mdsdi.util.durations import duration
 from mdsdi.util.errors import UserError, warn
+from mdsdi.util.progress import duration
 
 DEFAULT_BACKBONES = (DINOV2_SMALL, SIGLIP_BASE)
 # Timing the encoder first costs seconds, which only this many images repay.
@@ -62,12 +62,14 @@ def head_specs(config: Config, dataset: str) -> dict[str, RunSpec]:
     return specs
 
 
-def embed_all(bench: Bench, dataset: StoredDataset, archs: Sequence[str], required: bool) -> dict[str, Embedded]:
+def embed_all(
+    workspace: Workspace, dataset: StoredDataset, archs: Sequence[str], required: bool
+) -> dict[str, Embedded]:
     """Unless all are `required`, any but the first that cannot be had is left out with a warning."""
     found: dict[str, Embedded] = {}
     for arch in archs:
         try:
-            found[arch] = _embedded(bench, dataset, with_backbone(bench.config, arch))
+            found[arch] = _embedded(workspace, dataset, with_backbone(workspace.config, arch))
         except UserError as error:
             if required or not found:
                 raise
@@ -75,16 +77,18 @@ def embed_all(bench: Bench, dataset: StoredDataset, archs: Sequence[str], requir
     return found
 
 
-def _embedded(bench: Bench, dataset: StoredDataset, config: Config) -> Embedded:
-    heads = head_specs(config, bench.dataset)
+def _embedded(workspace: Workspace, dataset: StoredDataset, config: Config) -> Embedded:
+    heads = head_specs(config, workspace.dataset)
     backbone = heads["probe"].backbone
     device = hardware.device_for(config.compute)
     threads = config.compute.embedding_threads
-    if missing := features.missing_images(bench.store, dataset, backbone):
+    if missing := features.missing_images(workspace.store, dataset, backbone):
         notice = f"Embedding {missing:,} images with {short_name(backbone.arch)}."
         if missing >= MANY_IMAGES:
-            seconds = missing * features.encoder_speed(bench.store, dataset, backbone, device, threads).seconds_an_image
+            seconds = (
+                missing * features.encoder_speed(workspace.store, dataset, backbone, device, threads).seconds_an_image
+            )
             notice += f" Expect about {duration(seconds)}. {backbone.traits.quicker_way}"
         print(notice, file=sys.stderr)
-    rows = features.ensure_features(bench.store, dataset, backbone, device, threads=threads)
-    return Embedded(config, heads, rows, features.encoder_speed(bench.store, dataset, backbone, device, threads))
+    rows = features.ensure_features(workspace.store, dataset, backbone, device, threads=threads)
+    return Embedded(config, heads, rows, features.encoder_speed(workspace.store, dataset, backbone, device, threads))

@@ -29,7 +29,7 @@ def short_name(arch: str) -> str:
 
 
 @dataclass(frozen=True)
-class Showing:
+class HeldOutScores:
     """`scores` in the comparison's metric and plain `accuracies` are [seeds, sites], and NaN where not scored.
 
     `hits` is the share of the seeds that got each image right.
@@ -40,9 +40,9 @@ class Showing:
     hits: np.ndarray | None = None
 
     @staticmethod
-    def of(folds: Folds, metric: str, predictions: np.ndarray) -> "Showing":
+    def of(folds: Folds, metric: str, predictions: np.ndarray) -> "HeldOutScores":
         """`predictions` is [seeds, images]."""
-        return Showing(
+        return HeldOutScores(
             np.stack([folds.scores(metric, of_seed) for of_seed in predictions]),
             np.stack([folds.scores("accuracy", of_seed) for of_seed in predictions]),
             (predictions == folds.labels).mean(0),

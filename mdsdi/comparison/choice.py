@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from mdsdi.comparison.candidates import Candidate, Showing
+from mdsdi.comparison.candidates import Candidate, HeldOutScores
 from mdsdi.comparison.leads import FEWEST_TO_TEST, Lead, Pair, all_leads
 from mdsdi.evaluation.folds import Folds
 from mdsdi.util.errors import UserError
@@ -18,7 +18,7 @@ from mdsdi.util.errors import UserError
 MARGIN = 0.5  # in points; a gain below it is not worth a larger backbone, or a less plain head
 
 
-class Trial(NamedTuple):
+class ScoreRequest(NamedTuple):
     """A candidate, scored on `folds` with each held out in turn. The fold `without` takes no part at all."""
 
     candidate: Candidate
@@ -37,7 +37,7 @@ class Evidence(Protocol):
     def methods(self, head: Candidate | None) -> list[Candidate]:
         """The methods on that head's backbone, the simplest first."""
 
-    def show(self, trials: Sequence[Trial]) -> list[Showing | None]:
+    def score(self, requests: Sequence[ScoreRequest]) -> list[HeldOutScores | None]:
         """Carry them out. None for one that diverged."""
 
 
@@ -45,42 +45,42 @@ class Evidence(Protocol):
 class Choice:
     """`by_fold` is what the other folds chose without each, and `new_site` how those choices did."""
 
-    showings: dict[Candidate, Showing]
+    standings: dict[Candidate, HeldOutScores]
     diverged: list[Candidate]
     baseline: Candidate
     shipped: Candidate
     leads: dict[Pair, Lead]
     by_fold: list[Candidate]
-    new_site: Showing
+    new_site: HeldOutScores
 
 
 def choose(evidence: Evidence) -> Choice:
     every_fold = tuple(range(evidence.folds.count))
-    showings = _shown(evidence, evidence.heads, every_fold)
-    head = _best_head(evidence.folds, showings)
+    standings = _scored(evidence, evidence.heads, every_fold)
+    head = _best_head(evidence.folds, standings)
     methods = evidence.methods(head)
-    showings |= _shown(evidence, methods, every_fold)
-    diverged = [method for method in methods if method not in showings]
-    if not showings:
+    standings |= _scored(evidence, methods, every_fold)
+    diverged = [method for method in methods if method not in standings]
+    if not standings:
         raise UserError("Every method diverged in some run: a loss was not finite. Try a lower learning rate.")
-    baseline = head or next(iter(showings))
-    challengers = [method for method in methods if method in showings and method != baseline]
-    leads = all_leads(evidence.folds, evidence.metric, showings, [(method, baseline) for method in challengers])
+    baseline = head or next(iter(standings))
+    challengers = [method for method in methods if method in standings and method != baseline]
+    leads = all_leads(evidence.folds, evidence.metric, standings, [(method, baseline) for method in challengers])
     by_fold = _nested_choices(evidence, baseline, diverged)
     shipped = _simplest_unbeaten(baseline, challengers, leads)
-    return Choice(showings, diverged, baseline, shipped, leads, by_fold, _on_their_folds(evidence, by_fold))
+    return Choice(standings, diverged, baseline, shipped, leads, by_fold, _on_their_folds(evidence, by_fold))
 
 
-def _shown(
+def _scored(
     evidence: Evidence, candidates: Sequence[Candidate], folds: tuple[int, ...], without: int | None = None
-) -> dict[Candidate, Showing]:
-    showings = evidence.show([Trial(candidate, folds, without) for candidate in candidates])
-    return {candidate: showing for candidate, showing in zip(candidates, showings, strict=True) if showing}
+) -> dict[Candidate, HeldOutScores]:
+    standings = evidence.score([ScoreRequest(candidate, folds, without) for candidate in candidates])
+    return {candidate: standing for candidate, standing in zip(candidates, standings, strict=True) if standing}
 
 
-def _best_head(folds: Folds, heads: Mapping[Candidate, Showing]) -> Candidate | None:
+def _best_head(folds: Folds, heads: Mapping[Candidate, HeldOutScores]) -> Candidate | None:
     """All are one linear layer, so none need prove its lead. A simpler one within MARGIN of the best stands."""
-    averages = {head: folds.average(showing.by_site) for head, showing in heads.items()}
+    averages = {head: folds.average(standing.by_site) for head, standing in heads.items()}
     return next((head for head, average in averages.items() if average >= max(averages.values()) - MARGIN), None)
 
 
@@ -94,13 +94,13 @@ def _simplest_unbeaten(baseline: Candidate, challengers: Sequence[Candidate], le
 
 @dataclass
 class _Contest:
-    """The choice without one fold. `standing` are the `challengers` that have been ahead at every judge so far."""
+    """The choice without one fold. `remaining` are the `challengers` that have been ahead at every judge so far."""
 
     without: int
     judges: tuple[int, ...]
     baseline: Candidate
     challengers: list[Candidate]
-    standing: list[Candidate]
+    remaining: list[Candidate]
 
 
 def _nested_choices(evidence: Evidence, first_method: Candidate, diverged: Sequence[Candidate]) -> list[Candidate]:
@@ -109,7 +109,7 @@ def _nested_choices(evidence: Evidence, first_method: Candidate, diverged: Seque
     contests = []
     for fold in range(folds.count):
         judges = tuple(folds.others([fold]))
-        head = _best_head(folds, _shown(evidence, evidence.heads, judges, fold))
+        head = _best_head(folds, _scored(evidence, evidence.heads, judges, fold))
         baseline = head or first_method
         challengers = [method for method in evidence.methods(head) if method not in (baseline, *diverged)]
         if len(judges) < FEWEST_TO_TEST:
@@ -123,37 +123,41 @@ def _nested_choices(evidence: Evidence, first_method: Candidate, diverged: Seque
 
 def _drop_those_behind(evidence: Evidence, judged: Sequence[tuple[_Contest, int]]) -> None:
     """A lead must hold in every fold, so a method that falls behind in one needs no further runs."""
-    trials = []
+    requests = []
     for contest, judge in judged:
-        if contest.standing and judge != contest.without:
-            trials += [Trial(entrant, (judge,), contest.without) for entrant in (contest.baseline, *contest.standing)]
+        if contest.remaining and judge != contest.without:
+            requests += [
+                ScoreRequest(entrant, (judge,), contest.without) for entrant in (contest.baseline, *contest.remaining)
+            ]
     scores = {}
-    for trial, showing in zip(trials, evidence.show(trials), strict=True):
-        scores[trial.candidate, trial.without] = evidence.folds.average(showing.by_site) if showing else -1.0
+    for request, standing in zip(requests, evidence.score(requests), strict=True):
+        scores[request.candidate, request.without] = evidence.folds.average(standing.by_site) if standing else -1.0
     for contest, _ in judged:
         if (contest.baseline, contest.without) in scores:
             to_beat = scores[contest.baseline, contest.without]
-            contest.standing = [method for method in contest.standing if scores[method, contest.without] > to_beat]
+            contest.remaining = [method for method in contest.remaining if scores[method, contest.without] > to_beat]
 
 
 def _winner(evidence: Evidence, contest: _Contest) -> Candidate:
-    if not contest.standing:
+    if not contest.remaining:
         return contest.baseline
-    showings = _shown(evidence, [contest.baseline, *contest.standing], contest.judges, contest.without)
-    if contest.baseline not in showings:
-        return contest.standing[0]
+    standings = _scored(evidence, [contest.baseline, *contest.remaining], contest.judges, contest.without)
+    if contest.baseline not in standings:
+        return contest.remaining[0]
     challenges = [(method, contest.baseline) for method in contest.challengers]
-    leads = all_leads(evidence.folds, evidence.metric, showings, challenges)
-    return _simplest_unbeaten(contest.baseline, contest.standing, leads)
+    leads = all_leads(evidence.folds, evidence.metric, standings, challenges)
+    return _simplest_unbeaten(contest.baseline, contest.remaining, leads)
 
 
-def _on_their_folds(evidence: Evidence, by_fold: Sequence[Candidate]) -> Showing:
+def _on_their_folds(evidence: Evidence, by_fold: Sequence[Candidate]) -> HeldOutScores:
     """Each fold's choice, scored on that fold. One that diverges there scores 0."""
     scores = np.zeros((1, len(evidence.folds.sizes)))
     accuracies = np.zeros_like(scores)
-    for fold, showing in enumerate(evidence.show([Trial(chosen, (fold,)) for fold, chosen in enumerate(by_fold)])):
+    for fold, standing in enumerate(
+        evidence.score([ScoreRequest(chosen, (fold,)) for fold, chosen in enumerate(by_fold)])
+    ):
         sites = evidence.folds.fold_of_site == fold
-        if showing:
-            scores[0, sites] = showing.by_site[sites]
-            accuracies[0, sites] = showing.accuracies.mean(0)[sites]
-    return Showing(scores, accuracies)
+        if standing:
+            scores[0, sites] = standing.by_site[sites]
+            accuracies[0, sites] = standing.accuracies.mean(0)[sites]
+    return HeldOutScores(scores, accuracies)

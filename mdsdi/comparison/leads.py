@@ -1,19 +1,21 @@
-"""Whether one candidate leads another by more than noise, when the winner was picked from many."""
+"""Whether a candidate leads by more than noise, and what to expect of the next site."""
 
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from itertools import permutations
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
+from scipy.special import expit, logit, stdtrit
 
-from mdsdi.comparison.candidates import Candidate, Showing
+from mdsdi.comparison.candidates import Candidate, HeldOutScores
 from mdsdi.evaluation.folds import Folds
-from mdsdi.reporting.statistics import ALPHA, PairedTest
+from mdsdi.stats import ALPHA, PairedTest, effective_count, holm, paired_test
 
 FEWEST_TO_TEST = 3
 Pair = tuple[Candidate, Candidate]
+COVERAGE = 0.9
 
 
 @dataclass(frozen=True)
@@ -28,31 +30,21 @@ class Lead(PairedTest):
         return self.ahead == self.pairs and self.holm_p < ALPHA
 
 
-def effective_count(weights: np.ndarray) -> float:
-    return float(weights.sum() ** 2 / np.square(weights).sum())
-
-
-def lead(folds: Folds, metric: str, first: Showing, second: Showing) -> Lead:
+def lead(folds: Folds, metric: str, first: HeldOutScores, second: HeldOutScores) -> Lead:
     """A t-test paired over folds. Its error is never less than the images' own, however well the folds agree."""
     by_site = first.by_site - second.by_site
     differences, weights = folds.fold_means(by_site)
-    mean = float(np.average(differences, weights=weights))
     ahead = int((differences > 1e-9).sum())
     behind = int((differences < -1e-9).sum())
-    untested = Lead(len(differences), mean, mean, mean, 1.0, 1.0, testable=False, ahead=ahead, behind=behind)
-    count = effective_count(weights)
-    if round(count) < FEWEST_TO_TEST:
-        return untested
-    between_folds = np.average(np.square(differences - mean), weights=weights) / (count - 1)
-    error = math.sqrt(max(between_folds, _variance_of_images(folds, metric, first, second, ~np.isnan(by_site))))
-    if error < 1e-9:
-        return untested
-    reach = float(stdtrit(count - 1, 1 - ALPHA / 2)) * error
-    p = 2 * float(stdtr(count - 1, -abs(mean) / error))
-    return replace(untested, low=mean - reach, high=mean + reach, p=p, holm_p=p, testable=True)
+    test = paired_test(differences, weights, _variance_of_images(folds, metric, first, second, ~np.isnan(by_site)))
+    if round(effective_count(weights)) < FEWEST_TO_TEST:
+        test = replace(test, low=test.difference, high=test.difference, p=1.0, holm_p=1.0, testable=False)
+    return Lead(**vars(test), ahead=ahead, behind=behind)
 
 
-def _variance_of_images(folds: Folds, metric: str, first: Showing, second: Showing, scored: np.ndarray) -> float:
+def _variance_of_images(
+    folds: Folds, metric: str, first: HeldOutScores, second: HeldOutScores, scored: np.ndarray
+) -> float:
     """Of the average difference, had other images of the same sites been drawn."""
     if first.hits is None or second.hits is None:
         return 0.0
@@ -66,23 +58,47 @@ def _variance_of_images(folds: Folds, metric: str, first: Showing, second: Showi
 
 
 def all_leads(
-    folds: Folds, metric: str, showings: Mapping[Candidate, Showing], challenges: Collection[Pair]
+    folds: Folds, metric: str, standings: Mapping[Candidate, HeldOutScores], challenges: Collection[Pair]
 ) -> dict[Pair, Lead]:
     """Of each candidate over each other. Among equals, any is beyond noise in at most ALPHA of comparisons.
 
     Half of that risk goes to the `challenges` to the baseline, which decide what ships, and a quarter to all other
     pairs. Each family has Holm's correction. The rest is a margin, for scores are not quite normal.
     """
-    leads = {(a, b): lead(folds, metric, showings[a], showings[b]) for a, b in permutations(showings, 2)}
+    leads = {(a, b): lead(folds, metric, standings[a], standings[b]) for a, b in permutations(standings, 2)}
     others = [pair for pair in leads if pair not in challenges]
     for family, share in ((challenges, 1 / 2), (others, 1 / 4)):
         claimed = [pair for pair in family if pair in leads and leads[pair].difference > 0]
-        corrected = 0.0
-        for rank, pair in enumerate(sorted(claimed, key=lambda pair: leads[pair].p)):
-            one_sided = leads[pair].p / 2
-            corrected = max(corrected, min(1.0, (len(family) - rank) * one_sided / share))
+        one_sided = {pair: leads[pair].p / 2 / share for pair in claimed}
+        for pair, corrected in holm(one_sided, len(family)).items():
             leads[pair] = replace(leads[pair], holm_p=corrected)
     for (first, second), found in leads.items():
         if found.difference < 0:
             leads[first, second] = replace(found, holm_p=leads[second, first].holm_p)
     return leads
+
+
+class Forecast(NamedTuple):
+    """In percent. The next site lies from `low` to `high` with probability COVERAGE, if it is drawn as these were."""
+
+    score: float
+    low: float
+    high: float
+
+
+def forecast(folds: Folds, by_site: np.ndarray) -> Forecast:
+    """Student's prediction interval, on the logit scale so that it stays within 0 and 100."""
+    average = folds.average(by_site)
+    count = effective_count(folds.weights)
+    if round(count) < 2:
+        return Forecast(average, 0.0, 100.0)
+    # Half an image of each outcome keeps a perfect site finite.
+    shares = (by_site / 100 * folds.sizes + 0.5) / (folds.sizes + 1)
+    logits = logit(shares)
+    centre = np.average(logits, weights=folds.weights)
+    between_sites = np.average(np.square(logits - centre), weights=folds.weights) * count / (count - 1)
+    of_images = np.average(1 / ((folds.sizes + 1) * shares * (1 - shares)), weights=folds.weights)
+    reach = stdtrit(count - 1, (1 + COVERAGE) / 2) * math.sqrt(max(between_sites, of_images) * (1 + 1 / count))
+    size = np.average(folds.sizes, weights=folds.weights)
+    low, high = 100 * np.clip((expit([centre - reach, centre + reach]) * (size + 1) - 0.5) / size, 0, 1)
+    return Forecast(average, min(float(low), average), max(float(high), average))

@@ -1,26 +1,31 @@
-"""A comparison's report: one HTML file, and its text as Markdown."""
+"""A comparison's report: one HTML file with its charts, and its text as Markdown."""
 
 import base64
 import shlex
 from pathlib import Path
+from typing import Any
 
-import jinja2
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from mdsdi import reporting
-from mdsdi.comparison import charts
-from mdsdi.comparison.advice import accuracy_table, advice
+from mdsdi.comparison.advice import PARTS, accuracy_table, advice, metric_name
+from mdsdi.comparison.holding_out import HeldOut
 from mdsdi.comparison.recommendation import Recommendation
 from mdsdi.data.stored import StoredDataset
-from mdsdi.reporting import formats
-from mdsdi.reporting.escaping import markdown_text
+from mdsdi.methods.shared.linear import unit_length
+from mdsdi.pages import tables
+from mdsdi.pages.escaping import markdown_text
+from mdsdi.pages.html import gallery, render
 from mdsdi.reporting.figures import STYLE, as_png
-from mdsdi.reporting.picture_sheet import gallery
+from mdsdi.util.seeds import stream
 
 TITLE = "Which model to use"
 PICTURED_WEAKNESSES = 12
+NAMED_SITES = 10
+MOST_POINTS = 1500
+LABEL_LENGTH = 45
+MARKERS = "os^DvP<X>*"
 
 
 def next_commands(found: Recommendation, model: Path) -> dict[str, str]:
@@ -34,26 +39,21 @@ def next_commands(found: Recommendation, model: Path) -> dict[str, str]:
 
 
 def markdown(found: Recommendation) -> str:
-    return "\n\n".join([f"# {TITLE}", *map(markdown_text, advice(found)), formats.markdown(accuracy_table(found))])
+    return "\n\n".join([f"# {TITLE}", *map(markdown_text, advice(found)), tables.markdown(accuracy_table(found))])
 
 
 def html(found: Recommendation, dataset: StoredDataset, features: np.ndarray | None, model: Path) -> str:
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
-        chart = _encoded(charts.candidates_by_site(found))
+        chart = _encoded(candidates_by_site(found))
         site_map = None
         if features is not None and found.held_out.kind != "cross-validation":
-            site_map = _encoded(charts.sites_in_feature_space(found.held_out, features))
+            site_map = _encoded(sites_in_feature_space(found.held_out, features))
     mistakes = []
     for weakness in found.weaknesses[:PICTURED_WEAKNESSES]:
         examples = [] if dataset.info.digit_shape else weakness.examples
         mistakes.append((str(weakness), gallery((dataset.picture(row), answer) for row, answer in examples)))
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader([Path(__file__).parent, Path(reporting.__file__).parent]),
-        autoescape=True,
-        trim_blocks=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    return environment.get_template("comparison.html.jinja").render(
+    return render(
+        "comparison/comparison",
         title=TITLE,
         paragraphs=advice(found),
         table=accuracy_table(found),
@@ -67,3 +67,51 @@ def html(found: Recommendation, dataset: StoredDataset, features: np.ndarray | N
 
 def _encoded(figure: Figure) -> str:
     return base64.b64encode(as_png(figure)).decode()
+
+
+def candidates_by_site(found: Recommendation) -> Figure:
+    standings = found.choice.standings
+    figure = Figure(figsize=(9.5, 1.1 + 0.34 * len(standings)), layout="constrained")
+    axes = figure.subplots()
+    heights = np.arange(len(standings))
+    chosen = list(standings).index(found.choice.shipped)
+    axes.axhspan(chosen - 0.5, chosen + 0.5, color="#fff3bf")
+    scores = np.stack([standing.by_site for standing in standings.values()])
+    for site, name in enumerate(found.held_out.names.values()):
+        axes.scatter(scores[:, site], heights, s=30, alpha=0.8, zorder=3, **_look(found.held_out, site, name))
+    averages = [found.score_of(candidate) for candidate in standings]
+    axes.scatter(averages, heights, s=300, marker="|", color="black", linewidths=2, zorder=4, label="average")
+    axes.set_yticks(heights, [str(candidate)[:LABEL_LENGTH] for candidate in standings])
+    axes.set(
+        ylim=(len(standings) - 0.5, -0.5), xlabel=f"{metric_name(found)} (%), {PARTS[found.held_out.kind]} held out"
+    )
+    axes.grid(axis="y", color="#e3e6ea")
+    figure.legend(loc="outside right upper", frameon=False)
+    return figure
+
+
+def sites_in_feature_space(held_out: HeldOut, features: np.ndarray) -> Figure:
+    """The two main directions of the features, once each class's mean is removed."""
+    rows = stream("map").permutation(len(features))[:MOST_POINTS]
+    points = unit_length(features[rows])
+    labels = held_out.folds.labels[rows]
+    for label in np.unique(labels):
+        points[labels == label] -= points[labels == label].mean(0)
+    _, directions = np.linalg.eigh(points.T @ points)
+    flat = points @ directions[:, [-1, -min(2, len(directions))]]
+    figure = Figure(figsize=(7, 4.4), layout="constrained")
+    axes = figure.subplots()
+    for site, name in enumerate(held_out.names.values()):
+        across, up = flat[held_out.folds.sites[rows] == site].T
+        axes.scatter(across, up, s=10, alpha=0.65, **_look(held_out, site, name))
+    axes.set(xticks=[], yticks=[], xlabel="first direction", ylabel="second direction")
+    if len(held_out.names) <= NAMED_SITES:
+        figure.legend(loc="outside right upper", frameon=False, markerscale=2)
+    return figure
+
+
+def _look(held_out: HeldOut, site: int, name: str) -> dict[str, Any]:
+    look = {"color": f"C{site % 10}", "marker": MARKERS[site % len(MARKERS)]}
+    if len(held_out.names) <= NAMED_SITES:
+        look["label"] = " " + name[:LABEL_LENGTH]  # matplotlib hides a label that starts with _
+    return look

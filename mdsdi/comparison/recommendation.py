@@ -5,12 +5,11 @@ from typing import Any
 
 from mdsdi.comparison.candidates import Candidate
 from mdsdi.comparison.choice import Choice
-from mdsdi.comparison.forecast import COVERAGE, Forecast, forecast
 from mdsdi.comparison.holding_out import HeldOut
-from mdsdi.comparison.leads import Lead
+from mdsdi.comparison.leads import COVERAGE, Forecast, Lead, forecast
 from mdsdi.comparison.mistakes import Weakness
-from mdsdi.comparison.runs import Trials
-from mdsdi.reporting.statistics import spread
+from mdsdi.comparison.runs import MethodRuns
+from mdsdi.stats import spread
 from mdsdi.training.encoding import Speed
 
 
@@ -30,7 +29,7 @@ class Recommendation:
     `remarks` and `extras` are what preparing the model for a new site adds to the advice and to the JSON.
     """
 
-    trials: Trials
+    runs: MethodRuns
     held_out: HeldOut
     metric: str
     choice: Choice
@@ -53,8 +52,8 @@ class Recommendation:
     def named(self) -> dict[str, Candidate]:
         """The methods, and the heads on the backbone that was chosen, by name."""
         found = {}
-        for candidate in self.choice.showings:
-            if candidate.backbone == self.choice.baseline.backbone or candidate.method in self.trials.outer:
+        for candidate in self.choice.standings:
+            if candidate.backbone == self.choice.baseline.backbone or candidate.method in self.runs.by_method:
                 found[candidate.method] = candidate
         return found
 
@@ -98,10 +97,10 @@ class Recommendation:
 
     def score_of(self, candidate: Candidate) -> float:
         """Its average in `metric`."""
-        return self.held_out.folds.average(self.choice.showings[candidate].by_site)
+        return self.held_out.folds.average(self.choice.standings[candidate].by_site)
 
     def accuracy_of(self, candidate: Candidate) -> MethodScore:
-        accuracies = self.choice.showings[candidate].accuracies
+        accuracies = self.choice.standings[candidate].accuracies
         by_seed = [self.held_out.folds.average(of_seed) for of_seed in accuracies]
         by_site = dict(zip(self.held_out.names, accuracies.mean(0).tolist(), strict=True))
         return MethodScore(self.held_out.folds.average(accuracies.mean(0)), spread(by_seed, "standard_error"), by_site)
@@ -122,7 +121,7 @@ class Recommendation:
             "held_out": self.held_out.kind,
             "metric": self.metric,
             "forecast": self.forecast._asdict() | {"coverage": COVERAGE},
-            "candidates": [self._candidate_json(candidate) for candidate in self.choice.showings],
+            "candidates": [self._candidate_json(candidate) for candidate in self.choice.standings],
             "backbones": {
                 arch: {"weights": speed.weights, "seconds_an_image": speed.seconds_an_image}
                 for arch, speed in self.speeds.items()

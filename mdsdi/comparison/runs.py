@@ -18,15 +18,14 @@ Announce = Callable[[list[Job]], None]
 
 
 @dataclass(frozen=True)
-class Trials:
-    """By method. `outer` holds out each domain, once a seed. `inner` holds out a domain and one of its judges."""
+class MethodRuns:
+    """`by_method` has, for each held-out domain, the run of each seed."""
 
     info: DatasetInfo
-    outer: dict[str, dict[str, list[RunResult]]]
-    inner: dict[str, dict[frozenset[str], RunResult]]
+    by_method: dict[str, dict[str, list[RunResult]]]
 
 
-class Bench:
+class Workspace:
     """A stored dataset, and the store that keeps the runs on it."""
 
     def __init__(self, config: Config, dataset: str, folder: Path, store: Store) -> None:

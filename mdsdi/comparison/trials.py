@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from mdsdi.comparison.backbones import Embedded
-from mdsdi.comparison.candidates import Candidate, Showing
-from mdsdi.comparison.choice import Trial
+from mdsdi.comparison.candidates import Candidate, HeldOutScores
+from mdsdi.comparison.choice import ScoreRequest
 from mdsdi.comparison.holding_out import HeldOut
-from mdsdi.comparison.runs import Announce, Bench, Trials, result_of
+from mdsdi.comparison.runs import Announce, MethodRuns, Workspace, result_of
 from mdsdi.data.stored import StoredDataset
 from mdsdi.evaluation.folds import UNSCORED
 from mdsdi.planning.planner import Planner
@@ -22,12 +22,12 @@ from mdsdi.util.errors import UserError, warn
 from mdsdi.util.progress import track
 
 
-class Trialling:
+class CandidateScorer:
     """The `Evidence` of a real dataset. Without any `backbones`, the methods train on pixels and there is no head."""
 
     def __init__(
         self,
-        bench: Bench,
+        workspace: Workspace,
         dataset: StoredDataset,
         held_out: HeldOut,
         backbones: Mapping[str, Embedded],
@@ -35,7 +35,7 @@ class Trialling:
         seeds: Sequence[int],
         announce: Announce,
     ) -> None:
-        self.bench = bench
+        self.workspace = workspace
         self.dataset = dataset
         self.held_out = held_out
         self.backbones = backbones
@@ -43,7 +43,7 @@ class Trialling:
         self.seeds = seeds
         self.announce = announce
         self.folds = held_out.folds
-        self.metric: str = bench.config.training.select_by
+        self.metric: str = workspace.config.training.select_by
         self.searches = self._searches()
         self.planners: dict[Candidate, Planner] = {}
 
@@ -52,7 +52,9 @@ class Trialling:
         for arch, embedded in self.backbones.items():
             for name, spec in embedded.heads.items():
                 try:
-                    search = search_for(spec, self.bench.store, embedded.features, self.folds, self.bench.info.classes)
+                    search = search_for(
+                        spec, self.workspace.store, embedded.features, self.folds, self.workspace.info.classes
+                    )
                 except UserError as error:
                     if name == "probe" or spec.settings["descriptions"]:
                         raise
@@ -66,26 +68,26 @@ class Trialling:
         return list(self.searches)
 
     def methods(self, head: Candidate | None) -> list[Candidate]:
-        config = self.backbones[head.backbone].config if head else self.bench.config
+        config = self.backbones[head.backbone].config if head else self.workspace.config
         candidates = []
         for name in self.method_names:
             planner = Planner(config, name)
-            candidates.append(Candidate(name, planner.spec(self.bench.dataset, None, 0).backbone.arch))
+            candidates.append(Candidate(name, planner.spec(self.workspace.dataset, None, 0).backbone.arch))
             self.planners[candidates[-1]] = planner
         return candidates
 
-    def show(self, trials: Sequence[Trial]) -> list[Showing | None]:
-        of_methods = [trial for trial in trials if trial.candidate in self.planners]
-        jobs = [job for trial in of_methods for seeds in self._jobs(trial).values() for job in seeds]
+    def score(self, requests: Sequence[ScoreRequest]) -> list[HeldOutScores | None]:
+        of_methods = [request for request in requests if request.candidate in self.planners]
+        jobs = [job for request in of_methods for seeds in self._jobs(request).values() for job in seeds]
         if missing := list({job.slot: job for job in jobs if not job.slot.finished}.values()):
             self.announce(missing)
-            self.bench.train(missing)
-        return [self._showing(trial) for trial in track(trials, "Scoring candidates", len(trials))]
+            self.workspace.train(missing)
+        return [self._held_out_scores(request) for request in track(requests, "Scoring candidates", len(requests))]
 
     def job(self, candidate: Candidate, folds: Sequence[int], seed: int, unseen: int | None = None) -> Job:
         """A method's run without these folds. Its settings owe nothing to the fold `unseen`."""
-        held_out = np.array(self.bench.domains)[np.isin(self.folds.fold_of_site, folds)].tolist()
-        job = self.bench.planned(self.planners[candidate], candidate.method, held_out, seed)
+        held_out = np.array(self.workspace.domains)[np.isin(self.folds.fold_of_site, folds)].tolist()
+        job = self.workspace.planned(self.planners[candidate], candidate.method, held_out, seed)
         probe = self.searches.get(Candidate("probe", candidate.backbone))
         if probe is None:
             return job
@@ -98,28 +100,31 @@ class Trialling:
         training = replace(spec.training, balance_classes=spec.training.balance_classes or self.metric != "accuracy")
         return replace(job, spec=replace(spec, backbone=backbone, training=training))
 
-    def _jobs(self, trial: Trial) -> dict[int, list[Job]]:
+    def _jobs(self, request: ScoreRequest) -> dict[int, list[Job]]:
         """By fold. The choice without a fold rests on one seed."""
-        if trial.without is None:
-            return {f: [self.job(trial.candidate, [f], seed, f) for seed in self.seeds] for f in trial.folds}
-        return {f: [self.job(trial.candidate, [f, trial.without], self.seeds[0], trial.without)] for f in trial.folds}
+        if request.without is None:
+            return {f: [self.job(request.candidate, [f], seed, f) for seed in self.seeds] for f in request.folds}
+        return {
+            f: [self.job(request.candidate, [f, request.without], self.seeds[0], request.without)]
+            for f in request.folds
+        }
 
-    def _showing(self, trial: Trial) -> Showing | None:
-        if trial.candidate in self.planners:
-            jobs = self._jobs(trial)
+    def _held_out_scores(self, request: ScoreRequest) -> HeldOutScores | None:
+        if request.candidate in self.planners:
+            jobs = self._jobs(request)
             if any(result_of(job).status == "diverged" for seeds in jobs.values() for job in seeds):
                 return None
-            predictions = np.stack([self._logits(jobs, seed).argmax(1) for seed in range(len(jobs[trial.folds[0]]))])
-        elif trial.without is None:
-            predictions = self.searches[trial.candidate].held_out_logits().argmax(1)[None]
+            predictions = np.stack([self._logits(jobs, seed).argmax(1) for seed in range(len(jobs[request.folds[0]]))])
+        elif request.without is None:
+            predictions = self.searches[request.candidate].held_out_logits().argmax(1)[None]
         else:
-            predictions = self.searches[trial.candidate].trial_predictions(frozenset([trial.without]))[None]
-        asked = np.isin(self.folds.of_image, trial.folds)
-        return Showing.of(self.folds, self.metric, np.where(asked, predictions, UNSCORED))
+            predictions = self.searches[request.candidate].trial_predictions(frozenset([request.without]))[None]
+        asked = np.isin(self.folds.of_image, request.folds)
+        return HeldOutScores.of(self.folds, self.metric, np.where(asked, predictions, UNSCORED))
 
     def _logits(self, jobs: Mapping[int, Sequence[Job]], seed: int) -> np.ndarray:
         """Of each fold's images, by its job at that position. Other images get zeros."""
-        logits = np.zeros((len(self.folds.labels), len(self.bench.info.classes)), np.float32)
+        logits = np.zeros((len(self.folds.labels), len(self.workspace.info.classes)), np.float32)
         for fold, seeds in jobs.items():
             rows = np.concatenate([self.dataset.rows_of(domain) for domain in seeds[seed].spec.held_out])
             stored = read_arrays(seeds[seed].slot.folder / PREDICTIONS_FILE, "predictions")[0]["logits"]
@@ -130,15 +135,15 @@ class Trialling:
     def held_out_logits(self, candidate: Candidate) -> np.ndarray:
         """Of every image, from the first seed's model without its fold."""
         if candidate in self.planners:
-            return self._logits(self._jobs(Trial(candidate, tuple(range(self.folds.count)))), 0)
+            return self._logits(self._jobs(ScoreRequest(candidate, tuple(range(self.folds.count)))), 0)
         return self.searches[candidate].held_out_logits()
 
-    def runs(self, candidates: Sequence[Candidate]) -> Trials:
+    def runs(self, candidates: Sequence[Candidate]) -> MethodRuns:
         """The runs behind the table's rows of methods."""
         outer = {}
         for candidate in candidates:
             if candidate in self.planners:
-                jobs = self._jobs(Trial(candidate, tuple(range(self.folds.count))))
-                sites = zip(self.bench.domains, self.folds.fold_of_site, strict=True)
+                jobs = self._jobs(ScoreRequest(candidate, tuple(range(self.folds.count))))
+                sites = zip(self.workspace.domains, self.folds.fold_of_site, strict=True)
                 outer[candidate.method] = {site: [result_of(job) for job in jobs[fold]] for site, fold in sites}
-        return Trials(self.bench.info, outer, {})
+        return MethodRuns(self.workspace.info, outer)

@@ -14,15 +14,15 @@ from mdsdi.comparison.delivery import MODEL_FILES, MODEL_FOLDER, deliver
 from mdsdi.comparison.holding_out import MOST_CLUSTERS, HeldOut, by_clusters, by_sites
 from mdsdi.comparison.mistakes import weaknesses
 from mdsdi.comparison.recommendation import Recommendation
-from mdsdi.comparison.runs import Announce, Bench
-from mdsdi.comparison.trials import Trialling
+from mdsdi.comparison.runs import Announce, Workspace
+from mdsdi.comparison.trials import CandidateScorer
 from mdsdi.data.layout import are_splits_of_one_site
 from mdsdi.data.stored import StoredDataset
 from mdsdi.evaluation.metrics import balanced_accuracy
-from mdsdi.planning.planner import Planner, backbone_section
+from mdsdi.planning.planner import Planner
+from mdsdi.spec.config import backbone_section
 from mdsdi.spec.data_config import to_type
-from mdsdi.spec.method_names import LINEAR_HEADS
-from mdsdi.spec.wrappers import ADAPTATIONS
+from mdsdi.spec.method_names import ADAPTATIONS, LINEAR_HEADS
 from mdsdi.training.probe_search import one_blas_thread
 from mdsdi.util.errors import UserError, listed, warn
 from mdsdi.util.outputs import Content, Outputs
@@ -35,7 +35,7 @@ def check_destination(out: Path) -> None:
 
 
 def compare_on(
-    bench: Bench,
+    workspace: Workspace,
     out: Path,
     methods: Sequence[str],
     seeds: Sequence[int],
@@ -48,30 +48,30 @@ def compare_on(
 
     `announce` is shown each batch of runs before it starts.
     """
-    dataset = StoredDataset(bench.folder)
-    is_frozen = backbone_section(bench.config, bench.dataset) == "frozen"
-    _check(bench, is_frozen, clusters)
+    dataset = StoredDataset(workspace.folder)
+    is_frozen = backbone_section(workspace.config, workspace.dataset) == "frozen"
+    _check(workspace, is_frozen, clusters)
     held_out = by_sites(dataset)
-    methods = _able_to_run(bench, dataset, held_out, methods)
+    methods = _able_to_run(workspace, dataset, held_out, methods)
     if not (methods or is_frozen):
         raise UserError("None of these methods can train on these sites. Add erm, or leave out --fine-tune.")
-    archs = backbones or [bench.config.frozen.arch]
-    embedded = embed_all(bench, dataset, archs, all_required) if is_frozen else {}
+    archs = backbones or [workspace.config.frozen.arch]
+    embedded = embed_all(workspace, dataset, archs, all_required) if is_frozen else {}
     if clusters:
         held_out = by_clusters(dataset, next(iter(embedded.values())).features, clusters)
-    trials = Trialling(bench, dataset, held_out, embedded, methods, seeds, announce)
+    scorer = CandidateScorer(workspace, dataset, held_out, embedded, methods, seeds, announce)
     with one_blas_thread(), tempfile.TemporaryDirectory() as scratch:
-        choice = choose(trials)
-        logits = trials.held_out_logits(choice.shipped)
-        delivery = deliver(trials, choice.shipped, logits, Path(scratch))
+        choice = choose(scorer)
+        logits = scorer.held_out_logits(choice.shipped)
+        delivery = deliver(scorer, choice.shipped, logits, Path(scratch))
         found = Recommendation(
-            trials=trials.runs(list(choice.showings)),
+            runs=scorer.runs(list(choice.standings)),
             held_out=held_out,
-            metric=trials.metric,
+            metric=scorer.metric,
             choice=choice,
             speeds={arch: backbone.speed for arch, backbone in embedded.items()},
-            embedding=bench.config.frozen.embedding,
-            weaknesses=weaknesses(held_out, bench.info.classes, logits),
+            embedding=workspace.config.frozen.embedding,
+            weaknesses=weaknesses(held_out, workspace.info.classes, logits),
             balanced_accuracy=balanced_accuracy(dataset.labels, logits.argmax(1)),
             remarks=delivery.remarks,
             extras=delivery.extras,
@@ -87,34 +87,35 @@ def compare_on(
     return found
 
 
-def _check(bench: Bench, is_frozen: bool, clusters: int | None) -> None:
-    if bench.info.test_envs != bench.domains:
+def _check(workspace: Workspace, is_frozen: bool, clusters: int | None) -> None:
+    if workspace.info.test_envs != workspace.domains:
         raise UserError(
-            f"A comparison holds out each domain in turn, and {bench.info.title} allows that of "
-            f"{len(bench.info.test_envs)}. Train on it with `mdsdi train`."
+            f"A comparison holds out each domain in turn, and {workspace.info.title} allows that of "
+            f"{len(workspace.info.test_envs)}. Train on it with `mdsdi train`."
         )
-    entry = bench.config.own_datasets.get(bench.dataset)
-    if entry and not entry.layout and entry.domain_column == "domain" and are_splits_of_one_site(bench.domains):
-        section = f"own_datasets.{bench.dataset}"
+    entry = workspace.config.own_datasets.get(workspace.dataset)
+    if entry and not entry.layout and entry.domain_column == "domain" and are_splits_of_one_site(workspace.domains):
+        section = f"own_datasets.{workspace.dataset}"
         raise UserError(
-            f"The domains {listed(bench.domains)} look like splits of one site, which would flatter the forecast for "
+            f"The domains {listed(workspace.domains)} look like splits of one site, which would flatter the forecast "
+            "for "
             f"a new one. Choose a reading.\n  One site: {to_type(section, 'layout', 'any/class')}\n"
             f"  Several: {to_type(section, 'layout', 'folders')}"
         )
-    if not (is_frozen or bench.info.has_sites):
+    if not (is_frozen or workspace.info.has_sites):
         raise UserError(
             "Methods are compared by holding out sites, and these images name none. Leave out --fine-tune, sort the "
             "images into <site>/<class>/, or train on all of them with `mdsdi train`."
         )
-    if clusters is not None and bench.info.has_sites:
+    if clusters is not None and workspace.info.has_sites:
         raise UserError("--clusters makes stand-in sites, and these images have real ones. Leave it out.")
     if clusters is not None and not 2 <= clusters <= MOST_CLUSTERS:
         raise UserError(f"--clusters is {clusters}. Give a number from 2 to {MOST_CLUSTERS}, such as 4.")
 
 
-def _able_to_run(bench: Bench, dataset: StoredDataset, held_out: HeldOut, methods: Sequence[str]) -> list[str]:
+def _able_to_run(workspace: Workspace, dataset: StoredDataset, held_out: HeldOut, methods: Sequence[str]) -> list[str]:
     """Those that need training and can have it here, with ERM first as the simplest."""
-    own = [*bench.config.own_methods, *bench.config.variants]
+    own = [*workspace.config.own_methods, *workspace.config.variants]
     methods = [name for name in dict.fromkeys(methods) if name in own or name not in LINEAR_HEADS]
     if not methods:
         return []
@@ -129,7 +130,7 @@ def _able_to_run(bench: Bench, dataset: StoredDataset, held_out: HeldOut, method
     fewest_sources = len(folds.sizes) - np.bincount(folds.fold_of_site).max()
     able = []
     for name in sorted(methods, key=lambda name: name != "erm"):
-        planner = Planner(bench.config, name)
+        planner = Planner(workspace.config, name)
         if set(planner.wrappers) & set(ADAPTATIONS):
             raise UserError(f"{name} adapts to a held-out site, and the shipped model has none. See `mdsdi adapt`.")
         needed = planner.settings_class.min_sources

@@ -1,4 +1,4 @@
-"""A DICOM file's first frame, through pydicom."""
+"""A DICOM file's first frame, through pydicom, and the file without its patient."""
 
 import io
 import warnings
@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdsdi.data.anonymising import anonymised
-
 SUFFIXES = (".dcm", ".dicom", ".dic", ".ima")
 HEAD_BYTES = 132
 # A file without the preamble starts with a tag of group 0002 or 0008.
@@ -18,6 +16,16 @@ INSTALL = 'Run `pip install pydicom`, or `pip install ".[dicom]"` in a clone'
 INSTALL_CODECS = "Run `pip install pylibjpeg pylibjpeg-libjpeg pylibjpeg-openjpeg`"
 MOST_INFLATED_BYTES = 250_000_000
 CHUNK_BYTES = 1 << 20
+PICTURE_ELEMENTS = """
+    SamplesPerPixel PhotometricInterpretation PlanarConfiguration NumberOfFrames Rows Columns BitsAllocated BitsStored
+    HighBit PixelRepresentation PixelPaddingValue PixelPaddingRangeLimit WindowCenter WindowWidth VOILUTFunction
+    RescaleIntercept RescaleSlope LUTDescriptor LUTData PixelPresentation
+    ExtendedOffsetTable ExtendedOffsetTableLengths PixelData FloatPixelData DoubleFloatPixelData
+""".split()
+PICTURE_SEQUENCES = """
+    ModalityLUTSequence VOILUTSequence SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence
+    FrameVOILUTSequence PixelValueTransformationSequence
+""".split()
 
 
 class InflatesTooFarError(Exception):
@@ -177,3 +185,30 @@ def _first(value: Any) -> float | None:
 def _silence_complaints() -> None:
     """pydicom warns of every tag that breaks the standard, and real files have many."""
     warnings.filterwarnings("ignore", category=UserWarning, module="pydicom")
+
+
+def anonymised(file: Any) -> bytes:
+    """`file` is a pydicom dataset. Text that is burnt into the pixels stays."""
+    import pydicom
+
+    bare = _picture_part(file)
+    bare.preamble = bytes(128)
+    bare.file_meta = pydicom.FileMetaDataset()
+    bare.file_meta.TransferSyntaxUID = file.file_meta.TransferSyntaxUID
+    content = io.BytesIO()
+    bare.save_as(content)
+    return content.getvalue()
+
+
+def _picture_part(elements: Any) -> Any:
+    from pydicom import Dataset
+    from pydicom.datadict import keyword_for_tag
+
+    part = Dataset()
+    for tag in elements.keys():  # noqa: SIM118  (iterating would parse every value, and some are malformed)
+        keyword = keyword_for_tag(tag)
+        if keyword in PICTURE_SEQUENCES:
+            setattr(part, keyword, [_picture_part(item) for item in elements[tag].value])
+        elif keyword in PICTURE_ELEMENTS or keyword.endswith(("ColorLookupTableDescriptor", "ColorLookupTableData")):
+            part.add(elements[tag])
+    return part

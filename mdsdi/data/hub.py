@@ -12,7 +12,6 @@ from mdsdi.data.folder import tidy, visible_files
 from mdsdi.spec.data_config import COMMAND_LINE_SECTION, OwnDataset, to_type
 from mdsdi.util.errors import UserError, listed, nearest
 
-HUB_PREFIX = "hub:"
 # Configs that usually join the others.
 JOINT_CONFIGS = frozenset({"all", "default", "full"})
 

@@ -1,12 +1,80 @@
-"""A dataset's classes and sites, once their spellings are made one."""
+"""When two names of classes or sites are one. Every command goes by these rules."""
 
-from collections import Counter
-from collections.abc import Iterable
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 
-from mdsdi.data.spelling import letters_in_both_cases, look_alikes, outline, spelling, usual_names
 from mdsdi.spec.data_config import to_type
 from mdsdi.util.errors import UserError, listed
+
+_NUMBER = re.compile(r"[+-]?\d+(?:[.,]\d*)?")
+_JOINT = re.compile(r"\s*[|,;/+&]\s*|\s+and\s+", re.IGNORECASE)
+
+
+def spelling(name: str) -> str:
+    """Names with one spelling are one: they differ in case, in width, by a last full stop, or in space, `_` and `-`."""
+    plain = unicodedata.normalize("NFKC", name).casefold().strip().rstrip(".") or name
+    return re.sub(r"(?<=\w)(?:\s+|-)(?=\w)", "_", plain)
+
+
+def outline(name: str) -> str:
+    """What is left of a name without its case, accents and punctuation, or of a number without its idle zeros."""
+    plain = unicodedata.normalize("NFKD", name).casefold()
+    if _NUMBER.fullmatch(plain):
+        whole, _, decimals = plain.replace(",", ".").lstrip("+").partition(".")
+        return f"{whole.lstrip('0')}.{decimals.rstrip('0')}"
+    plain = "".join(character for character in plain if not "\u0300" <= character <= "\u036f")
+    # Signs count, as in HER2+ and HER2-, and so does a mark between two digits: 1.5 is not 15.
+    marks = r"(?<=\d)[\W_](?=\d)|(?<!\w)-|-(?!\w)|[^\s_.,;:!?'\"()\[\]/-]"
+    return "".join(re.findall(marks, plain)) or name
+
+
+def usual_names(counts: Mapping[str, int]) -> dict[str, str]:
+    """For each rarer spelling of a name, the commonest, or of equals the plainest."""
+    usual: dict[str, str] = {}
+    for alike in _sets_by(spelling, counts):
+        name = max(alike, key=lambda name: (counts[name], name.isascii(), -len(name), name))
+        usual |= {other: name for other in alike if other != name}
+    return usual
+
+
+def look_alikes(names: Iterable[str]) -> list[list[str]]:
+    """Names that may or may not be one, such as 1 and 1.0."""
+    return _sets_by(outline, names)
+
+
+def letters_in_both_cases(names: Iterable[str]) -> list[list[str]]:
+    """Such as a and A, which are two classes in some data and one in other."""
+    return _sets_by(spelling, sorted(name for name in names if len(name) == 1))
+
+
+def class_finder(classes: list[str]) -> Callable[[str], int | None]:
+    """Finds a label among a model's classes: as it is, or else in another spelling."""
+    exact = {name: number for number, name in enumerate(classes)}
+    spelt = {spelling(name): number for number, name in enumerate(classes)}
+    return lambda label: exact.get(label, spelt.get(spelling(label)))
+
+
+def joined_labels(labels: Iterable[str], classes: Collection[str]) -> list[str]:
+    """The labels that are two or more of the `classes` in one cell, such as `dog house` or `dog|house`."""
+    known = set(map(spelling, classes))
+    joined = []
+    for label in labels:
+        bare = re.sub(r"['\"\[\]]", "", label)
+        for parts in (_JOINT.split(bare), bare.split()):
+            if len(parts) > 1 and all(spelling(part) in known for part in parts):
+                joined.append(label)
+                break
+    return joined
+
+
+def _sets_by(key: Callable[[str], str], names: Iterable[str]) -> list[list[str]]:
+    sets = defaultdict(list)
+    for name in names:
+        sets[key(name)].append(name)
+    return [alike for alike in sets.values() if len(alike) > 1]
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ from filelock import FileLock
 
 from mdsdi.data.digits import BUILDERS
 from mdsdi.data.example import Source
-from mdsdi.data.hub import HUB_PREFIX
 from mdsdi.data.intensity import ALL_16_BITS
 from mdsdi.data.mnist import SIDE
 from mdsdi.data.recipe import Recipe
@@ -23,6 +22,7 @@ from mdsdi.data.survey import Sound, Survey
 from mdsdi.data.upkeep import READER, checked_stamp, stored_source, write_stamp
 from mdsdi.data.upkeep import STAMP_FILE as STAMP_FILE
 from mdsdi.settings import keyed_values
+from mdsdi.spec.data_config import HUB_PREFIX
 from mdsdi.spec.records import DamagedFileError, write_arrays, write_json
 from mdsdi.store import Store
 from mdsdi.util.errors import UserError, warn

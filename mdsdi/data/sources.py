@@ -9,17 +9,16 @@ from mdsdi.data.camera_traps import find_annotations, is_coco, read_camera_traps
 from mdsdi.data.digits import BUILDERS
 from mdsdi.data.example import NO_SITE, Example, Source
 from mdsdi.data.folder import UNSUPPORTED_SUFFIXES, folder_stamp, is_image, may_be_dicom, stamp, tidy, visible_files
-from mdsdi.data.forms import read_any_form
-from mdsdi.data.hub import HUB_PREFIX, download_repository, read_repository
+from mdsdi.data.forms import metadata_files, read_any_form
+from mdsdi.data.hub import download_repository, read_repository
 from mdsdi.data.layout import LayoutError
 from mdsdi.data.lists import find_lists, is_list, read_lists
 from mdsdi.data.manifest import MissingColumnsError, named_files, read_manifest
 from mdsdi.data.recipe import Recipe
 from mdsdi.data.sifting import COLUMN_OPTIONS, refuse_unread, sifted
-from mdsdi.data.tables import metadata_files
 from mdsdi.data.unlabelled import find_images
 from mdsdi.spec.catalogue import CATALOGUE
-from mdsdi.spec.data_config import OwnDataset
+from mdsdi.spec.data_config import HUB_PREFIX, OwnDataset
 from mdsdi.spec.paths import user_path
 from mdsdi.util.errors import UserError, listed
 from mdsdi.util.files import remove

@@ -15,7 +15,7 @@ from mdsdi.data import marks
 from mdsdi.data.doubts import Doubts
 from mdsdi.data.example import Example
 from mdsdi.data.images import UnreadableImageError
-from mdsdi.data.spelling import class_finder
+from mdsdi.data.names import class_finder
 from mdsdi.evaluation import metrics
 from mdsdi.evaluation.prediction import Classifier
 from mdsdi.util.errors import UserError, listed
@@ -32,8 +32,7 @@ class Assessment:
     """One entry for each scored image. `unseen` counts the images of classes that the model lacks, which are not.
 
     Pictures that the model trained on get no entry: `trained_on` has their names, and whether each was right.
-    `mistakes` are the most confident ones: their row, and a thumbnail. With `may_skip`, the user accepts
-    that `unreadable` images are left out.
+    `mistakes` are the most confident ones: their row, and a thumbnail.
     """
 
     classes: list[str]
@@ -44,7 +43,6 @@ class Assessment:
     unseen: Counter[str] = field(default_factory=Counter)
     unreadable: list[str] = field(default_factory=list)
     trained_on: list[tuple[str, bool]] = field(default_factory=list)
-    may_skip: bool = False
     notes: list[str] = field(default_factory=list)
     mistakes: list[tuple[int, Image.Image]] = field(default_factory=list)
 

@@ -1,161 +1,127 @@
-"""A model as one ONNX file, with its preprocessing in the graph and its classes in the metadata."""
+"""Writing a saved model as ONNX, once it is shown to predict the same."""
 
-import contextlib
-import io
-import json
-import logging
-import warnings
-from collections.abc import Iterable
-from dataclasses import asdict
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import torch
-from PIL import Image, ImageOps
-from torch import Tensor, nn
+from PIL import Image
 
-from mdsdi.evaluation.calibration import required
-from mdsdi.evaluation.prediction import Classifier
-from mdsdi.util.errors import UserError, require_library
-from mdsdi.util.seeds import stream
+from mdsdi.evaluation.onnx_model import (
+    TOLERANCE,
+    Exported,
+    largest_difference,
+    largest_gap,
+    made_up_pictures,
+    plainly_decoded,
+    to_onnx,
+)
+from mdsdi.evaluation.prediction import Classifier, load_classifier
+from mdsdi.evaluation.reading import Reading
+from mdsdi.spec.command_line import Changes
+from mdsdi.util.errors import UserError, listed, warn
+from mdsdi.util.files import write_file
+from mdsdi.util.outputs import check_writable
+from mdsdi.util.progress import track
 
-OPSET = 18  # the first whose Resize can smooth as Pillow's does
-MOST_BYTES = 2**31 - 2**24
-TOLERANCE = 1e-3
-CONTRACT = (
-    "Input `images`: uint8 RGB [batch, height, width, 3], upright, of any size. Outputs `probabilities` and `logits`: "
-    "float32 [batch, classes], in the order of the metadata's `classes`. Resizing and normalisation are in the graph."
+# The graph's resizing may round a pixel the other way, which a steep model shows.
+RESIZED_TOLERANCE = 0.05
+NOTED_GAP = 0.01
+OTHER_READING = (
+    'Pillow\'s convert("RGB") clips pictures of more than 8 bits, and drops transparency and colour profiles, '
+    "unlike `mdsdi predict`. "
+    "Give the exported file such pictures as `mdsdi.load(MODEL).open(FILE)` reads them."
 )
 
 
-class _FromPixels(nn.Module):
-    """Takes channels-first images of the model's size, as floats from 0 to 255."""
-
-    def __init__(self, classifier: Classifier, least_confidence: float | None) -> None:
-        super().__init__()
-        self.least_confidence = least_confidence
-        self.outputs = ["probabilities", "logits"]
-        if least_confidence is not None:
-            self.outputs.append("unsure")
-        self.classifier = classifier.float()
-        self.mean = nn.Buffer(torch.tensor(classifier.preprocessing.mean, dtype=torch.float32).view(-1, 1, 1))
-        self.std = nn.Buffer(torch.tensor(classifier.preprocessing.std, dtype=torch.float32).view(-1, 1, 1))
-
-    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        if len(self.mean) == 1:  # Pillow's weights for grey
-            images = (0.299 * images[:, :1] + 0.587 * images[:, 1:2] + 0.114 * images[:, 2:]).round()
-        logits = self.classifier((images[:, : len(self.mean)] / 255 - self.mean) / self.std)
-        probabilities = logits.softmax(1)
-        if self.least_confidence is None:
-            return probabilities, logits
-        return probabilities, logits, probabilities.amax(1) < self.least_confidence
-
-
-def to_onnx(
-    classifier: Classifier, metadata: dict[str, str], portable: bool = False, max_error: float | None = None
-) -> bytes:
-    """A `portable` file resizes by matrix products, for runtimes whose Resize cannot antialias.
-
-    With `max_error` there is a third output, `unsure`, as in `mdsdi predict`.
-    """
-    for library in ("onnx", "onnxscript", "onnxruntime"):
-        require_library(library, "mdsdi export", install="onnx onnxscript onnxruntime")
-    from onnx import TensorProto, helper
-
-    from mdsdi.evaluation.onnx_resizing import resizing_nodes
-
-    if sum(4 * weight.numel() for weight in classifier.parameters()) > MOST_BYTES:
-        raise UserError("This model is above 2 GB, which is the most that one ONNX file holds. Use a smaller backbone.")
-    size = classifier.preprocessing.size
-    least_confidence = None
-    if classifier.calibration:
-        metadata = metadata | {"temperature": str(classifier.calibration.temperature)}
-    if max_error is not None:
-        calibration = required(classifier.calibration)
-        least_confidence = calibration.threshold(max_error).confidence
-        promise = calibration.promise(max_error)
-        metadata = metadata | {"max_error": str(max_error), "threshold": str(least_confidence), "promise": promise}
-    model = _traced(_FromPixels(classifier, least_confidence).eval(), size)
-    graph = model.graph
-    for position, node in enumerate(resizing_nodes("images", "pixels", size, portable)):
-        graph.node.insert(position, node)
-    for node in graph.node:
-        del node.metadata_props[:]  # stack traces, with this machine's paths
-    graph.input[0].CopyFrom(helper.make_tensor_value_info("images", TensorProto.UINT8, ["batch", "height", "width", 3]))
-    preprocessing = asdict(classifier.preprocessing)
-    described = {"classes": json.dumps(classifier.classes), "preprocessing": json.dumps(preprocessing)}
-    helper.set_model_props(model, {"format": "mdsdi-onnx", "version": "1", **described, **metadata})
-    model.doc_string = CONTRACT
-    return bytes(model.SerializeToString())
+def export(
+    model: Path,
+    out: Path,
+    check: Sequence[Path] = (),
+    method_file: Path | None = None,
+    portable: bool = False,
+    max_error: float | None = None,
+    changes: Changes = None,
+) -> str:
+    """`mdsdi export`. The images in `check` must get the same classes too. Returns what was checked."""
+    if out.is_dir():
+        raise UserError(f"--out {out} is a folder. Give a file, such as {out / 'model.onnx'}.")
+    check_writable(out.parent)
+    reading = Reading.of(changes)
+    with reading.find(check) as found:
+        for note in found.notes:
+            warn(note)
+        classifier = load_classifier(model, method_file, in_float32=True)
+        reading.apply_to(classifier)
+        content = to_onnx(classifier, {"method": classifier.card.spec.method}, portable, max_error)
+        if out.exists() and out.read_bytes() != content:
+            raise UserError(f"{out} exists, and is not this model's export. Remove it, or choose another --out.")
+        exported = Exported(content)
+        checked = _check_made_up(exported, classifier)
+        if found.files:
+            checked += f" {_check_files(exported, classifier, found.files)}"
+        if (embedding := classifier.card.spec.backbone.embedding) != "float32":
+            quick = load_classifier(model, method_file)
+            reading.apply_to(quick)
+            checked += f"\nThat is in float32, as the file computes. `mdsdi predict` embeds in {embedding}. "
+            checked += _against_quick_embedding(classifier, quick, found.files)
+    if intensity := classifier.preprocessing.intensity:
+        checked += f"\nBring pictures of more than 8 bits to 0-255 before you feed them: {intensity}."
+    write_file(out, content)
+    if classifier.calibration and max_error is not None:
+        checked += f"\nIts output `unsure` follows --max-error. {classifier.calibration.promise(max_error)}"
+    return checked
 
 
-def _traced(module: _FromPixels, size: int) -> Any:
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()), torch.no_grad():
-            program = torch.onnx.export(
-                module,
-                (torch.zeros(2, 3, size, size),),
-                input_names=["pixels"],
-                output_names=module.outputs,
-                dynamic_shapes=({0: "batch"},),
-                opset_version=OPSET,
-                dynamo=True,
-                verbose=False,
-            )
-    except torch.onnx.OnnxExporterError as error:
-        cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise UserError(f"This model cannot be written as ONNX ({cause}). Use `mdsdi.load` in its place.") from error
-    assert program is not None
-    return program.model_proto
+def _against_quick_embedding(exact: Classifier, quick: Classifier, files: list[Path]) -> str:
+    if not files:
+        return "Its probabilities differ a little; --check IMAGES measures by how much."
+    ours = exact.predict(files).numpy()
+    theirs = quick.predict(files).numpy()
+    changed = int((ours.argmax(1) != theirs.argmax(1)).sum())
+    return f"On your images that moves a probability by up to {largest_gap(ours, theirs):.1g}, and {changed} class(es)."
 
 
-def made_up_pictures(size: int) -> list[list[Image.Image]]:
-    """Batches of smooth noise: at the model's size, smaller and larger."""
-    random = stream("export")
-    return [
-        [Image.fromarray(random.randint(256, size=(5, 5, 3), dtype=np.uint8)).resize(shape) for _ in range(count)]
-        for count, shape in ((3, (size, size)), (1, (size - 1, size // 2 + 1)), (2, (size + 9, 2 * size - 1)))
-    ]
+def _check_made_up(exported: Exported, classifier: Classifier) -> str:
+    exact, *resized = made_up_pictures(classifier.preprocessing.size)
+    gap, _ = largest_difference(exported, classifier, [exact])
+    resized_gap, _ = largest_difference(exported, classifier, resized)
+    if gap > TOLERANCE or resized_gap > RESIZED_TOLERANCE:
+        raise UserError(
+            f"Under onnxruntime a probability differs from PyTorch's by {max(gap, resized_gap):.2g}, so nothing was "
+            "written. A method whose prediction draws at random cannot be exported; use `mdsdi.load`."
+        )
+    return f"Under onnxruntime its probabilities are within {max(gap, resized_gap):.1g} of PyTorch's."
 
 
-def plainly_decoded(file: Path) -> np.ndarray:
-    """The pixels that a script with only Pillow gives the exported file. None of our own decoding is in it."""
-    with Image.open(file) as picture:
-        return np.asarray(ImageOps.exif_transpose(picture).convert("RGB"))
-
-
-class Exported:
-    """An exported file under onnxruntime, on the CPU."""
-
-    def __init__(self, content: bytes) -> None:
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
-        self._session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-
-    def probabilities(self, pixels: np.ndarray) -> np.ndarray:
-        return self._session.run(["probabilities"], {"images": pixels})[0]
-
-
-def largest_gap(ours: np.ndarray, theirs: np.ndarray) -> float:
-    """Between two sets of probabilities. A NaN counts as the largest there can be."""
-    return float(np.nan_to_num(np.abs(ours - theirs), nan=1).max())
-
-
-def largest_difference(
-    content: bytes | Exported, classifier: Classifier, batches: Iterable[list[Image.Image]]
-) -> tuple[float, int]:
-    """Under onnxruntime against PyTorch: the largest gap in a probability, and how many images get another class."""
-    exported = Exported(content) if isinstance(content, bytes) else content
-    largest = 0.0
-    changed = 0
-    for pictures in batches:
-        theirs = exported.probabilities(np.stack([np.asarray(picture) for picture in pictures]))
-        with torch.no_grad():
-            ours = classifier(classifier.preprocess(pictures)).softmax(1).numpy()
-        largest = max(largest, largest_gap(ours, theirs))
-        changed += int((ours.argmax(1) != theirs.argmax(1)).sum())
-    return largest, changed
+def _check_files(exported: Exported, classifier: Classifier, files: list[Path]) -> str:
+    """Compare `predict` on each file with what a plain script gets from the export."""
+    gaps = {}
+    changed = []
+    beyond_pillow = []
+    for file in track(files, "Checking", len(files)):
+        logits, problems = classifier.logits([file], progress=False)
+        if problems:
+            raise UserError(f"{file}, an image of --check, {problems[0]}. Replace it, or leave it out.")
+        try:
+            pixels = plainly_decoded(file)
+        except (OSError, ValueError, Image.DecompressionBombError):
+            beyond_pillow.append(file)
+            pixels = np.asarray(classifier.open(file))
+        ours = logits.softmax(1).numpy()
+        theirs = exported.probabilities(pixels[None])
+        gaps[file] = largest_gap(ours, theirs)
+        if ours.argmax() != theirs.argmax():
+            changed.append(file)
+    gap = max(gaps.values())
+    if changed:
+        cause = OTHER_READING if gap > NOTED_GAP else "They are near ties."
+        raise UserError(
+            f"{len(changed)} of {len(files)} image(s) get another class from Pillow and onnxruntime, by up to "
+            f"{gap:.2g} in a probability: {listed(changed, 3)}. {cause} Nothing was written; leave them out of --check."
+        )
+    if gap > NOTED_GAP:
+        apart = [file for file in files if gaps[file] > NOTED_GAP]
+        warn(f"A probability differs by more than {NOTED_GAP} for {listed(apart, 3)}. {OTHER_READING}")
+    if beyond_pillow:
+        warn(f"Pillow alone cannot read {listed(beyond_pillow, 3)}; they were checked as `mdsdi predict` reads them.")
+    return f"All {len(files):,} of your images get the same class, within {gap:.1g}."

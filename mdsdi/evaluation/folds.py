@@ -59,7 +59,9 @@ class Folds:
         for rows in sorted(shuffled, key=len, reverse=True):
             its_classes = labels[rows]
             crowding = (held[:, its_classes] / class_sizes[its_classes]).sum(1)
-            parts[rows] = emptiest = np.lexsort((held.sum(1), crowding))[0]
+            least_crowded_first = np.lexsort((held.sum(1), crowding))
+            emptiest = least_crowded_first[0]
+            parts[rows] = emptiest
             np.add.at(held[emptiest], its_classes, 1)
         return Folds.by_site(labels, parts, groups)
 

@@ -1,4 +1,4 @@
-"""Measures of a classifier, in percent. They need only NumPy, so that a training run can select by them."""
+"""Measures of a classifier, in percent. scikit-learn is imported late, since most runs never ask for it."""
 
 import numpy as np
 
@@ -7,15 +7,16 @@ CALIBRATION_BINS = 15
 
 def balanced_accuracy(labels: np.ndarray, predictions: np.ndarray) -> float:
     """The mean recall of the classes that occur."""
-    return 100 * float(np.mean([np.mean(predictions[labels == label] == label) for label in np.unique(labels)]))
+    from sklearn.metrics import recall_score
+
+    return 100 * float(recall_score(labels, predictions, labels=np.unique(labels), average="macro"))
 
 
 def macro_f1(labels: np.ndarray, predictions: np.ndarray) -> float:
     """The mean F1 of the classes that occur or are predicted."""
-    classes = 1 + max(labels.max(), predictions.max())
-    right = np.bincount(labels[labels == predictions], minlength=classes)
-    named = np.bincount(labels, minlength=classes) + np.bincount(predictions, minlength=classes)
-    return 100 * float(np.mean(2 * right[named > 0] / named[named > 0]))
+    from sklearn.metrics import f1_score
+
+    return 100 * float(f1_score(labels, predictions, average="macro"))
 
 
 def calibration_error(labels: np.ndarray, probabilities: np.ndarray) -> float:

@@ -1,7 +1,7 @@
 """model.safetensors: the weights, and in its header all that is needed to use them."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,15 @@ from mdsdi.data.transforms import Preprocessing
 from mdsdi.methods import lookup
 from mdsdi.methods.base import Method, Task
 from mdsdi.methods.shared.ensemble import Ensemble
+from mdsdi.methods.shared.linear import LinearHead
 from mdsdi.models.backbone import Execution
 from mdsdi.models.factory import backbone_maker
 from mdsdi.settings import parse
+from mdsdi.spec.config import Training
 from mdsdi.spec.records import as_record, read_arrays, write_arrays
 from mdsdi.spec.runs import RunSpec
+
+PROBE = "probe"
 
 
 @dataclass(frozen=True)
@@ -63,3 +67,22 @@ def write_model(file: Path, card: ModelCard, weights: Mapping[str, Tensor]) -> N
 def read_model(file: Path) -> tuple[ModelCard, dict[str, Tensor]]:
     arrays, header = read_arrays(file, "model")
     return as_record(ModelCard, header, file), {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+
+def linear_weights(head: LinearHead) -> dict[str, torch.Tensor]:
+    return {"classifier.weight": torch.tensor(head.weight).float(), "classifier.bias": torch.tensor(head.bias).float()}
+
+
+def write_linear_model(file: Path, like: ModelCard, head: LinearHead) -> None:
+    """`like` is the card of any model on the same features. It gives the backbone and the classes."""
+    spec = replace(
+        like.spec,
+        method=PROBE,
+        settings={},
+        training=Training(select_by=like.spec.training.select_by),
+        helpers="",
+        swad=None,
+        recipe="",
+        members=(),
+    )
+    write_model(file, replace(like, spec=spec), linear_weights(head))

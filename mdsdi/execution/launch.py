@@ -15,8 +15,7 @@ import psutil
 
 from mdsdi.spec.config import Compute
 from mdsdi.spec.records import write_record
-from mdsdi.training.job import Job
-from mdsdi.training.outcome import Outcome
+from mdsdi.training.job import Job, Outcome
 from mdsdi.util.errors import UserError
 from mdsdi.util.machine import keep_freed_memory, visible_gpus
 from mdsdi.util.signals import stop_requests

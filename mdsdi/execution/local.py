@@ -9,12 +9,11 @@ from dataclasses import replace
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 
-from mdsdi.execution.launch import Nodes, child_main, required_gpus
+from mdsdi.execution.launch import Nodes, carry_out, child_main, required_gpus
 from mdsdi.execution.monitor import Monitor
 from mdsdi.execution.workers import Worker, start_process, warm_context
 from mdsdi.spec.config import Compute
-from mdsdi.training.job import Job, in_phases
-from mdsdi.training.outcome import Outcome
+from mdsdi.training.job import Job, Outcome, in_phases
 from mdsdi.util.errors import OUT_OF_MEMORY, UserError
 from mdsdi.util.machine import spare_threads, usable_cores
 from mdsdi.util.progress import Bars
@@ -58,6 +57,39 @@ def train_locally(jobs: Sequence[Job], compute: Compute, quiet: bool = False) ->
     """Return when every job is stored, by us or by another worker. A failure is raised after the rest are done."""
     for phase in in_phases(jobs):
         _train_side_by_side(phase, compute, quiet)
+
+
+def train_here(jobs: Sequence[Job]) -> None:
+    """As `train_locally`, one after another in this process, which saves starting a worker for a single run."""
+    for phase in in_phases(jobs):
+        for job in phase:
+            _train_with_progress(job)
+
+
+def _train_with_progress(job: Job) -> None:
+    # Started by the user's own `accelerate launch`, this is one of the run's processes already.
+    if "WORLD_SIZE" in os.environ:
+        job = replace(job, compute=replace(job.compute, processes=1))
+    over = threading.Event()
+
+    def show() -> None:
+        with Bars() as bars:
+            monitor = Monitor([job], bars)
+            while not over.wait(POLL_SECONDS):
+                monitor.show([job] if os.environ.get("RANK", "0") == "0" else [])
+
+    display = threading.Thread(target=show)
+    display.start()
+    try:
+        while (outcome := carry_out(job)) == Outcome.BUSY:
+            time.sleep(POLL_SECONDS)
+    finally:
+        over.set()
+        display.join()
+    if outcome == Outcome.INTERRUPTED:
+        raise Interrupted
+    if outcome == Outcome.FAILED:
+        raise UserError(job.slot.failure() or "The run failed; see the message above.")
 
 
 def _train_side_by_side(jobs: list[Job], compute: Compute, quiet: bool) -> None:

@@ -6,7 +6,7 @@ from importlib import import_module
 from mdsdi.spec.code_digest import module_digests
 from mdsdi.spec.identity import RUN
 from mdsdi.util.errors import UserError
-from mdsdi.util.imports import uncollected
+from mdsdi.util.machine import uncollected
 
 with uncollected():
     import_module("mdsdi.training.worker")

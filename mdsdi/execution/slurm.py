@@ -19,8 +19,7 @@ from mdsdi.execution.monitor import Monitor
 from mdsdi.execution.submissions import Submission, last_submission
 from mdsdi.spec.config import Compute, Slurm
 from mdsdi.spec.records import read_record, write_record
-from mdsdi.training.job import Job
-from mdsdi.training.outcome import Outcome
+from mdsdi.training.job import Job, Outcome
 from mdsdi.util.errors import UserError
 from mdsdi.util.files import remove
 from mdsdi.util.progress import Bars

@@ -18,8 +18,7 @@ from typing import Any, TypeVar
 
 from mdsdi.execution.launch import become_child, carry_out
 from mdsdi.spec.config import Compute
-from mdsdi.training.job import Job
-from mdsdi.training.outcome import Outcome
+from mdsdi.training.job import Job, Outcome
 
 T = TypeVar("T")
 PRELOAD = "mdsdi.execution.preload"

@@ -13,8 +13,8 @@ from mdsdi.models.mixstyle import StyleMixer
 from mdsdi.models.recomputing import recompute_blocks
 from mdsdi.models.weights import pretrained_state
 from mdsdi.spec.backbone_config import TIMM_PREFIX
+from mdsdi.spec.method_names import MixStyle
 from mdsdi.spec.runs import BackboneSpec
-from mdsdi.spec.wrappers import MixStyle
 
 # Below this, a group has too few channels for channels-last GroupNorm to vectorise, and it is slower.
 CHANNELS_LAST_FROM_WIDTH = 32

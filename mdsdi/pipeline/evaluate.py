@@ -8,10 +8,10 @@ from PIL import Image
 from mdsdi.data.digits import as_picture
 from mdsdi.data.images import decode
 from mdsdi.data.stored import DatasetInfo, StoredDataset
-from mdsdi.evaluation.results import RESULTS_FILE, SAMPLES_FILE, DatasetResults, ScoredRun, best_draw
-from mdsdi.evaluation.stored_runs import scored_run
 from mdsdi.planning.grid import TrainStage
 from mdsdi.planning.stage_plans import EvaluatePlan, read_plan
+from mdsdi.reporting.results import RESULTS_FILE, SAMPLES_FILE, DatasetResults, ScoredRun, best_draw
+from mdsdi.reporting.stored_runs import scored_run
 from mdsdi.spec.paths import DATASETS, RESULTS
 from mdsdi.spec.records import write_arrays, write_record
 from mdsdi.spec.runs import FEATURES_FILE

@@ -7,12 +7,12 @@ from pathlib import Path
 from mdsdi.data.recipe import recipe_for
 from mdsdi.planning.grid import TrainStage, distinct_runs, plan_stages, remarks
 from mdsdi.planning.params import load_config
-from mdsdi.planning.planner import Planner, backbone_section
+from mdsdi.planning.planner import Planner
 from mdsdi.planning.stage_plans import DownloadPlan, EvaluatePlan, RecordsPlan, SplitPlan, write_plan
 from mdsdi.reporting.study import ReportPlan
 from mdsdi.spec import method_names
 from mdsdi.spec.code_digest import PACKAGE, code_digest
-from mdsdi.spec.config import Config, parse_without_methods
+from mdsdi.spec.config import Config, backbone_section, parse_without_methods
 from mdsdi.spec.identity import edited_modules, stage_code
 from mdsdi.spec.own_code import helpers_digest
 from mdsdi.spec.params_file import read_values
@@ -22,7 +22,12 @@ from mdsdi.store import Store
 from mdsdi.util.errors import listed
 from mdsdi.util.files import atomic, digest, file_digest, write_file
 
-ASSETS = ("published.csv", "later_papers.csv", "report.html.jinja", "parts.html.jinja", "page.html.jinja")
+ASSETS = (
+    "reporting/published.csv",
+    "reporting/later_papers.csv",
+    "reporting/report.html.jinja",
+    "pages/parts.html.jinja",
+)
 OPTIONAL_STAGES = INPUTS / "stages.yaml"
 
 
@@ -108,7 +113,7 @@ def _plan_dataset(folder: Path, config: Config, dataset: str, stages: list[Train
 
 
 def _code_with_assets(module: str) -> str:
-    return digest([stage_code(module), [file_digest(PACKAGE / "reporting" / name) for name in ASSETS]])
+    return digest([stage_code(module), [file_digest(PACKAGE / name) for name in ASSETS]])
 
 
 def _already_applied(planner: Planner) -> list[str]:

@@ -2,9 +2,9 @@
 
 import json
 
-from mdsdi.evaluation.results import RESULTS_FILE, DatasetResults
 from mdsdi.planning.stage_plans import read_plan
 from mdsdi.reporting.recorded import CHART_FILE, RecordedCell, RecordedCells, opening, recorded_table
+from mdsdi.reporting.results import RESULTS_FILE, DatasetResults
 from mdsdi.reporting.study import ReportPlan, Study
 from mdsdi.spec.paths import METRICS, RECORDED_CELLS, RESULTS
 from mdsdi.spec.records import read_record
@@ -59,7 +59,7 @@ def figures() -> None:
 
 
 def report() -> None:
-    from mdsdi.reporting.html import render
+    from mdsdi.reporting.html import render_report
 
-    write_file(METRICS / "report.html", render(_study(), METRICS / "figures", _recorded()))
+    write_file(METRICS / "report.html", render_report(_study(), METRICS / "figures", _recorded()))
     print(f"Wrote {METRICS / 'report.html'}.")

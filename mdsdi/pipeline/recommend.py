@@ -12,11 +12,11 @@ def recommend_stage(name: str) -> None:
         write_file(RECOMMENDED / name / "skipped.txt", "grid.recommend is false.\n")
         return
     from mdsdi.comparison.advice import advice
-    from mdsdi.comparison.runs import Bench
+    from mdsdi.comparison.runs import Workspace
     from mdsdi.comparison.whole import compare_on
     from mdsdi.planning.params import load_config
 
     config = load_config()
-    bench = Bench(config, name, DATASETS / name, Store.open())
-    found = compare_on(bench, RECOMMENDED / name, config.grid.methods, config.grid.seeds)
+    workspace = Workspace(config, name, DATASETS / name, Store.open())
+    found = compare_on(workspace, RECOMMENDED / name, config.grid.methods, config.grid.seeds)
     print(*advice(found), f"See {RECOMMENDED / name}.", sep="\n")

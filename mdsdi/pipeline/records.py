@@ -2,8 +2,8 @@
 
 import json
 
-from mdsdi.evaluation.run_records import records_in
 from mdsdi.reporting.recorded import RecordedCells, recorded_cells, recorded_metrics
+from mdsdi.reporting.run_records import records_in
 from mdsdi.spec.paths import METRICS, RECORDED_CELLS, RECORDS
 from mdsdi.spec.records import write_record
 from mdsdi.util.files import write_file

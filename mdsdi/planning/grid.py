@@ -4,8 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mdsdi.planning.envs import Env, parse_env
-from mdsdi.planning.planner import Planner
-from mdsdi.planning.suitability import UnsuitableError
+from mdsdi.planning.planner import Planner, UnsuitableError
 from mdsdi.spec.config import Config
 from mdsdi.spec.paths import MODELS, sources_env
 from mdsdi.spec.runs import RunSpec

@@ -8,10 +8,9 @@ from typing import Any
 from mdsdi.methods import lookup
 from mdsdi.settings import as_mapping, declared, parse, to_values
 from mdsdi.spec.config import VARIANT_SECTIONS, Config, Variant, merged, named_entries, parse_without_methods
-from mdsdi.spec.method_names import KNOWN, MODULES, module_name
+from mdsdi.spec.method_names import KNOWN, MODULES, WRAPPERS, module_name, unwrap
 from mdsdi.spec.params_file import read_values
 from mdsdi.spec.paths import PARAMS
-from mdsdi.spec.wrappers import WRAPPERS, unwrap
 from mdsdi.util.errors import UserError, nearest
 
 

@@ -1,40 +1,81 @@
 """The specification of one run, from a method's name and the configuration."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from mdsdi.methods import lookup
-from mdsdi.planning.overriding import laid_over
 from mdsdi.planning.pretrained import completed
-from mdsdi.planning.suitability import UnsuitableError
 from mdsdi.planning.weights import weights_digest
 from mdsdi.planning.wrapping import swad_interval, wrapped
 from mdsdi.search import Space, backbone_space, sample
-from mdsdi.settings import MethodSettings, added_at_default, declared, fields_by_key, implied_declarations, parse
+from mdsdi.settings import (
+    MethodSettings,
+    Override,
+    added_at_default,
+    declared,
+    fields_by_key,
+    implied_declarations,
+    parse,
+)
 from mdsdi.spec import method_names
-from mdsdi.spec.backbone_config import TIMM_PREFIX, ResNet
-from mdsdi.spec.backbone_kinds import KIND_OF_SECTION, KINDS
-from mdsdi.spec.catalogue import CATALOGUE
-from mdsdi.spec.config import Augmentation, Compute, Config
+from mdsdi.spec.backbone_config import KIND_OF_SECTION, KINDS, TIMM_PREFIX, ResNet
+from mdsdi.spec.config import Augmentation, Compute, Config, backbone_section, is_digits
 from mdsdi.spec.identity import training_code
+from mdsdi.spec.method_names import ADAPTATIONS, RECIPES, WRAPPERS
 from mdsdi.spec.own_code import helpers_digest
 from mdsdi.spec.runs import BackboneSpec, RunSpec
-from mdsdi.spec.wrappers import ADAPTATIONS, RECIPES, WRAPPERS
-from mdsdi.util.errors import UserError, require_library
+from mdsdi.util.errors import UserError, nearest, require_library, warn
 
+_warn_once = cache(warn)
 AVERAGING = {"swad", *RECIPES} - {*ADAPTATIONS}
 
 
-def backbone_section(config: Config, dataset: str) -> str:
-    """The section of params.yaml that a dataset trains with."""
-    if dataset in config.own_datasets and config.own_datasets[dataset].backbone != "resnet":
-        return config.own_datasets[dataset].backbone
-    return config.grid.digit_backbone if _is_digits(dataset) else config.grid.photo_backbone
+class UnsuitableError(UserError):
+    """`reason` is a few words that fit a table's cell, such as "needs pixels"."""
+
+    def __init__(self, message: str, reason: str = "cannot run") -> None:
+        super().__init__(message)
+        self.reason = reason
 
 
-def _is_digits(dataset: str) -> bool:
-    return dataset in CATALOGUE and CATALOGUE[dataset].digits
+class Changes(NamedTuple):
+    of_network: dict[str, Any]
+    of_method: dict[str, Any]
+
+
+def laid_over(
+    config: Config,
+    section: str,
+    method: str,
+    overrides: Mapping[str, Override],
+    network: Mapping[str, Any],
+    values: Mapping[str, Any],
+) -> Changes:
+    """What the method's `overrides` change in a run on `section`, which has these `network` and method `values`."""
+    changes = Changes({}, {})
+    for setting, override in overrides.items():
+        value = values[setting]
+        if override.section != section or value is None:
+            continue
+        key = override.key
+        if key in network:
+            changes.of_network[key] = network[key] * value if override.multiplies else value
+            if not override.multiplies:
+                _say_if_outranked(getattr(config, section), f"{section}.{key}", f"{method}.{setting}", value)
+        elif key in values:
+            changes.of_method[key] = values[key] * value if override.multiplies else value
+        else:
+            raise UserError(f"{method}.{setting} replaces no key of `{section}`. {nearest(key, network)}")
+    return changes
+
+
+def _say_if_outranked(section: Any, outranked: str, setting: str, value: Any) -> None:
+    key = outranked.partition(".")[2]
+    given = getattr(section, key)
+    if given not in (fields_by_key(section)[key].default, value):
+        _warn_once(f"{outranked} is {given}, but {setting}, {value}, takes its place. Set {setting}=null to use yours.")
 
 
 class Planner:
@@ -101,7 +142,7 @@ class Planner:
         backbone = _backbone(network, kind, dataset)
         self._check(settings, backbone, section)
         left_out = settings.unused() | added_at_default(settings) | overrides.keys()
-        augmented = backbone.traits.on_pixels and not _is_digits(dataset)
+        augmented = backbone.traits.on_pixels and not is_digits(dataset)
         spec = RunSpec(
             dataset=dataset,
             test_env=test_env,

@@ -14,10 +14,9 @@ from mdsdi.data.stored import read_info
 from mdsdi.planning.envs import domains_of, env_for_sources
 from mdsdi.planning.grid import plan_stages
 from mdsdi.planning.params import parse_config
-from mdsdi.planning.planner import backbone_section
 from mdsdi.spec.backbone_config import ConvNet, ResNet, SmallConvNet
 from mdsdi.spec.catalogue import CATALOGUE
-from mdsdi.spec.config import Config, Grid
+from mdsdi.spec.config import Config, Grid, backbone_section
 from mdsdi.spec.method_names import ABLATIONS, LATER_METHODS, LINEAR_HEADS, PAPER_METHODS
 from mdsdi.spec.params_file import editing
 from mdsdi.store import Store

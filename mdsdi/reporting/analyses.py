@@ -5,11 +5,12 @@ from dataclasses import replace
 from functools import partial
 
 from mdsdi.data.digits import SWAPPED_CLASS
-from mdsdi.evaluation.results import ScoredRun
 from mdsdi.evaluation.selection import by_tie_rules
+from mdsdi.pages.tables import Table, TableCell
 from mdsdi.reporting.captions import provenance, row_labels
-from mdsdi.reporting.cells import Table, TableCell, method_heading, number_cell
+from mdsdi.reporting.cells import method_heading, number_cell
 from mdsdi.reporting.later_papers import beside_later_papers
+from mdsdi.reporting.results import ScoredRun
 from mdsdi.reporting.significance import significance
 from mdsdi.reporting.sources_table import sources_table
 from mdsdi.reporting.study import Estimate, MethodRow, Study, averaged

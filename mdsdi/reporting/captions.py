@@ -4,15 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from mdsdi.evaluation.results import ScoredRun
 from mdsdi.reporting.comparability import departures
-from mdsdi.reporting.statistics import SPREAD_NAMES, at_chance
+from mdsdi.reporting.results import ScoredRun
 from mdsdi.reporting.study import Estimate, MethodRow, Study
 from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.config import Augmentation
-from mdsdi.spec.method_names import LINEAR_HEADS
+from mdsdi.spec.method_names import ADAPTATIONS, LINEAR_HEADS
 from mdsdi.spec.runs import RunSpec
-from mdsdi.spec.wrappers import ADAPTATIONS
+from mdsdi.stats import SPREAD_NAMES, at_chance
 from mdsdi.util.errors import listed
 
 RULES = {

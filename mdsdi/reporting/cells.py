@@ -1,44 +1,8 @@
-"""A table, before it takes any format."""
+"""A study's estimates as the cells of a table."""
 
-from dataclasses import dataclass, field
-
-from mdsdi.evaluation.results import ScoredRun
-from mdsdi.reporting.statistics import spread
+from mdsdi.pages.tables import TableCell
 from mdsdi.reporting.study import Estimate, Study
-
-
-@dataclass(frozen=True)
-class TableCell:
-    """`text` is plain; each format escapes it. `runs` are those behind it, and `value` its mean, if it has one.
-
-    A `final` cell has no value and never will, as its text explains.
-    """
-
-    text: str
-    bold: bool = False
-    runs: list[ScoredRun] = field(default_factory=list)
-    value: float | None = None
-    final: bool = False
-
-    @property
-    def competes(self) -> bool:
-        """Whether it may be called the best of its column. A run that saw the held-out images may not."""
-        return self.value is not None and not any(run.is_adapted for run in self.runs)
-
-
-@dataclass(frozen=True)
-class Table:
-    """`name` is its files' stem. The first `labels` columns are text, and the rest numbers."""
-
-    name: str
-    title: str
-    caption: str
-    header: list[str]
-    rows: list[list[TableCell]]
-    notes: list[str] = field(default_factory=list)
-    labels: int = 1
-    ran: bool = True
-    detail: bool = False
+from mdsdi.stats import spread
 
 
 def method_heading(study: Study) -> str:

@@ -2,8 +2,8 @@
 
 import math
 
-from mdsdi.evaluation.results import ScoredRun
 from mdsdi.reporting.published import Published
+from mdsdi.reporting.results import ScoredRun
 from mdsdi.reporting.study import Estimate, Study
 from mdsdi.reporting.verdicts import PAPER_SEEDS, Judgement, judge
 from mdsdi.spec.backbone_config import PAPER_WEIGHTS, ConvNet, ResNet

@@ -10,10 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from mdsdi.data.stored import DatasetInfo
-from mdsdi.evaluation.results import SAMPLES_FILE, ScoredRun
 from mdsdi.reporting.captions import network
 from mdsdi.reporting.recorded import CHART_FILE, RecordedCell
 from mdsdi.reporting.recorded_chart import recorded_chart
+from mdsdi.reporting.results import SAMPLES_FILE, ScoredRun
 from mdsdi.reporting.study import Study
 from mdsdi.spec.records import read_arrays, write_json
 from mdsdi.spec.runs import FEATURES_FILE

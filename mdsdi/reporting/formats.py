@@ -1,15 +1,11 @@
-"""Tables as Markdown, LaTeX (booktabs) and CSV."""
+"""The paper's tables as files: Markdown, LaTeX (booktabs) and CSV."""
 
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import count
 
-import pandas as pd
-from tabulate import tabulate
-
-from mdsdi.reporting.cells import Table, TableCell
-from mdsdi.reporting.escaping import csv_text, latex_text, markdown_text
+from mdsdi.pages.escaping import csv_text, latex_text, markdown_text
+from mdsdi.pages.tables import Table, TableCell, as_frame, as_grid, markdown
 from mdsdi.reporting.study import NOT_RUN
 
 LONG_TABLE_ROWS = 35
@@ -20,29 +16,6 @@ LATEX_PREAMBLE = r"""\documentclass{article}
 \usepackage{booktabs,graphicx,longtable}
 \begin{document}
 """
-
-
-def _frame(table: Table, escape: Callable[[str], str], bold: str = "{}") -> pd.DataFrame:
-    rows = [[bold.format(escape(cell.text)) if cell.bold else escape(cell.text) for cell in row] for row in table.rows]
-    return pd.DataFrame(rows, columns=[escape(title) for title in table.header])
-
-
-def _grid(table: Table, frame: pd.DataFrame, style: str) -> str:
-    alignment = ["left" if column < table.labels else "right" for column in range(len(table.header))]
-    return str(tabulate(frame.to_numpy(), list(frame.columns), style, disable_numparse=True, colalign=alignment))
-
-
-def plain(table: Table) -> str:
-    """For a terminal."""
-    return "\n".join([_grid(table, _frame(table, str), "simple"), "", table.caption, *table.notes])
-
-
-def markdown(table: Table) -> str:
-    notes = "".join(f"\n- {markdown_text(note)}" for note in table.notes)
-    grid = _grid(table, _frame(table, markdown_text, "**{}**"), "pipe")
-    return f"## {markdown_text(table.title)}\n\n{markdown_text(table.caption)}\n\n{grid}\n" + (
-        f"{notes}\n" if notes else ""
-    )
 
 
 def measured_only(table: Table) -> Table:
@@ -76,10 +49,11 @@ def for_a_paper(table: Table) -> Table:
 
 def _latex_parts(table: Table) -> tuple[str, str, list[str]]:
     """The columns' format, the head, and the lines below it."""
-    opening, _, header, _, *body, _, _ = _grid(
-        table, _frame(table, latex_text, r"\textbf{{{}}}"), "latex_raw"
-    ).splitlines()
-    return opening.removeprefix(r"\begin{tabular}"), f"\\toprule\n{header}\n\\midrule", [*body, r"\bottomrule"]
+    lines = as_grid(table, as_frame(table, latex_text, r"\textbf{{{}}}"), "latex_raw").splitlines()
+    # tabulate rules off the header and the body, and closes the tabular.
+    header = lines[2]
+    body = lines[4:-2]
+    return lines[0].removeprefix(r"\begin{tabular}"), f"\\toprule\n{header}\n\\midrule", [*body, r"\bottomrule"]
 
 
 def latex_body(table: Table) -> str:
@@ -115,7 +89,7 @@ def latex(table: Table) -> str:
 
 def csv(table: Table) -> str:
     """The caption and notes go in the first row of a last column, where they disturb no reader."""
-    frame = _frame(table, csv_text)
+    frame = as_frame(table, csv_text)
     caption = [csv_text(" ".join([table.caption, *table.notes]))] + [""] * (len(frame) - 1)
     frame.insert(len(frame.columns), "Caption", caption, allow_duplicates=True)
     return str(frame.to_csv(index=False, lineterminator="\n"))

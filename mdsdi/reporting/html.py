@@ -1,28 +1,18 @@
-"""Pages that are one HTML file each. In the pipeline's report, each cell leads to its runs."""
+"""The pipeline's report, in which each cell leads to its runs."""
 
 import base64
-import io
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-import jinja2
-from PIL import Image
-
-from mdsdi.evaluation.results import ScoredRun, best_draw
+from mdsdi.pages.html import render
+from mdsdi.pages.tables import Table
 from mdsdi.reporting.captions import RULES
-from mdsdi.reporting.cells import Table
 from mdsdi.reporting.paper_tables import all_tables, setting_text
 from mdsdi.reporting.recorded import CHART_FILE, OUTCOMES, RecordedCell, by_outcome, recorded_table
+from mdsdi.reporting.results import ScoredRun, best_draw
 from mdsdi.reporting.study import Study
 from mdsdi.spec.records import read_json
-
-
-def anchor(runs: list[ScoredRun]) -> str:
-    """The narrowest part of the list of runs that holds them all: a held-out domain's, a method's or a dataset's."""
-    parts = [{run.result.spec.dataset for run in runs}, {run.name for run in runs}, {run.env for run in runs}]
-    shared = next((index for index, names in enumerate(parts) if len(names) > 1), len(parts))
-    return ".".join(["runs", *(names.pop() for names in parts[:shared])])
 
 
 def _settings(run: ScoredRun) -> str:
@@ -65,11 +55,12 @@ def _evidence(cells: list[RecordedCell], figures_folder: Path) -> dict[str, obje
     }
 
 
-def render(study: Study, figures_folder: Path, recorded: Sequence[RecordedCell] = ()) -> str:
+def render_report(study: Study, figures_folder: Path, recorded: Sequence[RecordedCell] = ()) -> str:
     captions = read_json(figures_folder / "captions.json", "figures")["captions"]
     figures = [(_encoded(figures_folder / name), text) for name, text in captions.items()]
     tables = all_tables(study)
-    return _template("report").render(
+    return render(
+        "reporting/report",
         study=study,
         evidence=_evidence(list(recorded), figures_folder) if recorded else None,
         rule=RULES[study.rule],
@@ -79,26 +70,3 @@ def render(study: Study, figures_folder: Path, recorded: Sequence[RecordedCell] 
         run_lists=_run_lists(study),
         settings=_settings,
     )
-
-
-def render_page(
-    title: str, paragraphs: list[str], tables: list[Table], gallery: Sequence[tuple[Image.Image, str]] = ()
-) -> str:
-    def encoded(picture: Image.Image) -> str:
-        picture.save(file := io.BytesIO(), "JPEG")
-        return base64.b64encode(file.getvalue()).decode()
-
-    pictures = [(encoded(picture), caption) for picture, caption in gallery]
-    return _template("page").render(title=title, paragraphs=paragraphs, tables=tables, gallery=pictures)
-
-
-def _template(name: str) -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    environment.globals["anchor"] = anchor
-    return environment.get_template(f"{name}.html.jinja")

@@ -3,8 +3,9 @@
 import csv
 from pathlib import Path
 
+from mdsdi.pages.tables import Table, TableCell
 from mdsdi.reporting.captions import provenance
-from mdsdi.reporting.cells import Table, TableCell, method_heading, number_cell
+from mdsdi.reporting.cells import method_heading, number_cell
 from mdsdi.reporting.study import Study, averaged
 
 FILE = Path(__file__).with_name("later_papers.csv")

@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass, replace
 
+from mdsdi.pages.tables import Table, TableCell
 from mdsdi.reporting import analyses
 from mdsdi.reporting.captions import provenance, row_labels, warnings
-from mdsdi.reporting.cells import Table, TableCell, method_heading, number_cell
+from mdsdi.reporting.cells import method_heading, number_cell
 from mdsdi.reporting.comparability import judgement, verdict
 from mdsdi.reporting.published import ABLATION_TABLES, AVERAGE, METHOD_TABLES, published, published_span, table_with
-from mdsdi.reporting.statistics import ALPHA, tests_against
 from mdsdi.reporting.study import Estimate, MethodRow, Study, averaged
 from mdsdi.spec import method_names
 from mdsdi.spec.catalogue import CATALOGUE
+from mdsdi.stats import ALPHA, tests_against
 from mdsdi.util.errors import listed
 
 

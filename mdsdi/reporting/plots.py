@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from mdsdi.reporting.escaping import csv_text
+from mdsdi.pages.escaping import csv_text
 from mdsdi.reporting.study import Study
 
 LOSS_POINTS = 25

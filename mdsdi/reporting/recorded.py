@@ -5,17 +5,17 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mdsdi.evaluation.results import DatasetResults
-from mdsdi.evaluation.run_records import RunRecord
+from mdsdi.pages.escaping import markdown_text
+from mdsdi.pages.tables import Table, TableCell
 from mdsdi.reporting.captions import budget_text
-from mdsdi.reporting.cells import Table, TableCell
 from mdsdi.reporting.comparability import judgement
-from mdsdi.reporting.escaping import markdown_text
 from mdsdi.reporting.published import AVERAGE, Published, published, published_span, table_with
-from mdsdi.reporting.statistics import spread
+from mdsdi.reporting.results import DatasetResults
+from mdsdi.reporting.run_records import RunRecord
 from mdsdi.reporting.study import Estimate, MethodRow, ReportPlan, Study, budget
 from mdsdi.reporting.verdicts import ABOVE, BELOW, INCONCLUSIVE, PAPER_SEEDS, WITHIN, Judgement
 from mdsdi.spec.config import Report
+from mdsdi.stats import spread
 
 REPRODUCED = "Reproduced"
 NOT_REPRODUCED = "Not reproduced"

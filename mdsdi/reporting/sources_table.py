@@ -2,9 +2,10 @@
 
 from functools import partial
 
-from mdsdi.evaluation.results import ScoredRun
+from mdsdi.pages.tables import Table, TableCell
 from mdsdi.reporting.captions import provenance, row_labels, warnings
-from mdsdi.reporting.cells import Table, TableCell, method_heading, number_cell
+from mdsdi.reporting.cells import method_heading, number_cell
+from mdsdi.reporting.results import ScoredRun
 from mdsdi.reporting.study import MethodRow, Study, averaged
 
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from mdsdi.pages.tables import markdown
 from mdsdi.reporting import formats
 from mdsdi.reporting.paper_tables import all_tables
 from mdsdi.reporting.study import Study
@@ -18,4 +19,4 @@ def publish(study: Study, out: Path | None, command: str) -> str:
         Outputs(out, command).write(dict[str, Content](formats.files(tables)) | plots)
     shown = [formats.measured_only(table) for table in tables if not table.detail]
     shown += [table for table in tables if table.name.endswith("-comparison")]
-    return "\n".join(formats.markdown(table) for table in sorted(shown, key=lambda table: table.name) if table.rows)
+    return "\n".join(markdown(table) for table in sorted(shown, key=lambda table: table.name) if table.rows)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from mdsdi.evaluation.results import DatasetResults, ScoredRun, best_draw
+from mdsdi.reporting.results import DatasetResults, ScoredRun, best_draw
 from mdsdi.spec import method_names
 from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.config import Report

@@ -7,8 +7,8 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-from mdsdi.evaluation.results import ScoredRun
 from mdsdi.reporting.published import Published, published, published_average
+from mdsdi.reporting.results import ScoredRun
 from mdsdi.reporting.study import Estimate, Study
 from mdsdi.spec import method_names
 from mdsdi.spec.catalogue import CATALOGUE

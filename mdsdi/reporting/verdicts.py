@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 
 from mdsdi.reporting.published import Published
-from mdsdi.reporting.statistics import critical_t
+from mdsdi.stats import critical_t
 
 PAPER_SEEDS = 3
 # The paper prints one decimal.

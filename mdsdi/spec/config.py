@@ -13,8 +13,8 @@ from mdsdi.spec import method_names
 from mdsdi.spec.backbone_config import ConvNet, Frozen, ResNet, SmallConvNet
 from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.data_config import Data, OwnDataset
+from mdsdi.spec.method_names import WRAPPERS, Diwa, Eoa, MixStyle, Swad, unwrap
 from mdsdi.spec.paths import user_path
-from mdsdi.spec.wrappers import WRAPPERS, Diwa, Eoa, MixStyle, Swad, unwrap
 from mdsdi.util.errors import UserError, nearest
 
 PARAMS_VERSION = 2
@@ -240,3 +240,14 @@ def named_entries(values: Mapping[str, Any], section: str, also_taken: Collectio
         if name in taken or name in also_taken:
             raise UserError(f"{section}.{name}: that name is taken. Choose another, such as my_{name}.")
     return entries
+
+
+def backbone_section(config: Config, dataset: str) -> str:
+    """The section of params.yaml that a dataset trains with."""
+    if dataset in config.own_datasets and config.own_datasets[dataset].backbone != "resnet":
+        return config.own_datasets[dataset].backbone
+    return config.grid.digit_backbone if is_digits(dataset) else config.grid.photo_backbone
+
+
+def is_digits(dataset: str) -> bool:
+    return dataset in CATALOGUE and CATALOGUE[dataset].digits

@@ -12,6 +12,7 @@ from mdsdi.spec.backbone_config import BackboneSection
 from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.util.errors import UserError, listed, nearest
 
+HUB_PREFIX = "hub:"
 # The entry that `--data` and `data check` make for their source.
 COMMAND_LINE_SECTION = "own_datasets.data"
 LABELS_SECTION = "own_datasets.labels"  # and that of `adapt --labels`

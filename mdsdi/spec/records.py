@@ -1,5 +1,6 @@
-"""Stored files. Each names its format and version, and none holds a pickle."""
+"""Stored files. Each names its format and version, none holds a pickle, and arrays carry a digest."""
 
+import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,10 +14,12 @@ import safetensors.numpy
 from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError, safe_open
 
-from mdsdi.spec.array_digest import DIGEST_KEY, content_digest, with_digest
 from mdsdi.util.errors import UserError
 from mdsdi.util.files import refuse_pointer, write_file
 
+DIGEST_KEY = "content_sha256"
+# Datasets and splits are left out: DVC knows them by their bytes, which must stay as they are.
+UNDIGESTED_KINDS = ("index", "split", "samples")
 T = TypeVar("T")
 Json = dict[str, Any]
 
@@ -48,6 +51,22 @@ VERSIONS = {
 }
 # One key only: safetensors writes several in random order, which would change a file's hash.
 HEADER_KEY = "mdsdi"
+
+
+def content_digest(arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]) -> str:
+    """Of the header, and of each array's name, type, shape and values."""
+    layout = {name: [array.dtype.name, array.shape] for name, array in arrays.items()}
+    as_read = json.loads(json.dumps([header, layout]))  # keys that are numbers come back as text, in another order
+    digest = hashlib.sha256(json.dumps(as_read, sort_keys=True).encode())
+    for name in sorted(arrays):
+        digest.update(np.ascontiguousarray(arrays[name]).reshape(-1).data)
+    return digest.hexdigest()
+
+
+def with_digest(kind: str, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]) -> dict[str, Any]:
+    if kind in UNDIGESTED_KINDS:
+        return dict(header)
+    return {**header, DIGEST_KEY: content_digest(arrays, header)}
 
 
 class DamagedFileError(UserError):

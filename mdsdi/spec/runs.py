@@ -8,13 +8,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 from mdsdi.settings import added, keyed_values, unkeyed
-from mdsdi.spec.backbone_config import TIMM_PREFIX, Embedding
-from mdsdi.spec.backbone_kinds import KINDS, Kind, KindName
+from mdsdi.spec.backbone_config import KINDS, TIMM_PREFIX, Embedding, Kind, KindName
 from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.config import Augmentation, Training
-from mdsdi.spec.method_names import LINEAR_HEADS
+from mdsdi.spec.method_names import LINEAR_HEADS, MixStyle, Swad
 from mdsdi.spec.records import read_record, write_record
-from mdsdi.spec.wrappers import MixStyle, Swad
 from mdsdi.util.files import digest
 
 RESULT_FILE = "result.json"

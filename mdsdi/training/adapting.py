@@ -7,9 +7,8 @@ import numpy as np
 
 from mdsdi.evaluation.last_layer import LastLayer, typical_length
 from mdsdi.evaluation.saved_model import read_model
-from mdsdi.sites.adaptation import UNLABELLED, Geometry, adapted_head
-from mdsdi.sites.sample import Sample, sample_rows
-from mdsdi.sites.t3a import t3a_head
+from mdsdi.new_site.adaptation import UNLABELLED, Geometry, adapted_head, t3a_head
+from mdsdi.new_site.sample import Sample, sample_rows
 from mdsdi.spec.runs import MODEL_FILE, read_result
 from mdsdi.training.averaging import with_weights
 from mdsdi.training.checkpoint import Weights

@@ -1,16 +1,24 @@
-"""A run as it is handed to a worker."""
+"""A run as it is handed to a worker, and how an attempt at it ended."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from functools import cached_property
 from pathlib import Path
 
 from mdsdi.data.stored import read_info
 from mdsdi.spec.config import Compute
+from mdsdi.spec.method_names import ADAPTATIONS
 from mdsdi.spec.runs import RunSpec
-from mdsdi.spec.wrappers import ADAPTATIONS
 from mdsdi.store import Slot, Store
 from mdsdi.util.errors import UserError
+
+
+class Outcome(IntEnum):
+    DONE = 0
+    FAILED = 1
+    BUSY = 75
+    INTERRUPTED = 130
 
 
 @dataclass(frozen=True)

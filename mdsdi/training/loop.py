@@ -3,11 +3,12 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,19 +17,38 @@ from torch import Tensor
 from mdsdi.data.loading import balanced_rows, step_rows
 from mdsdi.evaluation.scoring import Scorer, seed_torch
 from mdsdi.evaluation.selection import by_oracle, by_validation
-from mdsdi.methods.base import Batch
+from mdsdi.methods.base import Batch, Method
 from mdsdi.models.backbone import Backbone
 from mdsdi.spec.runs import RunSpec, Validation
 from mdsdi.training import checkpoint
 from mdsdi.training.averaging import add_to_mean, snapshot, with_weights
 from mdsdi.training.checkpoint import TrainingState, Weights
 from mdsdi.training.hardware import kernels_for
-from mdsdi.training.probing import probing
 from mdsdi.training.swad import DenseAverage
 from mdsdi.util.seeds import derive
 
 # Reading a logged value waits for the device, so they are read in bulk.
 STEPS_BETWEEN_READS = 20
+
+
+@contextmanager
+def probing(method: Method[Any], lr: float) -> Iterator[None]:
+    groups = [group for optimizer in method.optimizers.values() for group in optimizer.param_groups]
+    own = [{key: group[key] for key in ("lr", "weight_decay") if key in group} for group in groups]
+    dropouts = [module.dropout for module in method.modules() if isinstance(module, Backbone)]
+    probe = {"lr": lr, "weight_decay": 0.0}
+    for group, values in zip(groups, own, strict=True):
+        group.update({key: probe[key] for key in values})
+    for dropout in dropouts:
+        dropout.eval()
+    try:
+        yield
+    finally:
+        for group, values in zip(groups, own, strict=True):
+            # A value that the method has just set itself stays.
+            group.update({key: value for key, value in values.items() if group[key] == probe[key]})
+        for dropout in dropouts:
+            dropout.train()
 
 
 class DivergedError(Exception):

@@ -20,7 +20,7 @@ from mdsdi.evaluation.selection import by_validation, left_out_scores
 from mdsdi.methods.base import Method
 from mdsdi.models.backbone import Execution
 from mdsdi.planning.planner import check_run
-from mdsdi.spec.method_names import LINEAR_HEADS
+from mdsdi.spec.method_names import ADAPTATIONS, LINEAR_HEADS
 from mdsdi.spec.records import write_arrays, write_record
 from mdsdi.spec.runs import (
     FEATURES_FILE,
@@ -31,7 +31,6 @@ from mdsdi.spec.runs import (
     RunResult,
     read_result,
 )
-from mdsdi.spec.wrappers import ADAPTATIONS
 from mdsdi.training import hardware
 from mdsdi.training.adapting import settle_on_adapted
 from mdsdi.training.averaging import with_weights

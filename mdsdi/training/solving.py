@@ -5,7 +5,7 @@ import torch
 
 from mdsdi.data.stored import StoredDataset
 from mdsdi.evaluation.folds import Folds, groups_across_sites
-from mdsdi.evaluation.linear_model import linear_weights
+from mdsdi.evaluation.saved_model import linear_weights
 from mdsdi.methods import class_names, lookup, probe
 from mdsdi.methods.shared.linear import LinearHead, unit_length
 from mdsdi.settings import parse

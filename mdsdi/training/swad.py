@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from torch import nn
 
-from mdsdi.spec.wrappers import Swad
+from mdsdi.spec.method_names import Swad
 from mdsdi.training.averaging import add_to_mean, merged_mean
 from mdsdi.training.checkpoint import TrainingState, Weights
 

@@ -14,8 +14,7 @@ from mdsdi.spec.identity import training_code
 from mdsdi.spec.own_code import helpers_digest
 from mdsdi.spec.records import read_record
 from mdsdi.training import hardware
-from mdsdi.training.job import Job
-from mdsdi.training.outcome import Outcome
+from mdsdi.training.job import Job, Outcome
 from mdsdi.training.run import Run
 from mdsdi.util.errors import UserError, explain
 from mdsdi.util.machine import keep_freed_memory

@@ -1,9 +1,12 @@
-"""The cores, GPUs and memory that this process may use."""
+"""The cores, GPUs and memory that this process may use, and how it uses them sparingly."""
 
 import ctypes
+import gc
 import os
 import platform
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 MOST_LOADER_THREADS = 8
 OTHER_GPU_DEVICES = ("/dev/kfd", "/dev/dxg")  # AMD's, and any under WSL
@@ -66,3 +69,35 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_MMAP_MAX, 0)
         mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """For imports: they make many objects that live to the end, which the collector would search again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@contextmanager
+def torch_restored() -> Iterator[None]:
+    """A run sets torch's seed, threads and kernels, which are also its caller's."""
+    import torch
+
+    cudnn = torch.backends.cudnn
+    matmul = torch.backends.cuda.matmul
+    threads = torch.get_num_threads()
+    before = cudnn.benchmark, cudnn.deterministic, cudnn.allow_tf32, matmul.allow_tf32
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    gpus_in_use = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    try:
+        with torch.random.fork_rng(devices=gpus_in_use):
+            yield
+    finally:
+        cudnn.benchmark, cudnn.deterministic, cudnn.allow_tf32, matmul.allow_tf32 = before
+        if deterministic != torch.are_deterministic_algorithms_enabled():  # the call imports torch's compiler
+            torch.use_deterministic_algorithms(deterministic)
+        torch.set_num_threads(threads)

@@ -1,4 +1,4 @@
-"""Progress on standard error: bars in a terminal, an occasional line in a log."""
+"""Progress on standard error, as bars in a terminal or lines in a log, and lengths of time in words."""
 
 import sys
 import time
@@ -69,3 +69,11 @@ def track(items: Iterable[T], name: str, total: int | None = None) -> Iterator[T
         for done, item in enumerate(items):
             bars.show(name, done, total)
             yield item
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            decimals = 1 if seconds < 10 * length else 0
+            return f"{seconds / length:,.{decimals}f} {unit}"
+    return f"{seconds:.0f} seconds"

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import mdsdi
-from mdsdi.commands.estimate import forecast
+from mdsdi.execution.estimate import forecast
 from mdsdi.pipeline import datasets, planning
 from mdsdi.pipeline.recommend import recommend_stage
 from mdsdi.spec.runs import read_result
@@ -82,8 +82,8 @@ def test_python_gives_data_frames(cli, photos, vit):
 
 
 def test_the_expected_time_counts_an_embedding_once_for_all_settings(photos, vit, tmp_path, monkeypatch):
-    monkeypatch.setattr("mdsdi.commands.estimate.FEW_IMAGES", 0)
-    monkeypatch.setattr("mdsdi.commands.estimate._seconds", lambda *_, each: 0)
+    monkeypatch.setattr("mdsdi.execution.estimate.FEW_IMAGES", 0)
+    monkeypatch.setattr("mdsdi.execution.estimate._seconds", lambda *_, each: 0)
     monkeypatch.setattr("mdsdi.training.stopwatch.Stopwatch._embedding_seconds", lambda *_: 1)
 
     def expected(*settings):
@@ -97,7 +97,7 @@ def test_the_expected_time_counts_an_embedding_once_for_all_settings(photos, vit
 
 def test_a_long_run_first_says_its_cost_and_the_quicker_way(cli, photos, monkeypatch):
     monkeypatch.setattr("mdsdi.training.stopwatch.Stopwatch._measure", lambda *_: (0.5, 0.1))
-    monkeypatch.setattr("mdsdi.commands.train._train_with_progress", lambda job: exit(3))
+    monkeypatch.setattr("mdsdi.training.command._train_with_progress", lambda job: exit(3))
     code, _, error = cli("train", "--data", photos, "--out", "out", "-S", "resnet.weights=none")
     # 5,000 steps of 4 × 32 images, at half a second each
     assert code == 3 and "about 3.7 days" in error and "mdsdi train --frozen" in error

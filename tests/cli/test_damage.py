@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import mdsdi
-from mdsdi.spec import run_files
+from mdsdi import store
 from mdsdi.util.errors import UserError
 from tests.harness import ROOT, make_job, train
 
@@ -51,7 +51,7 @@ def test_a_stored_run_that_lost_a_file_is_trained_again_with_a_note(name, damage
 
 
 def test_a_large_model_is_checked_for_its_length_and_one_that_ships_by_its_digest(photos, tmp_path, monkeypatch):
-    monkeypatch.setattr(run_files, "ALWAYS_DIGESTED_BYTES", 0)
+    monkeypatch.setattr(store, "ALWAYS_DIGESTED_BYTES", 0)
     for held_out, damage in (("a", cut_short), (None, zero_the_end)):
         train(job := make_job(tmp_path, photos, test_env=held_out))
         damage(job.slot.folder / "model.safetensors")
@@ -91,7 +91,7 @@ def test_a_changed_saved_model_is_refused_by_its_digest(name, damage, frozen_mod
 def test_a_released_model_has_no_digest_and_opens():
     released = ROOT / "tests/stored/v1/run"
     assert b"content_sha256" not in (released / "model.safetensors").read_bytes()
-    assert mdsdi.load(released).classes and run_files.damage_in(released) is None
+    assert mdsdi.load(released).classes and store.damage_in(released) is None
 
 
 def test_gc_outside_a_project_lists_and_clears_the_cache(cli, frozen_model, monkeypatch):

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from mdsdi.commands import doctor
+from mdsdi.execution import doctor
 from mdsdi.execution.checkup import Checkup
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from mdsdi.evaluation.domainbed import read_sweep, select
+from mdsdi.reporting.domainbed import read_sweep, select
 from mdsdi.util.seeds import stream
 
 # For each rule, the accuracies that DomainBed at b93c22a takes from `write_sweep`, by algorithm, domain and trial.

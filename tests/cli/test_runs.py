@@ -24,8 +24,8 @@ def lay_out(photos, **values):
 
 @pytest.fixture(scope="module")
 def trained(photos, tmp_path_factory):
-    from mdsdi.commands.runs import export_runs
     from mdsdi.planning.params import load_config
+    from mdsdi.reporting.runs import export_runs
     from mdsdi.store import Store
 
     with chdir(folder := tmp_path_factory.mktemp("trained")):

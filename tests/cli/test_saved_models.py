@@ -14,11 +14,11 @@ from PIL import Image
 from sklearn import metrics
 
 import mdsdi
-from mdsdi.commands.predict import predict
 from mdsdi.evaluation.calibration import CALIBRATION_FILE, calibrate, calibration_text
 from mdsdi.evaluation.metrics import calibration_error
 from mdsdi.evaluation.model_folder import tied
 from mdsdi.evaluation.onnx_resizing import resizing_nodes
+from mdsdi.evaluation.predict import predict
 from mdsdi.evaluation.prediction import Classifier, load_classifier
 from mdsdi.spec.records import read_arrays
 from mdsdi.spec.runs import MODEL_FILE
@@ -219,7 +219,7 @@ def test_predict_imports_nothing_that_it_does_not_use(cli, sites, vit):
 
 
 def test_an_export_replaces_no_other_file(cli, model, monkeypatch):
-    monkeypatch.setattr("mdsdi.commands.export.to_onnx", lambda *_: b"ours")
+    monkeypatch.setattr("mdsdi.evaluation.export.to_onnx", lambda *_: b"ours")
     Path("mine.onnx").write_text("mine")
     code, _, error = cli("export", model, "--out", "mine.onnx")
     assert code == 1 and "is not this model's export" in error and Path("mine.onnx").read_text() == "mine"

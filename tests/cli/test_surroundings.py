@@ -32,7 +32,7 @@ def test_ctrl_c_says_how_to_go_on(cli, monkeypatch):
     def interrupted(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("mdsdi.commands.predict.predict", interrupted)
+    monkeypatch.setattr("mdsdi.evaluation.predict.predict", interrupted)
     code, _, error = cli("predict", KEPT, "photos")
     assert code == 130 and error.count("Repeat the command to go on") == 1
 

@@ -3,14 +3,15 @@
 import json
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 
 import mdsdi
-from mdsdi.commands.compare import compare
 from mdsdi.comparison.advice import accuracy_table, advice
+from mdsdi.comparison.command import compare
 from mdsdi.methods.shared.linear import unit_length
 from mdsdi.spec.runs import read_result
 from tests.pictures import make_folder, picture
@@ -37,7 +38,9 @@ def use_features(monkeypatch, make):
 
 
 def heads_only(data, vit, **changes):
-    return compare(str(data), Path("out"), ["probe"], changes={"frozen.arch": str(vit), **changes})
+    """The Recommendation behind the table that `compare` returns."""
+    with mock.patch("mdsdi.comparison.command._as_table", lambda found, out: found):
+        return compare(data, "out", ["probe"], settings={"frozen.arch": str(vit), **changes})
 
 
 def test_an_imbalance_is_named_and_one_metric_ranks_and_forecasts(cli, vit, tmp_path, monkeypatch):
@@ -138,7 +141,7 @@ def test_linear_heads_train_as_any_method_does(cli, photos, with_text):
 
 
 def test_a_default_backbone_that_cannot_be_had_is_left_out(cli, photos, vit, monkeypatch):
-    monkeypatch.setattr("mdsdi.commands.compare.DEFAULT_BACKBONES", (str(vit), "/no/such/model"))
+    monkeypatch.setattr("mdsdi.comparison.command.DEFAULT_BACKBONES", (str(vit), "/no/such/model"))
     code, _, error = cli("compare", photos, "--methods", "probe")
     assert code == 0 and "model is left out" in error
     assert cli("compare", photos, "--methods", "probe", "--backbones", f"{vit},/no/such/model")[0] == 1
@@ -173,7 +176,7 @@ def test_many_sites_share_folds_and_each_row_names_its_backbone(cli, vit, tmp_pa
     found = compare(str(data), Path("out"), ["wide"], [0], changes)
     table = accuracy_table(found)
     assert [row[1].text for row in table.rows] == [vit.name, "other"] and "fold 5" in table.header
-    runs = found.trials.outer["wide"]
+    runs = found.runs.outer["wide"]
     assert len({seeds[0].key for seeds in runs.values()}) == 5
     # SWAD's row is that of the average that it would ship.
     assert all(seeds[0].history[-1].window for seeds in runs.values())

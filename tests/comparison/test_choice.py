@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 
-from mdsdi.comparison.candidates import Candidate, Showing
+from mdsdi.comparison.candidates import Candidate, HeldOutScores
 from mdsdi.comparison.choice import choose
-from mdsdi.comparison.forecast import COVERAGE, forecast
-from mdsdi.comparison.leads import all_leads, lead
+from mdsdi.comparison.leads import COVERAGE, all_leads, forecast, lead
 from mdsdi.evaluation.folds import Folds
 
 PROBE, LARGE = Candidate("probe", "small"), Candidate("probe", "large")
@@ -18,12 +17,12 @@ def folds_of(*sizes):
     return Folds.by_site(np.zeros_like(sites), sites, np.full(len(sites), -1))
 
 
-def showing(scores):
-    return Showing(np.array([scores], float), np.array([scores], float))
+def standing(scores):
+    return HeldOutScores(np.array([scores], float), np.array([scores], float))
 
 
 class MadeUp:
-    """`outer` has each candidate's score at each site. Trials that leave out a second site read `inner`."""
+    """`outer` has each candidate's score at each site. MethodRuns that leave out a second site read `inner`."""
 
     metric = "accuracy"
 
@@ -35,12 +34,12 @@ class MadeUp:
     def methods(self, head):
         return [c for c in self.outer if c not in self.heads and (head is None or c.backbone == head.backbone)]
 
-    def show(self, trials):
+    def score(self, trials):
         self.asked += trials
         assert all(trial.without not in trial.folds for trial in trials)
         tables = [(self.outer if trial.without is None else self.inner)[trial.candidate] for trial in trials]
         return [
-            showing([score if site in trial.folds else np.nan for site, score in enumerate(table)])
+            standing([score if site in trial.folds else np.nan for site, score in enumerate(table)])
             for trial, table in zip(trials, tables, strict=True)
         ]
 
@@ -82,8 +81,8 @@ def test_a_method_that_falls_behind_gets_no_more_inner_runs():
 
 
 def test_what_cannot_be_tested_says_so():
-    two = lead(folds_of(100, 100), "accuracy", showing([90, 80]), showing([85, 75]))
-    same = lead(folds_of(100, 100, 100), "accuracy", showing([90, 80, 70]), showing([85, 75, 65]))
+    two = lead(folds_of(100, 100), "accuracy", standing([90, 80]), standing([85, 75]))
+    same = lead(folds_of(100, 100, 100), "accuracy", standing([90, 80, 70]), standing([85, 75, 65]))
     assert [(found.testable, found.p, found.beyond_noise) for found in (two, same)] == [(False, 1, False)] * 2
 
 
@@ -91,7 +90,9 @@ def test_one_more_image_right_at_every_site_is_no_lead():
     folds = folds_of(100, 100, 100, 100)
     worse = np.tile(np.arange(100) < 20, 4).astype(int)[None]
     better = np.tile(np.arange(100) < 19, 4).astype(int)[None]
-    found = lead(folds, "accuracy", Showing.of(folds, "accuracy", better), Showing.of(folds, "accuracy", worse))
+    found = lead(
+        folds, "accuracy", HeldOutScores.of(folds, "accuracy", better), HeldOutScores.of(folds, "accuracy", worse)
+    )
     assert found.testable and found.difference == pytest.approx(1) and found.p > 0.1
 
 
@@ -103,10 +104,10 @@ def test_equal_candidates_show_a_lead_at_most_once_in_twenty(sites, methods):
     false = true = 0
     for _ in range(draws):
         scores = random.normal(80, 5, sites) + random.normal(0, 1.5, (len(candidates), sites))
-        showings = dict(zip(candidates, map(showing, scores), strict=True))
-        leads = all_leads(folds, "accuracy", showings, [(method, PROBE) for method in candidates[1:]])
+        standings = dict(zip(candidates, map(standing, scores), strict=True))
+        leads = all_leads(folds, "accuracy", standings, [(method, PROBE) for method in candidates[1:]])
         false += any(found.beyond_noise for found in leads.values())
-        true += lead(folds, "accuracy", showing(scores[1] + 10), showing(scores[0])).p < 0.05
+        true += lead(folds, "accuracy", standing(scores[1] + 10), standing(scores[0])).p < 0.05
     print(f"{sites} sites, {len(candidates)} candidates: {100 * false / draws:.1f}% false leads")
     assert false / draws <= 0.05 and true / draws > 0.8
 

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from mdsdi.data.joint_split import place_jointly
-from mdsdi.data.splits import _first_draw, source_rows, split_sources, validation_mask
+from mdsdi.data.splits import _first_draw, place_jointly, source_rows, split_sources, validation_mask
 from mdsdi.util.errors import UserError
 from mdsdi.util.seeds import stream
 from tests.harness import stored

@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 
 import mdsdi
-from mdsdi.commands import site_model
 from mdsdi.data import mnist
 from mdsdi.data.splits import split_sources
+from mdsdi.new_site import site_model
 from mdsdi.util.seeds import stream
 from tests.defaults.drawn import jpeg, scene, shape
 from tests.harness import stored

@@ -4,7 +4,7 @@ import pytest
 
 import mdsdi
 from mdsdi.planning.grid import plan_stages
-from mdsdi.training.outcome import Outcome
+from mdsdi.training.job import Outcome
 from mdsdi.training.worker import attempt
 from mdsdi.util.errors import UserError
 from tests.harness import ROOT, make_job, own_config, same_bits, saved_weights, train

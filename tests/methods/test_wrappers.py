@@ -13,8 +13,7 @@ from mdsdi.models.factory import backbone_maker
 from mdsdi.models.mixstyle import mix_styles
 from mdsdi.planning.params import parse_config
 from mdsdi.planning.planner import Planner
-from mdsdi.spec.method_names import label
-from mdsdi.spec.wrappers import MixStyle, Swad
+from mdsdi.spec.method_names import MixStyle, Swad, label
 from mdsdi.training.averaging import snapshot
 from mdsdi.training.combining import soup
 from mdsdi.training.loop import Loop

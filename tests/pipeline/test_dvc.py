@@ -12,19 +12,12 @@ ENV = "background_colored_mnist/orange"
 TRAINING = {f"train@{ENV}-mdsdi", f"ablate@{ENV}-dsdi_no_ld"}
 
 
-def take_as_certified(folder):
-    """What `make certify` leaves, without its golden runs."""
-    script = "from mdsdi.spec.identity import *; CERTIFIED.write_text(json.dumps(live_digests()))"
-    shell(folder, f"python -c '{script}'")
-
-
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dvc") / "project"
     shell(folder.parent, "mdsdi init project")
     shutil.copytree(ROOT / "mdsdi", folder / "mdsdi", ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(ROOT / "dvc.yaml", folder)
-    take_as_certified(folder)
     shell(
         folder,
         "mdsdi profile quick --datasets background_colored_mnist --methods mdsdi --ablations dsdi_no_ld --steps 12",
@@ -56,7 +49,6 @@ def test_metrics_diff_shows_published_against_measured(finished):
     assert diff["profile"] == {"old": "published", "new": "quick"}
 
 
-@pytest.mark.slow
 def test_an_experiment_retrains_only_what_uses_the_value(project):
     output = shell(project, "dvc exp run -S mdsdi.lambda_D=50 tables")
     assert stages_run(output) & TRAINING == {f"train@{ENV}-mdsdi"}
@@ -64,7 +56,11 @@ def test_an_experiment_retrains_only_what_uses_the_value(project):
     diff = json.loads(shell(project, "dvc metrics diff --json"))["metrics/results.json"]
     moved = {key.removeprefix("background_colored_mnist.mdsdi.") for key in diff}
     assert moved - {"validation_accuracy"} == {"accuracy", "gap_to_paper"}
-    shell(project, "dvc plots diff")
+
+
+@pytest.mark.slow
+def test_plots_show_an_experiment_beside_the_last_commit(project):
+    shell(project, "dvc exp run -S mdsdi.lambda_D=50 tables && dvc plots diff")
     page = (project / "dvc_plots/index.html").read_text()
     assert all(text in page for text in ("Held-out confusion", "L_ZI", '"rev": "HEAD"', '"rev": "workspace"'))
 

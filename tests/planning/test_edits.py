@@ -14,8 +14,9 @@ NAMES = """
 import json
 from mdsdi.spec.identity import *
 from mdsdi.spec.method_names import label
-runs = {f"{method}/{family}": training_code(method, None, family) for method in ("erm", "coral") for family in ("convnet", "resnet")}
-print(json.dumps(runs | {"dataset": dataset_code(), "tables": stage_code("mdsdi.pipeline.publish"), "new": label("new")}))
+names = {f"{m}/{f}": training_code(m, None, f) for m in ("erm", "coral") for f in ("convnet", "resnet")}
+names |= {"dataset": dataset_code(), "tables": stage_code("mdsdi.pipeline.publish"), "new": label("new")}
+print(json.dumps(names))
 """
 RUNS = {"erm/convnet", "erm/resnet", "coral/convnet", "coral/resnet"}
 
@@ -42,12 +43,12 @@ def test_the_package_ships_unedited():
     ("file", "old", "new", "renamed"),
     [
         ("methods/coral.py", "(rows - 1)", "rows", {"coral/convnet", "coral/resnet"}),
-        ("models/convnet.py", "GroupNorm(8", "GroupNorm(4", {"erm/convnet", "coral/convnet"}),
+        ("models/convnet.py", "nn.ReLU(", "nn.SiLU(", {"erm/convnet", "coral/convnet"}),
         ("data/transforms.py", "3 / 4, 4 / 3", "1, 1", RUNS),
         ("data/mnist.py", "Fetch it again", "Download it again", set()),
         ("training/run.py", "changed while this run waited", "were changed", set()),
         ("data/splits.py", '"joint split"', '"other seed"', RUNS),
-        ("reporting/captions.py", "Not run", "Absent", {"tables"}),
+        ("reporting/captions.py", "Selected by", "Chosen by", {"tables"}),
     ],
 )
 def test_an_edit_renames_what_it_can_change(file, old, new, renamed, package, unedited):

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 import scipy.stats
 
+from mdsdi import stats
 from mdsdi.data.stored import DatasetInfo
-from mdsdi.evaluation import probe
-from mdsdi.evaluation.results import DatasetResults, Score, ScoredRun, confusion, score
 from mdsdi.planning.params import parse_config
 from mdsdi.planning.planner import Planner
-from mdsdi.reporting import formats, html, statistics
+from mdsdi.reporting import formats, html, probe
 from mdsdi.reporting.paper_tables import all_tables
 from mdsdi.reporting.published import AVERAGE, METHOD_TABLES, published
+from mdsdi.reporting.results import DatasetResults, Score, ScoredRun, confusion, score
 from mdsdi.reporting.study import MethodRow, ReportPlan, Study
 from mdsdi.reporting.summary import metrics, winning_commands
 from mdsdi.spec.catalogue import CATALOGUE
@@ -209,7 +209,7 @@ def test_the_published_cells_give_table_1(paper):
 
 def test_the_t_test_on_table_1():
     scores = {m: [published(d, m, AVERAGE, 1).accuracy for d in METHOD_TABLES] for m in PAPER_METHODS}
-    tests = statistics.tests_against("mdsdi", scores)
+    tests = stats.tests_against("mdsdi", scores)
     assert (round(tests["coral"].p, 3), round(tests["sagnet"].p, 2)) == (0.038, 0.13)
     assert sum(test.p > 0.05 for test in tests.values()) == 6
     interval = scipy.stats.ttest_rel(scores["mdsdi"], scores["coral"]).confidence_interval()
@@ -217,8 +217,8 @@ def test_the_t_test_on_table_1():
 
 
 def test_holms_correction(monkeypatch):
-    monkeypatch.setattr(statistics, "paired_test", lambda _, p: statistics.PairedTest(2, 0, 0, 0, p[0], p[0]))
-    tests = statistics.tests_against("x", {"x": [], "a": [0.04], "b": [0.01], "c": [0.03]})
+    monkeypatch.setattr(stats, "paired_test", lambda _, p: stats.PairedTest(2, 0, 0, 0, p[0], p[0]))
+    tests = stats.tests_against("x", {"x": [], "a": [0.04], "b": [0.01], "c": [0.03]})
     assert [test.holm_p for test in tests.values()] == pytest.approx([0.06, 0.03, 0.06])
 
 

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from mdsdi.evaluation.run_records import records_in
 from mdsdi.pipeline.records import records
 from mdsdi.reporting import formats, html
 from mdsdi.reporting.paper_tables import all_tables
 from mdsdi.reporting.published import Published, published_span
 from mdsdi.reporting.recorded import CHART_FILE, by_outcome, opening, recorded_cells, recorded_metrics, recorded_table
+from mdsdi.reporting.run_records import records_in
 from mdsdi.reporting.verdicts import judge
 from mdsdi.spec.records import write_json
 from mdsdi.util.errors import UserError

@@ -12,8 +12,8 @@ from mdsdi.execution.jobs import embed_beforehand
 from mdsdi.models import backbone, kernels
 from mdsdi.spec.config import Compute
 from mdsdi.training import checkpoint, hardware
+from mdsdi.training.job import Outcome
 from mdsdi.training.loop import Loop
-from mdsdi.training.outcome import Outcome
 from mdsdi.training.worker import attempt
 from tests.harness import make_job, train
 

@@ -11,8 +11,8 @@ import torch
 from mdsdi.methods.base import Batch
 from mdsdi.methods.erm import ERM
 from mdsdi.spec.config import Compute
+from mdsdi.spec.method_names import WRAPPERS
 from mdsdi.spec.runs import read_result
-from mdsdi.spec.wrappers import WRAPPERS
 from mdsdi.training import hardware
 from mdsdi.training.loop import Loop
 from mdsdi.training.run import Run

@@ -21,8 +21,7 @@ from mdsdi.models.backbone import Backbone, Execution
 from mdsdi.models.convnet import convnet
 from mdsdi.spec.records import write_record
 from mdsdi.spec.runs import read_result
-from mdsdi.training.job import in_phases
-from mdsdi.training.outcome import Outcome
+from mdsdi.training.job import Outcome, in_phases
 from mdsdi.training.worker import attempt
 from mdsdi.util.errors import UserError
 from tests.harness import make_job, saved_weights, stored, train

@@ -3,8 +3,8 @@ from dataclasses import replace
 
 import pytest
 
+from mdsdi.training.job import Outcome
 from mdsdi.training.loop import Loop
-from mdsdi.training.outcome import Outcome
 from tests.harness import in_new_process, make_job, same_bits, saved_weights, signalled_during, train
 from tests.toys import ALL_METHODS
 

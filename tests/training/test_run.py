@@ -13,8 +13,8 @@ from mdsdi.evaluation.selection import by_validation
 from mdsdi.spec.records import read_arrays
 from mdsdi.spec.runs import PREDICTIONS_FILE, Validation
 from mdsdi.training import checkpoint
+from mdsdi.training.job import Outcome
 from mdsdi.training.loop import Loop
-from mdsdi.training.outcome import Outcome
 from mdsdi.training.worker import attempt
 from tests.harness import make_job, same_bits, saved_weights, stored, train
 from tests.pictures import layout, picture, write_files

@@ -1,0 +1,117 @@
+"""`mdsdi data check`: what a dataset holds, what is wrong with it, and its pictures as the network sees them."""
+
+import tempfile
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from PIL import Image
+
+from mdsdi.data.digits import as_picture
+from mdsdi.data.example import Example
+from mdsdi.data.images import decode
+from mdsdi.data.recipe import recipe_for
+from mdsdi.data.sources import open_source
+from mdsdi.data.survey import Survey
+from mdsdi.pages.html import SIDE, Section, Tile, page
+from mdsdi.spec.config import Config, backbone_section
+from mdsdi.util.outputs import Outputs
+from mdsdi.util.progress import track
+from mdsdi.util.seeds import derive
+
+PER_CLASS = 8
+# Many sites and classes get fewer each, down to one.
+MOST_TILES = 2000
+SHEET = "report.html"
+
+
+class Sample:
+    """Keeps a random few of each domain and label, the same ones whatever the order in which they are offered."""
+
+    def __init__(self) -> None:
+        self.cells: dict[tuple[str, str], list[Example]] = defaultdict(list)
+
+    @property
+    def per_cell(self) -> int:
+        return max(1, min(PER_CLASS, MOST_TILES // max(1, len(self.cells))))
+
+    def offer(self, example: Example) -> None:
+        cell = self.cells[example.domain, example.label]
+        cell.append(example)
+        cell.sort(key=lambda kept: derive(kept.name))
+        del cell[self.per_cell :]
+
+
+def contact_sheet(survey: Survey, sample: Sample, image_size: int | None) -> str:
+    """The page, once the survey has ended."""
+    rows: dict[str, list[tuple[str, list[Tile]]]] = defaultdict(list)
+    cells = sorted(cell for cell in sample.cells if survey.renaming.site(cell[0]) in survey.counts)
+    for domain, label in track(cells, "Drawing", len(cells)):
+        examples = sample.cells[domain, label][: sample.per_cell]
+        name = survey.renaming.label(label)
+        site = survey.renaming.site(domain)
+        tiles = [Tile(_as_seen(example, survey, image_size), example.name) for example in examples]
+        rows[site].append((f"{name} ({survey.counts[site][name]:,})", tiles))
+    size = f"{image_size} × {image_size} pixels" if image_size else "a square"
+    paragraphs = [
+        f"Up to {sample.per_cell} random images of each site and class, resized to {size} as for the network.",
+        *(f"Error: {error}" for error in survey.errors()[:PER_CLASS]),
+        *(f"Warning: {note}" for note in survey.notes()),
+    ]
+    sections = [Section(f"{domain} ({survey.counts[domain].total():,})", its) for domain, its in rows.items()]
+    return page("Data check", paragraphs, sections)
+
+
+def _as_seen(example: Example, survey: Survey, image_size: int | None) -> Image.Image:
+    content = example.read()
+    if survey.recipe.digits:
+        picture = as_picture(content)
+    else:
+        picture = decode(content, intensity=survey.intensity, as_published=bool(survey.benchmark))
+    side = min(image_size or SIDE, SIDE)
+    return picture.resize((side, side), Image.Resampling.BILINEAR).resize((SIDE, SIDE), Image.Resampling.NEAREST)
+
+
+@dataclass(frozen=True)
+class Findings:
+    """`counts` is by domain, then by class. Any of `errors` stops training, and `advice` tells the way on."""
+
+    classes: list[str]
+    counts: dict[str, dict[str, int]]
+    errors: list[str]
+    advice: list[str]
+    warnings: list[str]
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {domain: sum(row.values()) for domain, row in self.counts.items()}
+
+
+def check_dataset(config: Config, name: str, out: Path | None = None, most: int | None = None) -> Findings:
+    """`out` gets a contact sheet. A warning names at most `most` examples."""
+    if out:
+        Outputs(out, "data check").check([SHEET])
+    recipe = recipe_for(config, name)
+    sample = Sample()
+    with tempfile.TemporaryDirectory() as work:
+        survey = Survey(recipe, open_source(recipe, Path(work, name)))
+        for example, *_ in survey.sound_examples():
+            if out:
+                sample.offer(example)
+        classes = survey.classes
+        found = Findings(
+            classes=classes,
+            counts={site: {label: survey.counts[site][label] for label in classes} for site in survey.domains.values()},
+            errors=survey.errors(),
+            advice=survey.advice(),
+            warnings=survey.notes(most),
+        )
+        if out:
+            Outputs(out, "data check").write({SHEET: contact_sheet(survey, sample, _image_size(config, name))})
+    return found
+
+
+def _image_size(config: Config, name: str) -> int | None:
+    """None where the pretrained model brings its own, which is larger than a thumbnail."""
+    size: int | None = getattr(config, backbone_section(config, name)).image_size
+    return size

@@ -1,0 +1,98 @@
+"""A saved model's predictions for image files, as CSV."""
+
+import csv
+import sys
+from collections.abc import Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import TextIO
+
+from mdsdi.data.doubts import Doubts
+from mdsdi.data.unlabelled import FoundImages
+from mdsdi.evaluation.calibration import required
+from mdsdi.evaluation.prediction import Classifier, Prediction, load_classifier
+from mdsdi.evaluation.reading import Reading
+from mdsdi.pages.escaping import csv_text
+from mdsdi.spec.command_line import Changes
+from mdsdi.util.errors import UserError, listed, warn
+
+# The header waits for this many rows, for it has the column `error` only if one of them needs it.
+ROWS_BEFORE_HEADER = 100
+
+
+def predict(
+    model: Path,
+    images: Sequence[Path],
+    output: TextIO,
+    method_file: Path | None = None,
+    error_column: bool = False,
+    max_error: float | None = None,
+    changes: Changes = None,
+) -> None:
+    """Write a row for every image, as it is done. Unreadable ones get no label, and are raised at the end.
+
+    A last column, `error`, says why: with `error_column`, or if one of the first rows is such a one.
+    With `max_error`, in percent, the column `unsure` marks the answers that a person should check.
+    """
+    reading = Reading.of(changes)
+    with reading.find(images) as found:
+        classifier = load_classifier(model, method_file)
+        for note in found.notes + reading.apply_to(classifier):
+            warn(note)
+        _write_rows(classifier, found, output, error_column, max_error)
+
+
+def _write_rows(
+    classifier: Classifier, found: FoundImages, output: TextIO, error_column: bool, max_error: float | None
+) -> None:
+    files = found.names
+    least_confidence = None
+    if max_error is not None:
+        calibration = required(classifier.calibration)
+        least_confidence = calibration.threshold(max_error).confidence
+        print(calibration.promise(max_error), file=sys.stderr)
+    doubts = Doubts()
+    predictions = classifier.stream(found.files, look=lambda position, picture: doubts.look(files[position], picture))
+    first = list(islice(predictions, 0 if error_column else ROWS_BEFORE_HEADER))
+    if any(prediction.problem for prediction in first):
+        error_column = True
+    header = ["path", "label", "probability", *(f"p({name})" for name in classifier.classes)]
+    if max_error is not None:
+        header.append("unsure")
+    if error_column:
+        header.append("error")
+    writer = csv.DictWriter(output, header, extrasaction="ignore", lineterminator="\n")
+    writer.writeheader()
+    problems = []
+    unsure = 0
+    for file, prediction in zip(files, chain(first, predictions), strict=True):
+        cells = _cells(prediction, classifier.classes, least_confidence)
+        writer.writerow({"path": csv_text(file)} | cells)
+        output.flush()
+        if cells.get("unsure") == "true":
+            unsure += 1
+        if prediction.problem:
+            problems.append(f"{file} {prediction.problem}")
+            if not error_column:
+                warn(f"{problems[-1]}, so its row has no label. --error-column puts the reason in the row.")
+    for note in doubts.notes():
+        warn(note)
+    if max_error is not None:
+        print(f"{unsure:,} of {len(files):,} answers ({unsure / len(files):.0%}) are unsure.", file=sys.stderr)
+    if problems:
+        raise UserError(
+            f"{listed(problems, 3)}. Replace or leave out {len(problems):,} image(s); every other row was written."
+        )
+
+
+def _cells(prediction: Prediction, classes: list[str], least_confidence: float | None) -> dict[str, str]:
+    """By column. Those that it lacks stay empty."""
+    if prediction.problem:
+        return {"error": f"unreadable: it {prediction.problem}", "unsure": "true"}
+    probabilities = prediction.logits.softmax(0).tolist()
+    highest = max(probabilities)
+    cells = {"label": csv_text(classes[probabilities.index(highest)]), "probability": f"{highest:.6f}"}
+    if least_confidence is not None:
+        confidence = prediction.logits.double().softmax(0).max()  # float32 cannot tell the surest answers apart
+        cells["unsure"] = "false" if confidence >= least_confidence else "true"
+    return cells | {f"p({name})": f"{value:.6f}" for name, value in zip(classes, probabilities, strict=True)}

@@ -1,0 +1,75 @@
+"""`mdsdi sweep`: training a project's grid outside DVC, here or on a cluster."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal, Protocol
+
+from mdsdi.execution.jobs import prepared_jobs
+from mdsdi.execution.local import train_locally
+from mdsdi.planning.params import load_config
+from mdsdi.spec.config import Config
+from mdsdi.store import Store
+from mdsdi.training.job import Job, in_phases
+from mdsdi.util.errors import UserError, nearest
+
+ExecutorName = Literal["local", "slurm"]
+
+
+class Executor(Protocol):
+    # Whether the runs use this machine, so that timing a step here says how long they will take.
+    runs_here: ClassVar[bool]
+
+    def __init__(self, config: Config) -> None: ...
+
+    def train(self, jobs: Sequence[Job]) -> None:
+        """Return when every job is stored, with the runs that it builds on. Failures are raised at the end."""
+
+
+@dataclass(frozen=True)
+class LocalExecutor:
+    runs_here: ClassVar[bool] = True
+    config: Config
+
+    def train(self, jobs: Sequence[Job]) -> None:
+        train_locally(jobs, self.config.compute)
+
+
+@dataclass(frozen=True)
+class SlurmExecutor:
+    runs_here: ClassVar[bool] = False
+    config: Config
+
+    def train(self, jobs: Sequence[Job]) -> None:
+        from mdsdi.execution.slurm import train_on_slurm  # submitit needs signals that Windows lacks
+
+        for phase in in_phases(jobs):
+            train_on_slurm(phase, self.config.compute, self.config.slurm)
+
+
+EXECUTORS: dict[ExecutorName, type[Executor]] = {"local": LocalExecutor, "slurm": SlurmExecutor}
+
+
+def sweep(executor_name: ExecutorName = "local", jobs: int | None = None, say: Callable[[str], None] = print) -> None:
+    """`mdsdi sweep`: store every run of the grid. `jobs` takes the place of `compute.jobs`."""
+    if executor_name not in EXECUTORS:
+        raise UserError(f"There is no executor '{executor_name}'. {nearest(executor_name, EXECUTORS)}")
+    config = load_config()
+    if jobs:
+        config = replace(config, compute=replace(config.compute, jobs=jobs))
+    executor = EXECUTORS[executor_name](config)
+    planned = prepared_jobs(config, Store.open())
+    say(_what_is_missing(planned))
+    if executor.runs_here:
+        from mdsdi.execution.estimate import forecast
+
+        if notice := forecast(planned, config):
+            say(notice)
+    executor.train(planned)
+
+
+def _what_is_missing(planned: Sequence[Job]) -> str:
+    missing = sum(not job.slot.finished for job in planned)
+    sentence = f"{missing:,} of {len(planned):,} runs to train"
+    if ingredients := sum(map(len, in_phases(planned))) - missing:
+        sentence += f", and {ingredients:,} that they build on"
+    return f"{sentence}."

@@ -1,0 +1,167 @@
+"""A copy of a saved model that is fitted to a new site."""
+
+import json
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from mdsdi.data import marks
+from mdsdi.evaluation.model_folder import CALIBRATION_FILE, STATISTICS_FILE, tied
+from mdsdi.evaluation.reading import Reading
+from mdsdi.evaluation.saved_model import ModelCard, build_method, write_linear_model, write_model
+from mdsdi.models.backbone import Execution
+from mdsdi.new_site.adaptation import UNLABELLED
+from mdsdi.new_site.decision import Decision, decide
+from mdsdi.new_site.labels import SiteLabels, read_labels
+from mdsdi.new_site.site_model import SiteModel, SourceData
+from mdsdi.new_site.study import SourceStudy
+from mdsdi.spec.command_line import Changes, Place, as_list, optional_path
+from mdsdi.spec.runs import ENCODER_FILE, METHOD_FILE, MODEL_FILE
+from mdsdi.util.errors import UserError
+from mdsdi.util.outputs import Content, Outputs
+
+SUMMARY_FILE = "adaptation.json"
+OUTPUTS = (MODEL_FILE, ENCODER_FILE, METHOD_FILE, CALIBRATION_FILE, STATISTICS_FILE, SUMMARY_FILE)
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    """What `adapt` did. `changed` counts the given images that now get another class."""
+
+    images: int
+    labelled: int
+    used_unlabelled: bool
+    kept_weights: bool
+    changed: int
+    classes: list[str]
+    new_classes: list[str]
+    calibrated_on: str
+    sentences: list[str]
+    notes: list[str]
+
+    def as_json(self) -> dict[str, Any]:
+        return {"format": "mdsdi-adaptation", "version": 1, **vars(self)}
+
+
+def adapt(
+    model: Place,
+    images: Place | Sequence[Place],
+    out: Place,
+    *,
+    labels: Place | None = None,
+    force: bool = False,
+    sources: Place | None = None,
+    settings: Changes = None,
+    params: Place | None = None,
+    method_file: Place | None = None,
+) -> dict[str, Any]:
+    """Write a copy of a model that is fitted to a new site. Returns what --json prints.
+
+    With neither images nor labels, `out` gets the model as it is, with its sources' statistics.
+    """
+    model = Path(model)
+    out = Path(out)
+    images = as_list(images)
+    labels = optional_path(labels)
+    method_file = optional_path(method_file)
+    if not (images or labels or sources):
+        raise UserError("Give the new site's images, --labels FILE, or both.")
+    _check_out(model, out)
+    reading = Reading.of(settings, params, only_reading=sources is None)
+    with reading.find(images) as found:
+        site_model = SiteModel(model, reading, method_file)
+        classes = site_model.card.classes
+        given = (
+            read_labels(labels, classes, site_model.classifier.open, reading.labels) if labels else SiteLabels(classes)
+        )
+        if images or labels:
+            _check_adaptable(site_model, given.classes, method_file)
+        study = site_model.study(None if sources is None else SourceData(sources, settings, params))
+        decision = Decision(study, False, False, [study.statistics.findings.rehearsal.verdict])
+        notes = []
+        count = changed = 0
+        if images or labels:
+            pictures = site_model.pictures(found, given.files)
+            notes = pictures.notes + given.notes
+            features, logits = site_model.see(pictures.files, study.statistics.findings.scale)
+            known = np.array([given.by_digest.get(digest, UNLABELLED) for digest in pictures.digests])
+            decision = decide(study, features, known, len(given.classes), force)
+            if decision.is_changed:
+                changed = int((decision.study.statistics.head.logits(features).argmax(1) != logits.argmax(1)).sum())
+            count = len(features)
+    done = Adaptation(
+        images=count,
+        labelled=len(given.by_digest),
+        used_unlabelled=decision.used_unlabelled,
+        kept_weights=not decision.is_changed,
+        changed=changed,
+        classes=given.classes,
+        new_classes=given.classes[len(classes) :],
+        calibrated_on=decision.study.calibration.basis,
+        sentences=decision.sentences,
+        notes=notes,
+    )
+    _write(site_model, _card_with(site_model.card, given), decision, done, out)
+    return done.as_json()
+
+
+def _check_out(model: Path, out: Path) -> None:
+    if out.resolve() == (model.parent if model.is_file() else model).resolve():
+        raise UserError(f"--out {out} is the model's own folder, which `adapt` never changes. Choose another.")
+    Outputs(out, "adapt").check(OUTPUTS)
+
+
+def _check_adaptable(site_model: SiteModel, classes: list[str], method_file: Path | None) -> None:
+    """On frozen features every model is, for a probe takes its place."""
+    if site_model.is_frozen:
+        return
+    method = site_model.classifier.method
+    card = site_model.card
+    if method.reads_whole_batch:
+        raise UserError(f"{card.spec.method} adapts to each batch by itself. Use `mdsdi predict` on the site's images.")
+    if classes == card.classes:
+        return
+    with torch.random.fork_rng(devices=[]):
+        wider = build_method(replace(card, classes=classes), method_file, Execution(), pretrained=False).state_dict()
+    resized = [name for name, tensor in method.state_dict().items() if tensor.shape != wider[name].shape]
+    if len(resized) > 2:  # the last layer's weight and bias
+        raise UserError(
+            f"More than the last layer of {card.spec.method} depends on the classes, so it cannot take a new one. "
+            "Train it again with those images, or use `mdsdi compare`."
+        )
+
+
+def _card_with(card: ModelCard, labels: SiteLabels) -> ModelCard:
+    """The labelled pictures are training pictures from now on."""
+    trained_on = [
+        marks.from_text(card.trained_on or ""),
+        *(marks.marks_of_file(file.read_bytes())[:1] for file in labels.files),
+    ]
+    return replace(card, classes=labels.classes, trained_on=marks.as_text(np.concatenate(trained_on)) or None)
+
+
+def _write(site_model: SiteModel, card: ModelCard, decision: Decision, done: Adaptation, out: Path) -> None:
+    given = site_model.file
+    beside = [ENCODER_FILE] if site_model.is_frozen and decision.is_changed else [ENCODER_FILE, METHOD_FILE]
+    files: dict[str, Content] = {name: given.with_name(name) for name in beside if given.with_name(name).exists()}
+    with tempfile.TemporaryDirectory() as work:
+        file = given
+        if decision.is_changed:
+            file = Path(work, MODEL_FILE)
+            _write_adapted(file, site_model, decision.study, card)
+        files |= {MODEL_FILE: file, SUMMARY_FILE: json.dumps(done.as_json(), indent=1) + "\n", **decision.study.files()}
+        Outputs(out, "adapt").write(tied(files))
+
+
+def _write_adapted(file: Path, site_model: SiteModel, study: SourceStudy, card: ModelCard) -> None:
+    statistics = study.statistics
+    if site_model.is_frozen:
+        write_linear_model(file, card, statistics.head)
+    else:
+        weights = site_model.last_layer.weights_with(statistics.head, statistics.findings.scale)
+        write_model(file, card, weights)

@@ -1,0 +1,117 @@
+"""The command line of `mdsdi inspect`, `adapt`, `embed` and `data audit`."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import mdsdi
+from mdsdi.options import SOURCE_HELP, AsJson, Assignments, MethodFile, Model, Params, show
+
+IMAGES_HELP = "The new site's image files, or folders, archives or sheets of them. They need no labels."
+Sources = Annotated[
+    str | None, typer.Option(metavar="DATA", help="The data that the model trained on, if it lacks their statistics.")
+]
+Data = Annotated[str, typer.Argument(metavar="DATA", help=SOURCE_HELP)]
+Backbone = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The network that gives the features, if not DINOv2-small.")
+]
+
+
+def inspect(
+    model: Model,
+    images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help=IMAGES_HELP)],
+    pick: Annotated[int, typer.Option(metavar="N", help="List the N images most worth labelling, to fill in.")] = 0,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Receives a page and tables. With --pick it is inspection/.")
+    ] = None,
+    as_json: AsJson = False,
+    sources: Sources = None,
+    assignments: Assignments = None,
+    params: Params = None,
+    method_file: MethodFile = None,
+) -> None:
+    """Say whether a new site's images differ from the sources, and what accuracy to expect."""
+    from mdsdi.new_site.inspect import PICKS_FILE
+
+    if pick and out is None:  # picks are of no use unless they are written
+        out = Path("inspection")
+    result = mdsdi.inspect(
+        model, images, out, pick=pick, sources=sources, settings=assignments, params=params, method_file=method_file
+    )
+    show(result, as_json)
+    if out and pick and not as_json:
+        sheet = out / PICKS_FILE
+        words = ["mdsdi", "adapt", model, *images, "--labels", sheet, "--out", "adapted"]
+        if sources:
+            words += ["--sources", sources]
+        for assignment in assignments or []:
+            words += ["-S", assignment]
+        for option, value in (("--params", params), ("--method-file", method_file)):
+            if value:
+                words += [option, value]
+        print(f"Fill in the labels of {sheet}, then run: {shlex.join(map(str, words))}")
+
+
+def adapt(
+    model: Model,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Receives the adapted model.")],
+    images: Annotated[list[Path] | None, typer.Argument(metavar="IMAGE...", help=IMAGES_HELP)] = None,
+    labels: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A table of path and label. A label may name a new class.")
+    ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Use the unlabelled images even where no gain is to be expected.")
+    ] = False,
+    as_json: AsJson = False,
+    sources: Sources = None,
+    assignments: Assignments = None,
+    params: Params = None,
+    method_file: MethodFile = None,
+) -> None:
+    """Write a copy of a model that is fitted to a new site."""
+    done = mdsdi.adapt(
+        model,
+        images or [],
+        out,
+        labels=labels,
+        force=force,
+        sources=sources,
+        settings=assignments,
+        params=params,
+        method_file=method_file,
+    )
+    if as_json:
+        print(json.dumps(done, indent=1))
+        return
+    print("\n".join(done["sentences"]))
+    if done["kept_weights"]:
+        print(f"The model in {out} has the weights that it was given.")
+    else:
+        print(f"{done['changed']:,} of {done['images']:,} images now get another class. The adapted model is in {out}.")
+
+
+def embed(
+    data: Data,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The Parquet file to write.")] = Path("features.parquet"),
+    backbone: Backbone = None,
+    assignments: Assignments = None,
+    params: Params = None,
+) -> None:
+    """Write each image's frozen features, with its path, domain and label, as Parquet."""
+    table = mdsdi.embed(data, out, backbone=backbone, settings=assignments, params=params)
+    print(f"{out} holds {len(table):,} images, with {len(table.features[0]):,} features each.")
+
+
+def audit(
+    data: Data,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Receives the findings and a page.")] = Path("audit"),
+    backbone: Backbone = None,
+    as_json: AsJson = False,
+    assignments: Assignments = None,
+    params: Params = None,
+) -> None:
+    """Rank likely wrong labels, near copies, and classes that the site gives away."""
+    show(mdsdi.audit(data, out, backbone=backbone, settings=assignments, params=params), as_json)

@@ -1,0 +1,156 @@
+"""All that a model needs at a new site, worked out once from its sources, and kept in sources.safetensors."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mdsdi.evaluation.calibration import Basis, Calibration, calibrate, calibration_text
+from mdsdi.evaluation.model_folder import CALIBRATION_FILE, STATISTICS_FILE, part_of
+from mdsdi.methods.shared.linear import LinearHead, fit_probe
+from mdsdi.new_site.adaptation import STRENGTH, scaled_like
+from mdsdi.new_site.expectation import misses
+from mdsdi.new_site.rehearsal import Rehearsal, rehearse
+from mdsdi.new_site.sample import Sample, folds, sample_rows
+from mdsdi.new_site.shift import familiar_distance
+from mdsdi.spec.records import as_record, read_arrays, sealed_arrays
+
+SHOWN_ERROR = 5.0
+
+
+@dataclass(frozen=True)
+class Findings:
+    """`misses` has, for each source held out, its expected accuracy minus the true one, in points.
+
+    `head_calibration` is the model's own, unless a probe stands for the model.
+    A fine-tuned model's features are divided by `scale`. Frozen ones are brought to length 1.
+    """
+
+    sites: list[str]
+    familiar_distance: float
+    head_calibration: Calibration
+    misses: list[float]
+    rehearsal: Rehearsal
+    scale: float = 1.0
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """`head` is the model's own, or a probe that stands for a model that is not linear in the features."""
+
+    sample: Sample
+    head: LinearHead
+    findings: Findings
+
+
+def statistics_bytes(statistics: Statistics) -> bytes:
+    """The content of STATISTICS_FILE."""
+    sample = statistics.sample
+    arrays = {
+        "features": sample.features.astype(np.float16),
+        "labels": sample.labels.astype(np.int32),
+        "sites": sample.sites.astype(np.int32),
+        **statistics.head._asdict(),
+    }
+    return sealed_arrays("sources", arrays, asdict(statistics.findings))
+
+
+def read_statistics(model_file: Path) -> Statistics | None:
+    """The statistics beside this model, if it has them."""
+    file = part_of(model_file, STATISTICS_FILE)
+    if file is None:
+        return None
+    arrays, header = read_arrays(file, "sources")
+    sample = Sample(arrays["features"].astype(np.float32), arrays["labels"], arrays["sites"])
+    return Statistics(sample, LinearHead(arrays["weight"], arrays["bias"]), as_record(Findings, header, file))
+
+
+@dataclass(frozen=True)
+class SourceStudy:
+    statistics: Statistics
+    calibration: Calibration
+
+    def files(self) -> dict[str, bytes]:
+        """What belongs beside the model."""
+        return {
+            CALIBRATION_FILE: calibration_text(self.calibration).encode(),
+            STATISTICS_FILE: statistics_bytes(self.statistics),
+        }
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "rehearsal": self.statistics.findings.rehearsal.as_json(),
+            "calibration": {
+                "temperature": self.calibration.temperature,
+                "basis": self.calibration.basis,
+                "max_error": SHOWN_ERROR,
+                "kept": self.calibration.threshold(SHOWN_ERROR).kept,
+            },
+        }
+
+    @property
+    def sentences(self) -> list[str]:
+        unsure = 100 - self.calibration.threshold(SHOWN_ERROR).kept
+        return [
+            self.statistics.findings.rehearsal.verdict,
+            f"`mdsdi predict --max-error {SHOWN_ERROR:g}` would mark about {unsure:.0f}% of the answers as unsure.",
+        ]
+
+
+def study_sources(
+    features: np.ndarray,
+    labels: np.ndarray,
+    sites: np.ndarray,
+    classes: Sequence[str],
+    site_names: Sequence[str],
+    held_out_logits: np.ndarray | None = None,
+    head: LinearHead | None = None,
+    held_out_heads: Mapping[int, LinearHead] | None = None,
+    units: np.ndarray | None = None,
+) -> SourceStudy:
+    """Calibrate, measure how far the sites lie apart, and rehearse adapting. `features` have length 1.
+
+    `held_out_logits` come from models that did not train on the image's site, or with one site, on the image. They
+    must have the scale of the model's own.
+    `held_out_heads` are those models by site, if they are linear. Probes stand in for whatever is not given,
+    and never train on an image whose number in `units`, its group, is also a held-out one's.
+    """
+    everything = Sample(features.astype(np.float32, copy=False), labels.astype(int), sites.astype(int))
+    rows = sample_rows(everything.labels, everything.sites)
+    sample = everything.take(rows)
+    units = np.arange(len(labels)) if units is None else units
+    has_sites = len(np.unique(sites)) > 1
+    basis: Basis = "held-out sites" if has_sites else "cross-validation"
+    is_stand_in = head is None
+    head = head or fit_probe(sample.features, sample.labels, len(classes), STRENGTH)
+    if held_out_logits is None:
+        held_out_logits = _held_out_by_probes(everything, units, head, has_sites)
+        calibration = head_calibration = calibrate(held_out_logits, labels, basis)
+    else:
+        calibration = head_calibration = calibrate(held_out_logits, labels, basis)
+        if is_stand_in:
+            head_calibration = calibrate(
+                _held_out_by_probes(sample, units[rows], head, has_sites), sample.labels, basis
+            )
+    findings = Findings(
+        sites=list(site_names),
+        familiar_distance=familiar_distance(sample),
+        head_calibration=head_calibration,
+        misses=misses(held_out_logits, everything.labels, everything.sites) if has_sites else [],
+        rehearsal=rehearse(sample, head, held_out_logits[rows], held_out_heads or {}, site_names),
+    )
+    return SourceStudy(Statistics(sample, head, findings), calibration)
+
+
+def _held_out_by_probes(sample: Sample, units: np.ndarray, like: LinearHead, has_sites: bool) -> np.ndarray:
+    classes = len(like.bias)
+    logits = np.zeros((len(sample.labels), classes), np.float32)
+    for is_held_out in folds(sample.sites if has_sites else units):
+        rest = sample.take(~np.isin(units, units[is_held_out]))
+        if not len(rest.labels):
+            continue
+        probe = scaled_like(fit_probe(rest.features, rest.labels, classes, STRENGTH), like)
+        logits[is_held_out] = probe.logits(sample.features[is_held_out])
+    return logits

@@ -1,0 +1,1 @@
+"""What every feature shows its results with: tables, HTML pages, and names that stay text."""

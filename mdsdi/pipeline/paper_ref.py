@@ -1,0 +1,68 @@
+"""The git revision `paper`: a commit whose files of metrics hold the published numbers."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+from mdsdi.planning.grid import plan_stages
+from mdsdi.reporting.recorded import recorded_cells, recorded_metrics
+from mdsdi.reporting.run_records import records_in
+from mdsdi.reporting.summary import published_metrics
+from mdsdi.spec.config import Config
+from mdsdi.spec.paths import RECORDS
+from mdsdi.util.errors import UserError
+
+# Fixed, so that the same grid always gives the same commit.
+IDENTITY = {
+    f"GIT_{role}_{field}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for field, value in (("NAME", "mdsdi"), ("EMAIL", "mdsdi@localhost"), ("DATE", "2021-12-06T00:00:00Z"))
+}
+
+
+def git(*arguments: str, given: str = "", folder: Path | None = None, environment: dict[str, str] | None = None) -> str:
+    try:
+        done = subprocess.run(
+            ["git", *arguments],
+            input=given.encode(),
+            capture_output=True,
+            cwd=folder,
+            env=os.environ | (environment or {}),
+        )
+    except FileNotFoundError:
+        raise UserError("git is not installed, and DVC needs it. Install git.") from None
+    if done.returncode:
+        raise UserError(f"`git {arguments[0]}` failed: {done.stderr.decode().strip()}")
+    return done.stdout.decode().strip()
+
+
+def in_git_repository() -> bool:
+    try:
+        return git("rev-parse", "--is-inside-work-tree") == "true"
+    except UserError:
+        return False
+
+
+def write_paper_ref(config: Config) -> None:
+    """Write by plumbing, which touches no branch, index or file of the user's."""
+    if not in_git_repository():
+        raise UserError("This is no git repository. Run `mdsdi init DIR` to make a project.")
+
+    def blob(name: str, text: str) -> str:
+        return f"100644 blob {git('hash-object', '-w', '--stdin', given=text)}\t{name}\n"
+
+    def folder(name: str, entries: str) -> str:
+        return f"040000 tree {git('mktree', given=entries)}\t{name}\n"
+
+    metrics = {
+        "results.json": published_metrics((stage.dataset, stage.name, stage.env) for stage in plan_stages(config)),
+        "records.json": recorded_metrics(recorded_cells(records_in(RECORDS)), of_paper=True),
+    }
+    files = "".join(blob(name, json.dumps(content, indent=1) + "\n") for name, content in metrics.items())
+    entries = folder("metrics", files) + blob("dvc.yaml", "metrics: [metrics/results.json, metrics/records.json]\n")
+    for parent in reversed(Path(git("rev-parse", "--show-prefix")).parts):
+        entries = folder(parent, entries)
+    message = "Published numbers of Bui et al., NeurIPS 2021"
+    commit = git("commit-tree", "--no-gpg-sign", "-m", message, git("mktree", given=entries), environment=IDENTITY)
+    git("update-ref", "refs/paper", commit)

@@ -1,0 +1,112 @@
+"""Runs that travel without their weights: writing their records, taking them in, and making tables of them alone."""
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mdsdi.reporting.published import ABLATION_TABLES
+from mdsdi.reporting.results import DatasetResults, ScoredRun
+from mdsdi.reporting.run_records import RunRecord, read_run_records
+from mdsdi.reporting.study import ReportPlan, Study
+from mdsdi.spec.config import Config, Report
+from mdsdi.spec.method_names import ABLATIONS, PAPER_METHODS
+from mdsdi.store import Store
+from mdsdi.store_users import note_use
+from mdsdi.util.errors import UserError
+from mdsdi.util.files import write_file
+from mdsdi.util.progress import track
+
+if TYPE_CHECKING:
+    from mdsdi.planning.grid import TrainStage
+
+
+def export_runs(config: Config, store: Store, folder: Path) -> Counter[str]:
+    """Write a record of each finished run of the grid. A file that is there already stays."""
+    from mdsdi.planning.status import run_statuses
+    from mdsdi.reporting.stored_runs import scored_run
+
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"--out {folder} is a file. Give a folder.")
+    statuses = run_statuses(config, store)
+    counts = Counter[str]()
+    for status in track(statuses, "Exporting", len(statuses)):
+        if not (status.slot and status.info and status.state in ("stored", "imported")):
+            counts["not finished"] += 1
+            continue
+        run = scored_run(status.slot.folder, status.stage, status.run, status.info)
+        record = RunRecord(status.slot.key, status.info, replace(run, imported=False))
+        if (folder / record.file_name).exists():
+            counts["there already"] += 1
+        else:
+            write_file(folder / record.file_name, record.text())
+            counts["exported"] += 1
+    if counts["not finished"] == len(statuses):
+        raise UserError("No run of this grid has finished, so there is nothing to export. Run `mdsdi sweep` first.")
+    return counts
+
+
+def import_runs(paths: list[Path], store: Store, stages: "list[TrainStage]") -> Counter[str]:
+    """Take records into the store: all of them, or none if one is not sound."""
+    planned = {run.spec.key("") for stage in stages for run in stage.runs}
+    counts = Counter[str]()
+    for record in read_run_records(paths).values():
+        slot = store.slot_for(record.dataset.safeguarded(record.run.result.spec), record.dataset.fingerprint)
+        note_use(store.root, [slot.key])
+        if slot.finished or slot.imported:
+            counts["here already, and kept"] += 1
+            continue
+        write_file(slot.record_file, record.text())
+        in_grid = record.run.result.spec.key("") in planned
+        counts["imported" if in_grid else "imported but outside this grid, whose tables will leave them out"] += 1
+    return counts
+
+
+def study_of_records(paths: list[Path], report: Report) -> Study:
+    """Tables' input from records alone. Each cell pools the seeds that it has."""
+    records = []
+    seen = dict[object, tuple[Path, str]]()
+    for file, record in read_run_records(paths).items():
+        run = record.run
+        info = record.dataset
+        for place, value, clash in (
+            (info.name, info.fingerprint, f"were trained on different images of {info.name}"),
+            ((info.name, run.env, run.name, run.seed, run.draw), record.key, "are one run with two settings"),
+        ):
+            other, expected = seen.setdefault(place, (file, value))
+            if expected != value:
+                raise UserError(f"{other} and {file} {clash}, and cannot share a table. Name only one of them.")
+        if other == file:
+            records.append(record)
+    if report.selection == "oracle" and not all(record.run.result.spec.oracle for record in records):
+        raise UserError("Some of these runs never scored the held-out domain while training, so they have no oracle.")
+    infos = {record.dataset.name: record.dataset for record in records}
+    results = [
+        DatasetResults(info, [run for record in records if record.dataset.name == name for run in _rows(record)])
+        for name, info in infos.items()
+    ]
+    runs = [run for entry in results for run in entry.runs]
+    plan = ReportPlan(
+        profile="records",
+        datasets=list(infos),
+        methods=sorted({run.name for run in runs if not run.ablation}),
+        ablations=sorted({run.name for run in runs if run.ablation}),
+        seeds=sorted({run.seed for run in runs}),
+        draws=1 + max(run.draw for run in runs),
+        report=report,
+        sections={},
+        settings={},
+        code="",
+        uneven_seeds=True,
+        searched=sorted({run.name for run in runs if run.draw}),
+    )
+    return Study(plan, results)
+
+
+def _rows(record: RunRecord) -> list[ScoredRun]:
+    """The run once for each kind of table that shows it: mDSDI is a method and an ablation."""
+    run = record.run
+    kinds = {record.run.ablation}
+    if run.name in ABLATIONS and record.dataset.name in ABLATION_TABLES:
+        kinds = {True, False} if run.name in PAPER_METHODS else {True}
+    return [replace(run, ablation=ablation, imported=True) for ablation in sorted(kinds)]

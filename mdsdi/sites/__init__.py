@@ -1,1 +1,0 @@
-"""A model at a new site, and a dataset under audit, as arithmetic on features. Nothing here opens an image."""
