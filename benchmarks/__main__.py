@@ -11,9 +11,9 @@ from pathlib import Path
 
 from benchmarks import copies, photos, steps, whole_run
 from benchmarks.timing import Result, measured
+from mdsdi.errors import friendly_exit
 from mdsdi.models.backbone import Execution
 from mdsdi.spec.method_names import PAPER_METHODS
-from mdsdi.util.errors import friendly_exit
 from mdsdi.util.files import write_file
 
 RESULTS = Path(__file__).with_name("results.json")

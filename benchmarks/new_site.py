@@ -14,6 +14,7 @@ import numpy as np
 from tabulate import tabulate
 
 from mdsdi.data.stored import NO_GROUP
+from mdsdi.errors import friendly_exit
 from mdsdi.evaluation.folds import Folds
 from mdsdi.methods.shared.linear import LinearHead, unit_length
 from mdsdi.new_site.adaptation import UNLABELLED, t3a_head
@@ -24,7 +25,6 @@ from mdsdi.new_site.rehearsal import uneven_rows
 from mdsdi.new_site.sample import Sample
 from mdsdi.new_site.study import SourceStudy, study_sources
 from mdsdi.training.probe_search import ProbeSearch
-from mdsdi.util.errors import friendly_exit
 from mdsdi.util.progress import track
 from mdsdi.util.seeds import stream
 

@@ -4,7 +4,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mdsdi.util.errors import UserError
+from mdsdi.errors import UserError
 
 if TYPE_CHECKING:
     from mdsdi.comparison.command import compare

@@ -9,6 +9,7 @@ from typer.core import TyperCommand, TyperGroup
 from mdsdi import __version__
 from mdsdi.comparison import cli as comparison
 from mdsdi.data import cli as data
+from mdsdi.errors import friendly_exit
 from mdsdi.evaluation import cli as evaluation
 from mdsdi.execution import cli as execution
 from mdsdi.new_site import cli as new_site
@@ -16,7 +17,6 @@ from mdsdi.pipeline import cli as pipeline
 from mdsdi.reporting import cli as reporting
 from mdsdi.training import cli as training
 from mdsdi.util.encoding import restart_in_utf8
-from mdsdi.util.errors import friendly_exit
 from mdsdi.util.machine import keep_freed_memory
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mdsdi.util.errors import UserError
+from mdsdi.errors import UserError
 
 if TYPE_CHECKING:
     from mdsdi.pages.results import ResultTable

@@ -7,8 +7,8 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar, cast,
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
+from mdsdi.errors import UserError, nearest
 from mdsdi.search import Space
-from mdsdi.util.errors import UserError, nearest
 
 T = TypeVar("T")
 

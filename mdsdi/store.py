@@ -11,6 +11,7 @@ from typing import Literal, get_args
 
 from safetensors import SafetensorError, safe_open
 
+from mdsdi.errors import UserError, warn
 from mdsdi.spec.paths import checkout
 from mdsdi.spec.records import DamagedFileError, read_arrays, read_json, read_record, write_json, write_record
 from mdsdi.spec.runs import (
@@ -25,7 +26,6 @@ from mdsdi.spec.runs import (
     read_result,
     rekey,
 )
-from mdsdi.util.errors import UserError, warn
 from mdsdi.util.files import link, remove, remove_drafts, remove_if_empty, try_lock
 
 KINDS = {MODEL_FILE: "model", PREDICTIONS_FILE: "predictions", FEATURES_FILE: "features"}

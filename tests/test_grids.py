@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from mdsdi.errors import UserError
 from mdsdi.pipeline import datasets, evaluate, planning, publish, train
 from mdsdi.planning.grid import plan_stages
 from mdsdi.planning.params import load_config, parse_config
 from mdsdi.spec.runs import read_result
-from mdsdi.util.errors import UserError
 from tests.harness import ROOT
 from tests.projects import set_params
 

@@ -12,12 +12,12 @@ import pytest
 import mdsdi
 from mdsdi.data.splits import read_split, validation_mask
 from mdsdi.data.stored import StoredDataset
+from mdsdi.errors import UserError, explain
 from mdsdi.planning.grid import plan_stages
 from mdsdi.planning.params import load_config
 from mdsdi.spec.records import read_arrays
 from mdsdi.spec.runs import read_result
 from mdsdi.training import checkpoint
-from mdsdi.util.errors import UserError, explain
 from mdsdi.util.files import write_file
 from tests.harness import in_new_process
 

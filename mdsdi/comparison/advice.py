@@ -7,11 +7,11 @@ from mdsdi.comparison.choice import MARGIN
 from mdsdi.comparison.leads import COVERAGE, FEWEST_TO_TEST
 from mdsdi.comparison.recommendation import Recommendation
 from mdsdi.data.safeguards import is_uneven
+from mdsdi.errors import listed, shortened
 from mdsdi.evaluation.folds import FULL_WEIGHT_FROM, MOST_SINGLE_SITES
 from mdsdi.pages.tables import Table, TableCell
 from mdsdi.reporting.captions import budget_text
 from mdsdi.stats import effective_count, spread
-from mdsdi.util.errors import listed, shortened
 
 LOST_FROM = 0.4  # the share of a class that is missed at a site
 NAMED_WEAKNESSES = 3

@@ -9,6 +9,7 @@ import numpy as np
 from mdsdi.comparison.candidates import short_name
 from mdsdi.comparison.runs import Workspace
 from mdsdi.data.stored import StoredDataset
+from mdsdi.errors import UserError, warn
 from mdsdi.planning.planner import Planner
 from mdsdi.spec.backbone_config import DINOV2_SMALL, SIGLIP_BASE
 from mdsdi.spec.config import Config
@@ -16,7 +17,6 @@ from mdsdi.spec.method_names import LINEAR_HEADS
 from mdsdi.spec.runs import RunSpec
 from mdsdi.training import features, hardware
 from mdsdi.training.encoding import Speed
-from mdsdi.util.errors import UserError, warn
 from mdsdi.util.progress import duration
 
 DEFAULT_BACKBONES = (DINOV2_SMALL, SIGLIP_BASE)

@@ -13,6 +13,7 @@ from mdsdi.comparison.runs import Workspace
 from mdsdi.comparison.whole import check_destination, compare_on
 from mdsdi.data.prepare import ensure_dataset
 from mdsdi.data.recipe import recipe_for
+from mdsdi.errors import UserError
 from mdsdi.execution.estimate import forecast
 from mdsdi.pages.results import ResultTable, result_table
 from mdsdi.pages.tables import plain
@@ -25,7 +26,6 @@ from mdsdi.spec.config import Config, Frozen, backbone_section, merged
 from mdsdi.spec.method_names import LINEAR_HEADS
 from mdsdi.store import dataset_cache
 from mdsdi.training.job import Job
-from mdsdi.util.errors import UserError
 from mdsdi.util.machine import torch_restored
 
 # Methods that the user did not ask for get a short run, so that embedding stays the main cost.

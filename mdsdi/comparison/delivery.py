@@ -11,6 +11,7 @@ from mdsdi.comparison.runs import result_of
 from mdsdi.comparison.trials import CandidateScorer
 from mdsdi.data.stored import as_units
 from mdsdi.data.transforms import photo_preprocessing
+from mdsdi.errors import UserError
 from mdsdi.evaluation.calibration import calibrate, calibration_text
 from mdsdi.evaluation.model_folder import CALIBRATION_FILE, STATISTICS_FILE, tied
 from mdsdi.evaluation.saved_model import ModelCard, linear_weights, write_model
@@ -19,7 +20,6 @@ from mdsdi.spec.records import write_record
 from mdsdi.spec.runs import ENCODER_FILE, METHOD_FILE, MODEL_FILE, RESULT_FILE, RunResult
 from mdsdi.training import hardware
 from mdsdi.training.features import stored_encoder
-from mdsdi.util.errors import UserError
 from mdsdi.util.outputs import Content
 
 MODEL_FOLDER = "model"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mdsdi.comparison.holding_out import HeldOut
-from mdsdi.util.errors import shortened
+from mdsdi.errors import shortened
 
 WEAKEST_OF_A_SITE = 2
 PICTURES = 6

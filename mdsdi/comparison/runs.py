@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mdsdi.data.stored import DatasetInfo, read_info
+from mdsdi.errors import listed
 from mdsdi.execution.jobs import embed_beforehand
 from mdsdi.execution.local import train_locally
 from mdsdi.planning.planner import Planner
@@ -12,7 +13,6 @@ from mdsdi.spec.config import Config
 from mdsdi.spec.runs import RunResult, read_result
 from mdsdi.store import Store
 from mdsdi.training.job import Job
-from mdsdi.util.errors import listed
 
 Announce = Callable[[list[Job]], None]
 

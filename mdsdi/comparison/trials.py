@@ -11,6 +11,7 @@ from mdsdi.comparison.choice import ScoreRequest
 from mdsdi.comparison.holding_out import HeldOut
 from mdsdi.comparison.runs import Announce, MethodRuns, Workspace, result_of
 from mdsdi.data.stored import StoredDataset
+from mdsdi.errors import UserError, warn
 from mdsdi.evaluation.folds import UNSCORED
 from mdsdi.planning.planner import Planner
 from mdsdi.spec.records import read_arrays
@@ -18,7 +19,6 @@ from mdsdi.spec.runs import PREDICTIONS_FILE
 from mdsdi.training.job import Job
 from mdsdi.training.probe_search import ProbeSearch
 from mdsdi.training.solving import search_for
-from mdsdi.util.errors import UserError, warn
 from mdsdi.util.progress import track
 
 

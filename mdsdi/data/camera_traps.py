@@ -9,8 +9,8 @@ from typing import Any
 from mdsdi.data.example import NO_SITE, Example, Source
 from mdsdi.data.folder import left_out, locate, tidy
 from mdsdi.data.sifting import refuse_unread
+from mdsdi.errors import UserError, listed
 from mdsdi.spec.data_config import OwnDataset, to_type
-from mdsdi.util.errors import UserError, listed
 from mdsdi.util.files import read_text
 
 MAX_BYTES = 2_000_000_000

@@ -5,7 +5,7 @@ from typing import cast
 from PIL import Image
 
 from mdsdi.data.images import BITS, PAGES
-from mdsdi.util.errors import listed
+from mdsdi.errors import listed
 
 # Fewer greys than this are hardly any contrast. Twelve bits read as sixteen give 16.
 LEAST_GREYS = 20

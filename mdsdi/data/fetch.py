@@ -9,8 +9,8 @@ import requests
 from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry
 
+from mdsdi.errors import UserError, warn
 from mdsdi.spec.catalogue import Remote
-from mdsdi.util.errors import UserError, warn
 from mdsdi.util.files import digest, file_digest
 from mdsdi.util.progress import Bars
 

@@ -20,9 +20,9 @@ from mdsdi.data.layout import (
     place_as_told,
     wrapper_of,
 )
+from mdsdi.errors import UserError, listed
 from mdsdi.spec.data_config import COMMAND_LINE_SECTION, to_type
 from mdsdi.spec.paths import checkout
-from mdsdi.util.errors import UserError, listed
 from mdsdi.util.files import digest, file_digest
 
 CLUTTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")

@@ -12,8 +12,8 @@ from mdsdi.data.layout import NEUTRAL, SPLITS, LayoutError
 from mdsdi.data.lists import anchor_of, find_lists, read_lists
 from mdsdi.data.manifest import ONE_HOT_TABLE, MissingColumnsError, read_manifest
 from mdsdi.data.sifting import COLUMN_OPTIONS, find_masks, is_excluded, masks_note, options_given, refuse_unread
+from mdsdi.errors import UserError, listed
 from mdsdi.spec.data_config import FORMS, OwnDataset, to_type
-from mdsdi.util.errors import UserError, listed
 
 METADATA = "metadata.csv"
 TABLE_NAMES = (METADATA, "metadata.jsonl", "metadata.tsv", ONE_HOT_TABLE)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mdsdi.data.dicom import Patient
+from mdsdi.errors import listed
 from mdsdi.spec.data_config import OwnDataset, to_type
-from mdsdi.util.errors import listed
 
 # Roboflow names the altered copies of NAME.jpg as NAME_jpg.rf.HASH.jpg.
 _ALTERED_COPY = re.compile(r"([^/]+)\.rf\.\w+\.\w+$")

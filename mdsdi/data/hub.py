@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from mdsdi.data.example import NO_SITE, Example, Source
 from mdsdi.data.fetch import ATTEMPTS, UnavailableError, describe, matches, wait_as_told
 from mdsdi.data.folder import tidy, visible_files
+from mdsdi.errors import UserError, listed, nearest
 from mdsdi.spec.data_config import COMMAND_LINE_SECTION, OwnDataset, to_type
-from mdsdi.util.errors import UserError, listed, nearest
 
 # Configs that usually join the others.
 JOINT_CONFIGS = frozenset({"all", "default", "full"})

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from mdsdi.data.example import NO_SITE
+from mdsdi.errors import UserError, listed
 from mdsdi.spec.data_config import to_type
-from mdsdi.util.errors import UserError, listed
 
 Parts = tuple[str, ...]
 

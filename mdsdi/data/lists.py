@@ -13,8 +13,8 @@ from mdsdi.data.example import Example, Source
 from mdsdi.data.folder import find_start, is_image, locate, tidy
 from mdsdi.data.images import IMAGE_SUFFIXES
 from mdsdi.data.layout import NEUTRAL, Parts
+from mdsdi.errors import UserError, listed
 from mdsdi.spec.catalogue import domain_id
-from mdsdi.util.errors import UserError, listed
 from mdsdi.util.files import read_text
 
 LIST_SUFFIXES = (".txt", ".lst", ".list")

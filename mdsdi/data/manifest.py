@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from mdsdi.data.example import NO_SITE, Example, Source
 from mdsdi.data.folder import find_start, is_image, locate, may_be_dicom, tidy, visible_files
+from mdsdi.errors import UserError, listed
 from mdsdi.spec.data_config import COMMAND_LINE_SECTION, OwnDataset, to_type
-from mdsdi.util.errors import UserError, listed
 from mdsdi.util.files import read_text
 
 SHEET_SUFFIXES = (".csv", ".tsv", ".jsonl")

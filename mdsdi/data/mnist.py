@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from mdsdi.data.fetch import UnavailableError, fetch, matches
+from mdsdi.errors import UserError
 from mdsdi.spec import catalogue
-from mdsdi.util.errors import UserError
 
 SIDE = 28
 PLACES = ("", "MNIST/raw", "MNIST/MNIST/raw", "MNIST", "mnist", "raw")

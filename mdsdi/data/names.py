@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 
+from mdsdi.errors import UserError, listed
 from mdsdi.spec.data_config import to_type
-from mdsdi.util.errors import UserError, listed
 
 _NUMBER = re.compile(r"[+-]?\d+(?:[.,]\d*)?")
 _JOINT = re.compile(r"\s*[|,;/+&]\s*|\s+and\s+", re.IGNORECASE)

@@ -10,9 +10,9 @@ from mdsdi.data.fetch import UnavailableError, fetch, matches
 from mdsdi.data.forms import read_any_form
 from mdsdi.data.hub import download_repository, read_repository
 from mdsdi.data.lists import entries
+from mdsdi.errors import UserError, listed, warn
 from mdsdi.spec.catalogue import CATALOGUE, Benchmark, domain_id
 from mdsdi.spec.data_config import OwnDataset
-from mdsdi.util.errors import UserError, listed, warn
 from mdsdi.util.files import remove
 
 TERRA_CLASSES = frozenset("bird bobcat cat coyote dog empty opossum rabbit raccoon squirrel".split())

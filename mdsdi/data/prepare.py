@@ -21,11 +21,11 @@ from mdsdi.data.stored import IMAGES_FILE, INDEX_FILE, INFO_FILE, NO_GROUP, Data
 from mdsdi.data.survey import Sound, Survey
 from mdsdi.data.upkeep import READER, checked_stamp, stored_source, write_stamp
 from mdsdi.data.upkeep import STAMP_FILE as STAMP_FILE
+from mdsdi.errors import UserError, warn
 from mdsdi.settings import keyed_values
 from mdsdi.spec.data_config import HUB_PREFIX
 from mdsdi.spec.records import DamagedFileError, write_arrays, write_json
 from mdsdi.store import Store
-from mdsdi.util.errors import UserError, warn
 from mdsdi.util.files import atomic, digest, remove, remove_drafts
 
 BATCH_BYTES = 32 << 20

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from mdsdi.errors import UserError
 from mdsdi.settings import added, keyed_values
 from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.config import Config
 from mdsdi.spec.data_config import OwnDataset
 from mdsdi.spec.identity import dataset_code
 from mdsdi.spec.paths import user_path
-from mdsdi.util.errors import UserError
 from mdsdi.util.files import digest
 
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from mdsdi.data.alterations import Contrast, erased_pairs
+from mdsdi.errors import shortened
 from mdsdi.spec.config import Augmentation, Training
 from mdsdi.spec.runs import RunSpec
-from mdsdi.util.errors import shortened
 
 UNEVEN_FROM = 3  # the largest class over the smallest
 # The paper's crops are no wider than this, and no taller.

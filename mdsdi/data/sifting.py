@@ -10,8 +10,8 @@ from mdsdi.data.example import Example, Source
 from mdsdi.data.folder import left_out
 from mdsdi.data.layout import IMAGE_FOLDERS
 from mdsdi.data.names import joined_labels, outline
+from mdsdi.errors import UserError, listed
 from mdsdi.spec.data_config import OwnDataset, to_type
-from mdsdi.util.errors import UserError, listed
 
 # Where annotation tools put what nobody has labelled, as `outline` spells it.
 NO_LABEL = frozenset({"nolabel", "nolabels", "unlabeled", "unlabelled", "notlabeled", "notlabelled", "unannotated"})

@@ -17,10 +17,10 @@ from mdsdi.data.manifest import MissingColumnsError, named_files, read_manifest
 from mdsdi.data.recipe import Recipe
 from mdsdi.data.sifting import COLUMN_OPTIONS, refuse_unread, sifted
 from mdsdi.data.unlabelled import find_images
+from mdsdi.errors import UserError, listed
 from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.data_config import HUB_PREFIX, OwnDataset
 from mdsdi.spec.paths import user_path
-from mdsdi.util.errors import UserError, listed
 from mdsdi.util.files import remove
 
 # In the stamp of photos that lie on this machine. Raise it when they may be read otherwise, to have them read again.

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mdsdi.data.stored import StoredDataset, as_units
+from mdsdi.errors import UserError, listed
 from mdsdi.spec.records import read_arrays, write_arrays
-from mdsdi.util.errors import UserError, listed
 from mdsdi.util.files import digest
 from mdsdi.util.seeds import stream
 

@@ -14,11 +14,11 @@ from mdsdi.data import marks
 from mdsdi.data.images import decode, pixels_digest
 from mdsdi.data.intensity import Intensity
 from mdsdi.data.safeguards import Hazards
+from mdsdi.errors import UserError, nearest
 from mdsdi.settings import added
 from mdsdi.spec.catalogue import CATALOGUE, domain_id
 from mdsdi.spec.records import DamagedFileError, read_arrays, read_record
 from mdsdi.spec.runs import RunSpec
-from mdsdi.util.errors import UserError, nearest
 
 IMAGES_FILE = "images.arrow"
 INDEX_FILE = "index.safetensors"

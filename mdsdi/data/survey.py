@@ -22,9 +22,9 @@ from mdsdi.data.photos import require_domains
 from mdsdi.data.recipe import Recipe
 from mdsdi.data.safeguards import Hazards, is_oblong, is_uneven
 from mdsdi.data.sketches import SketchFile
+from mdsdi.errors import UserError, listed
 from mdsdi.spec.catalogue import CATALOGUE, domain_id
 from mdsdi.spec.data_config import to_type
-from mdsdi.util.errors import UserError, listed
 from mdsdi.util.progress import track
 
 ONE_SITE = "All images count as one site, so no shift between sites can be measured."

@@ -16,9 +16,9 @@ from mdsdi.data.doubts import Doubts
 from mdsdi.data.example import Example
 from mdsdi.data.images import UnreadableImageError
 from mdsdi.data.names import class_finder
+from mdsdi.errors import UserError, listed
 from mdsdi.evaluation import metrics
 from mdsdi.evaluation.prediction import Classifier
-from mdsdi.util.errors import UserError, listed
 from mdsdi.util.progress import Bars
 
 CHUNK = 64

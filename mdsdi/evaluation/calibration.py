@@ -11,10 +11,10 @@ from typing import Annotated, Literal, NamedTuple
 import numpy as np
 from pydantic import Field
 
+from mdsdi.errors import UserError
 from mdsdi.evaluation.model_folder import CALIBRATION_FILE, HOW_TO_ADD, part_of
 from mdsdi.settings import Positive
 from mdsdi.spec.records import read_record, seal
-from mdsdi.util.errors import UserError
 
 TEMPERATURES = (0.01, 100.0)
 STEPS = 100  # thresholds that keep 1%, 2%, … of the images

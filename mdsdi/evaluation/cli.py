@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 import mdsdi
+from mdsdi.errors import UserError
 from mdsdi.options import SOURCE_HELP, AsJson, Assignments, MaxError, MethodFile, Model, Params, show
-from mdsdi.util.errors import UserError
 from mdsdi.util.machine import uncollected
 
 

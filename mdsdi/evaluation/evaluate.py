@@ -15,6 +15,7 @@ from mdsdi.data.folder import tidy
 from mdsdi.data.names import one_name_each, refuse_near_misses
 from mdsdi.data.recipe import Recipe, recipe_for
 from mdsdi.data.sources import open_source
+from mdsdi.errors import UserError, listed, warn
 from mdsdi.evaluation import page
 from mdsdi.evaluation.assessment import Assessment, assess
 from mdsdi.evaluation.prediction import load_classifier
@@ -24,7 +25,6 @@ from mdsdi.spec.catalogue import domain_id
 from mdsdi.spec.command_line import Changes, Place, optional_path, settings_with_source
 from mdsdi.spec.config import parse_without_methods
 from mdsdi.spec.paths import user_path
-from mdsdi.util.errors import UserError, listed, warn
 from mdsdi.util.outputs import Outputs
 
 OUTPUTS = ("report.html", "predictions.csv", "metrics.json")

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from mdsdi.errors import UserError, listed, warn
 from mdsdi.evaluation.onnx_model import (
     TOLERANCE,
     Exported,
@@ -18,7 +19,6 @@ from mdsdi.evaluation.onnx_model import (
 from mdsdi.evaluation.prediction import Classifier, load_classifier
 from mdsdi.evaluation.reading import Reading
 from mdsdi.spec.command_line import Changes
-from mdsdi.util.errors import UserError, listed, warn
 from mdsdi.util.files import write_file
 from mdsdi.util.outputs import check_writable
 from mdsdi.util.progress import track

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mdsdi.errors import UserError
 from mdsdi.methods.base import Method
 from mdsdi.methods.shared.linear import LinearHead
-from mdsdi.util.errors import UserError
 
 
 class LastLayer:

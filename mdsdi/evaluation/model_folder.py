@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from mdsdi.data.archives import is_archive
+from mdsdi.errors import UserError
 from mdsdi.spec.records import read_arrays, read_header, sealed_arrays
 from mdsdi.spec.runs import ENCODER_FILE, MODEL_FILE
-from mdsdi.util.errors import UserError
 from mdsdi.util.files import digest, file_digest, refuse_pointer
 from mdsdi.util.outputs import Content, finish_writing
 

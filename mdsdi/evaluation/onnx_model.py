@@ -15,9 +15,9 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor, nn
 
+from mdsdi.errors import UserError, require_library
 from mdsdi.evaluation.calibration import required
 from mdsdi.evaluation.prediction import Classifier
-from mdsdi.util.errors import UserError, require_library
 from mdsdi.util.seeds import stream
 
 OPSET = 18  # the first whose Resize can smooth as Pillow's does

@@ -6,11 +6,11 @@ from typing import Any
 
 from tabulate import tabulate
 
+from mdsdi.errors import listed
 from mdsdi.evaluation.assessment import THUMBNAIL, Assessment
 from mdsdi.pages.escaping import csv_text
 from mdsdi.pages.html import Section, Tile, page
 from mdsdi.pages.tables import Table, TableCell
-from mdsdi.util.errors import listed
 
 MEASURES = {
     "accuracy": "Accuracy",

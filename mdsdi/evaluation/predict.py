@@ -9,12 +9,12 @@ from typing import TextIO
 
 from mdsdi.data.doubts import Doubts
 from mdsdi.data.unlabelled import FoundImages
+from mdsdi.errors import UserError, listed, warn
 from mdsdi.evaluation.calibration import required
 from mdsdi.evaluation.prediction import Classifier, Prediction, load_classifier
 from mdsdi.evaluation.reading import Reading
 from mdsdi.pages.escaping import csv_text
 from mdsdi.spec.command_line import Changes
-from mdsdi.util.errors import UserError, listed, warn
 
 # The header waits for this many rows, for it has the column `error` only if one of them needs it.
 ROWS_BEFORE_HEADER = 100

@@ -11,6 +11,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from mdsdi.data.images import UnreadableImageError
+from mdsdi.errors import UserError, require_library
 from mdsdi.evaluation.calibration import Calibration, read_calibration
 from mdsdi.evaluation.model_folder import model_file_in, part_of
 from mdsdi.evaluation.saved_model import ModelCard, build_method, dtype_of, read_model
@@ -24,7 +25,6 @@ from mdsdi.spec.backbone_config import TIMM_PREFIX
 from mdsdi.spec.data_config import Data
 from mdsdi.spec.records import read_arrays
 from mdsdi.spec.runs import ENCODER_FILE, METHOD_FILE, BackboneSpec
-from mdsdi.util.errors import UserError, require_library
 from mdsdi.util.progress import track
 from mdsdi.util.seeds import derive
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from mdsdi.data.intensity import chosen_intensity
 from mdsdi.data.unlabelled import FoundImages, found_images
+from mdsdi.errors import UserError, listed
 from mdsdi.evaluation.prediction import Classifier
 from mdsdi.spec.command_line import OWN_NAME, Changes, Place, changed
 from mdsdi.spec.config import merged, parse_without_methods
 from mdsdi.spec.data_config import Data, OwnDataset
 from mdsdi.spec.params_file import read_values
-from mdsdi.util.errors import UserError, listed
 
 READING_SECTIONS = ("data", "own_datasets")
 

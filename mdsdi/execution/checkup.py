@@ -11,6 +11,7 @@ from PIL import Image
 
 from mdsdi.data.prepare import ensure_dataset
 from mdsdi.data.recipe import recipe_for
+from mdsdi.errors import UserError
 from mdsdi.execution.local import seats, start_child, train_locally
 from mdsdi.planning.params import parse_config
 from mdsdi.planning.planner import Planner
@@ -18,7 +19,6 @@ from mdsdi.spec.config import Compute
 from mdsdi.spec.runs import MODEL_FILE, RunResult, read_result
 from mdsdi.store import Store
 from mdsdi.training.job import Job, in_phases
-from mdsdi.util.errors import UserError
 from mdsdi.util.seeds import stream
 
 BUDGET = {"lr": 0.003, "batch_size": 4, "steps": 4, "width": 8, "image_size": 8, "validate_every": 4}

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import torch
 
+from mdsdi.errors import UserError, listed
 from mdsdi.execution.checkup import TOLERANCE, Checkup
 from mdsdi.execution.workers import main_hidden, warm_context, with_environment
 from mdsdi.planning.params import parse_config
@@ -18,7 +19,6 @@ from mdsdi.planning.planner import Planner
 from mdsdi.spec.method_names import BUILT_IN, WRAPPERS
 from mdsdi.training import hardware
 from mdsdi.training.stopwatch import Stopwatch
-from mdsdi.util.errors import UserError, listed
 from mdsdi.util.machine import keep_freed_memory, peak_memory, usable_cores
 
 SOURCES = 3

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import psutil
 
+from mdsdi.errors import UserError
 from mdsdi.spec.config import Compute
 from mdsdi.spec.records import write_record
 from mdsdi.training.job import Job, Outcome
-from mdsdi.util.errors import UserError
 from mdsdi.util.machine import keep_freed_memory, visible_gpus
 from mdsdi.util.signals import stop_requests
 

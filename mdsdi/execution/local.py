@@ -9,12 +9,12 @@ from dataclasses import replace
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 
+from mdsdi.errors import OUT_OF_MEMORY, UserError
 from mdsdi.execution.launch import Nodes, carry_out, child_main, required_gpus
 from mdsdi.execution.monitor import Monitor
 from mdsdi.execution.workers import Worker, start_process, warm_context
 from mdsdi.spec.config import Compute
 from mdsdi.training.job import Job, Outcome, in_phases
-from mdsdi.util.errors import OUT_OF_MEMORY, UserError
 from mdsdi.util.machine import spare_threads, usable_cores
 from mdsdi.util.progress import Bars
 from mdsdi.util.signals import KILLED, Interrupted, stop_requests, was_stopped

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from mdsdi.data.stored import read_info
+from mdsdi.errors import UserError
 from mdsdi.planning.cost import Shape, multiply_adds
 from mdsdi.spec.runs import read_result
 from mdsdi.training.job import Job
-from mdsdi.util.errors import UserError
 from mdsdi.util.progress import Bars
 
 OVERALL = "All runs (% of the work)"

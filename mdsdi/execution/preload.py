@@ -3,9 +3,9 @@
 from contextlib import suppress
 from importlib import import_module
 
+from mdsdi.errors import UserError
 from mdsdi.spec.code_digest import module_digests
 from mdsdi.spec.identity import RUN
-from mdsdi.util.errors import UserError
 from mdsdi.util.machine import uncollected
 
 with uncollected():

@@ -13,6 +13,7 @@ from typing import Any
 
 import submitit
 
+from mdsdi.errors import UserError
 from mdsdi.execution.launch import Nodes
 from mdsdi.execution.local import death_notice, start_child
 from mdsdi.execution.monitor import Monitor
@@ -20,7 +21,6 @@ from mdsdi.execution.submissions import Submission, last_submission
 from mdsdi.spec.config import Compute, Slurm
 from mdsdi.spec.records import read_record, write_record
 from mdsdi.training.job import Job, Outcome
-from mdsdi.util.errors import UserError
 from mdsdi.util.files import remove
 from mdsdi.util.progress import Bars
 from mdsdi.util.signals import Interrupted, stop_requests, was_stopped

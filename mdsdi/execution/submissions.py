@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from mdsdi.errors import UserError
 from mdsdi.spec.records import read_json, write_json
 from mdsdi.training.job import Job
-from mdsdi.util.errors import UserError
 
 
 class Submission(NamedTuple):

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Literal, Protocol
 
+from mdsdi.errors import UserError, nearest
 from mdsdi.execution.jobs import prepared_jobs
 from mdsdi.execution.local import train_locally
 from mdsdi.planning.params import load_config
 from mdsdi.spec.config import Config
 from mdsdi.store import Store
 from mdsdi.training.job import Job, in_phases
-from mdsdi.util.errors import UserError, nearest
 
 ExecutorName = Literal["local", "slurm"]
 

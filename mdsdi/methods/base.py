@@ -12,9 +12,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mdsdi.errors import UserError
 from mdsdi.models.backbone import Backbone
 from mdsdi.settings import MethodSettings
-from mdsdi.util.errors import UserError
 
 S = TypeVar("S", bound=MethodSettings)
 Logs = dict[str, Tensor]

@@ -6,9 +6,9 @@ from typing import Annotated
 
 from pydantic import Field
 
+from mdsdi.errors import UserError, nearest
 from mdsdi.methods.probe import LinearProbe
 from mdsdi.settings import MethodSettings
-from mdsdi.util.errors import UserError, nearest
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from mdsdi.errors import UserError, listed
 from mdsdi.settings import MethodSettings
 from mdsdi.spec.code_digest import inspect, syntax_tree
 from mdsdi.spec.method_names import module_name
 from mdsdi.spec.own_code import forget_helpers, helpers_digest, neighbours_importable, top_package
-from mdsdi.util.errors import UserError, listed
 from mdsdi.util.files import digest
 
 if TYPE_CHECKING:

@@ -9,10 +9,10 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from mdsdi.errors import UserError, listed, require_library
 from mdsdi.models.resampling import ResamplingByMatrices, needs_matrices
 from mdsdi.models.resnet import accept_channels, feature_width
 from mdsdi.spec.hub_models import READING_KEY
-from mdsdi.util.errors import UserError, listed, require_library
 
 Pooling = Literal["usual", "classifier", "mean"]
 CLASSIFIER = "classifier."

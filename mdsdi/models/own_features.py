@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from mdsdi.errors import UserError
 from mdsdi.models.hub_vision import pooled_model
 from mdsdi.spec.hub_models import READING_KEY
-from mdsdi.util.errors import UserError
 
 # Neither a pooling layer, a classifier nor a class token says so, but their authors' probes read all the patches.
 MEAN_POOLED = ("aimv2_vision_model",)

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from mdsdi.errors import UserError, listed, require_library
 from mdsdi.models.layers import GlobalAverage
 from mdsdi.spec.hub_models import CONFIG_FILE
-from mdsdi.util.errors import UserError, listed, require_library
 
 
 class FoldedConvolution(nn.Module):

@@ -8,9 +8,9 @@ import safetensors.torch
 import torch
 import torch.nn.functional as F
 
+from mdsdi.errors import UserError
 from mdsdi.spec.hub_models import CONFIG_FILE, WEIGHTS_FILE, model_file
 from mdsdi.spec.runs import BackboneSpec
-from mdsdi.util.errors import UserError
 
 TOKENIZER_FILE = "tokenizer.json"
 TOKENIZER_CONFIG_FILE = "tokenizer_config.json"

@@ -6,11 +6,11 @@ import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor
 
+from mdsdi.errors import UserError, nearest
 from mdsdi.spec.backbone_config import TIMM_PREFIX
 from mdsdi.spec.hub_models import WEIGHTS_FILE, held_file, model_file
 from mdsdi.spec.paths import user_path
 from mdsdi.spec.runs import BackboneSpec
-from mdsdi.util.errors import UserError, nearest
 from mdsdi.util.files import file_digest
 
 # The Hub's copies of torchvision's weights are timm/ARCH.TAG.

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from mdsdi.data import marks
+from mdsdi.errors import UserError
 from mdsdi.evaluation.model_folder import CALIBRATION_FILE, STATISTICS_FILE, tied
 from mdsdi.evaluation.reading import Reading
 from mdsdi.evaluation.saved_model import ModelCard, build_method, write_linear_model, write_model
@@ -22,7 +23,6 @@ from mdsdi.new_site.site_model import SiteModel, SourceData
 from mdsdi.new_site.study import SourceStudy
 from mdsdi.spec.command_line import Changes, Place, as_list, optional_path
 from mdsdi.spec.runs import ENCODER_FILE, METHOD_FILE, MODEL_FILE
-from mdsdi.util.errors import UserError
 from mdsdi.util.outputs import Content, Outputs
 
 SUMMARY_FILE = "adaptation.json"

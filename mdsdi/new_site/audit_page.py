@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from mdsdi.data.stored import StoredDataset
+from mdsdi.errors import listed
 from mdsdi.new_site.findings import Audit, Copy, Giveaway, guessing_accuracies
 from mdsdi.new_site.inspection_page import MOST_SHOWN, SIDE, table_text, tile
 from mdsdi.pages.html import Section, Tile, page
-from mdsdi.util.errors import listed
 
 COLUMNS = ["finding", "rank", "score", "path", "domain", "label", "suggested", "other_path", "other_domain"]
 LISTED_SHARE = 0.05

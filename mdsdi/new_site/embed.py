@@ -15,6 +15,7 @@ from mdsdi.data.manifest import MissingColumnsError
 from mdsdi.data.prepare import TooFewClassesError, ensure_dataset
 from mdsdi.data.recipe import recipe_for
 from mdsdi.data.stored import StoredDataset
+from mdsdi.errors import UserError
 from mdsdi.planning.params import parse_config
 from mdsdi.planning.planner import Planner
 from mdsdi.spec.command_line import Changes, Place, optional_path, settings_with_source
@@ -23,7 +24,6 @@ from mdsdi.spec.runs import BackboneSpec
 from mdsdi.store import dataset_cache
 from mdsdi.training import hardware
 from mdsdi.training.features import ensure_features
-from mdsdi.util.errors import UserError
 from mdsdi.util.files import write_file
 
 METADATA_KEY = "mdsdi"

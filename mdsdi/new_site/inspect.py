@@ -7,13 +7,13 @@ from pathlib import Path
 import pandas as pd
 
 from mdsdi.data.archives import is_archive
+from mdsdi.errors import UserError
 from mdsdi.evaluation.reading import Reading
 from mdsdi.new_site import inspection_page
 from mdsdi.new_site.inspection import inspect_site
 from mdsdi.new_site.site_model import SiteModel, SourceData
 from mdsdi.pages.results import ResultTable, with_summary
 from mdsdi.spec.command_line import Changes, Place, as_list, optional_path
-from mdsdi.util.errors import UserError
 from mdsdi.util.outputs import Outputs
 
 REPORT_FILE = "report.html"

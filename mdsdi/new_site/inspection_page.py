@@ -8,11 +8,11 @@ from typing import Any
 
 from PIL import Image
 
+from mdsdi.errors import listed
 from mdsdi.new_site.expectation import COVERAGE
 from mdsdi.new_site.inspection import Inspection
 from mdsdi.pages.escaping import csv_text
 from mdsdi.pages.html import Section, Tile, page
-from mdsdi.util.errors import listed
 
 SIDE = 160
 MOST_SHOWN = 48

@@ -11,8 +11,8 @@ from mdsdi.data.images import UnreadableImageError
 from mdsdi.data.manifest import read_manifest
 from mdsdi.data.names import class_finder, refuse_near_misses, usual_names
 from mdsdi.data.sifting import refuse_joined_labels
+from mdsdi.errors import UserError, warn
 from mdsdi.spec.data_config import LABELS_SECTION, OwnDataset
-from mdsdi.util.errors import UserError, warn
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from mdsdi.data.recipe import recipe_for
 from mdsdi.data.splits import split_sources
 from mdsdi.data.stored import StoredDataset, as_units
 from mdsdi.data.unlabelled import FoundImages
+from mdsdi.errors import UserError, listed, warn
 from mdsdi.evaluation.calibration import Calibration, calibrate, read_calibration
 from mdsdi.evaluation.folds import groups_across_sites
 from mdsdi.evaluation.last_layer import LastLayer, typical_length
@@ -34,7 +35,6 @@ from mdsdi.spec.runs import RESULT_FILE, read_result
 from mdsdi.store import dataset_cache
 from mdsdi.training.features import cached_features
 from mdsdi.util.encoding import as_text
-from mdsdi.util.errors import UserError, listed, warn
 from mdsdi.util.progress import track
 
 Content = Callable[[int], bytes]

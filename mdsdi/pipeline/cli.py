@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+from mdsdi.errors import UserError
 from mdsdi.options import comma_separated, seed_numbers
-from mdsdi.util.errors import UserError
 
 ANNOUNCED = (
     "grid.photo_backbone grid.digit_backbone convnet.steps small_convnet.steps resnet.steps frozen.steps "

@@ -2,11 +2,11 @@
 
 from mdsdi.data.splits import write_split
 from mdsdi.data.stored import DATASET_FILES, StoredDataset, read_info
+from mdsdi.errors import UserError
 from mdsdi.planning.stage_plans import DownloadPlan, SplitPlan, read_plan
 from mdsdi.spec.paths import DATASETS, FROM_SOURCES, split_file
 from mdsdi.store import Store
 from mdsdi.store_users import note_use
-from mdsdi.util.errors import UserError
 from mdsdi.util.files import atomic, link
 
 

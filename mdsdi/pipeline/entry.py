@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 
-from mdsdi.util.errors import friendly_exit
+from mdsdi.errors import friendly_exit
 
 
 def run_stage(stage: Callable[..., None]) -> None:

@@ -71,4 +71,5 @@ def _thumbnail(content: bytes, info: DatasetInfo) -> np.ndarray:
     size = SAMPLE_SIDE, SAMPLE_SIDE
     if info.digit_shape:
         return np.asarray(as_picture(content).resize(size, Image.Resampling.NEAREST))
-    return np.asarray(decode(content, SAMPLE_SIDE, intensity=info.intensity).resize(size))
+    picture = decode(content, SAMPLE_SIDE, intensity=info.intensity, as_published=info.is_benchmark)
+    return np.asarray(picture.resize(size))

@@ -9,13 +9,13 @@ from typing import NamedTuple
 from mdsdi.data.prepare import STAMP_FILE
 from mdsdi.data.recipe import recipe_for
 from mdsdi.data.stored import DATASET_FILES
+from mdsdi.errors import UserError
 from mdsdi.planning.status import run_statuses
 from mdsdi.spec.config import Config
 from mdsdi.spec.identity import encoder_key
 from mdsdi.spec.runs import read_result
 from mdsdi.store import KEY, Slot, Store
 from mdsdi.store_users import is_projects_own, note_use, project_path, uses_by_project, uses_folder
-from mdsdi.util.errors import UserError
 from mdsdi.util.files import OPEN_FILES_ARE_LOCKED, remove, remove_drafts, remove_if_empty, size_on_disk, try_lock
 
 FEATURE_FILES = ("part", "dataset", "rows", "texts", "encoder")

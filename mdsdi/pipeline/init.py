@@ -5,12 +5,12 @@ from itertools import count
 from pathlib import Path
 
 from mdsdi import __version__
+from mdsdi.errors import UserError, warn
 from mdsdi.pipeline.paper_ref import IDENTITY, git, write_paper_ref
 from mdsdi.planning.params import load_config
 from mdsdi.spec.code_digest import PACKAGE
 from mdsdi.spec.identity import UNEDITED
 from mdsdi.spec.paths import PARAMS, RECORDS
-from mdsdi.util.errors import UserError, warn
 from mdsdi.util.files import digest, file_digest, write_file
 
 FILES = ("params.yaml", "dvc.yaml", ".dvc/config", ".dvc/.gitignore", ".dvcignore", ".gitignore", ".gitattributes")

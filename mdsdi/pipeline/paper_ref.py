@@ -5,13 +5,13 @@ import os
 import subprocess
 from pathlib import Path
 
+from mdsdi.errors import UserError
 from mdsdi.planning.grid import plan_stages
 from mdsdi.reporting.recorded import recorded_cells, recorded_metrics
 from mdsdi.reporting.run_records import records_in
 from mdsdi.reporting.summary import published_metrics
 from mdsdi.spec.config import Config
 from mdsdi.spec.paths import RECORDS
-from mdsdi.util.errors import UserError
 
 # Fixed, so that the same grid always gives the same commit.
 IDENTITY = {

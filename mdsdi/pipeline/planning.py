@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from mdsdi.data.recipe import recipe_for
+from mdsdi.errors import listed
 from mdsdi.planning.grid import TrainStage, distinct_runs, plan_stages, remarks
 from mdsdi.planning.params import load_config
 from mdsdi.planning.planner import Planner
@@ -19,7 +20,6 @@ from mdsdi.spec.params_file import read_values
 from mdsdi.spec.paths import INPUTS, PLAN, user_path
 from mdsdi.spec.records import write_json
 from mdsdi.store import Store
-from mdsdi.util.errors import listed
 from mdsdi.util.files import atomic, digest, file_digest, write_file
 
 ASSETS = (

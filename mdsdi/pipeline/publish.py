@@ -2,13 +2,13 @@
 
 import json
 
+from mdsdi.errors import warn
 from mdsdi.planning.stage_plans import read_plan
 from mdsdi.reporting.recorded import CHART_FILE, RecordedCell, RecordedCells, opening, recorded_table
 from mdsdi.reporting.results import RESULTS_FILE, DatasetResults
 from mdsdi.reporting.study import ReportPlan, Study
 from mdsdi.spec.paths import METRICS, RECORDED_CELLS, RESULTS
 from mdsdi.spec.records import read_record
-from mdsdi.util.errors import warn
 from mdsdi.util.files import atomic, write_file
 
 

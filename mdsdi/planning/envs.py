@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from mdsdi.errors import UserError, nearest
 from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.config import Config
 from mdsdi.spec.paths import FROM_SOURCES, sources_env
-from mdsdi.util.errors import UserError, nearest
 
 
 class Env(NamedTuple):

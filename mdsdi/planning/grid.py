@@ -3,12 +3,12 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from mdsdi.errors import UserError, listed, nearest
 from mdsdi.planning.envs import Env, parse_env
 from mdsdi.planning.planner import Planner, UnsuitableError
 from mdsdi.spec.config import Config
 from mdsdi.spec.paths import MODELS, sources_env
 from mdsdi.spec.runs import RunSpec
-from mdsdi.util.errors import UserError, listed, nearest
 
 ABLATION_PREFIX = "ablation-"
 

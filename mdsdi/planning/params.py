@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from mdsdi.errors import UserError, nearest
 from mdsdi.methods import lookup
 from mdsdi.settings import as_mapping, declared, parse, to_values
 from mdsdi.spec.config import VARIANT_SECTIONS, Config, Variant, merged, named_entries, parse_without_methods
 from mdsdi.spec.method_names import KNOWN, MODULES, WRAPPERS, module_name, unwrap
 from mdsdi.spec.params_file import read_values
 from mdsdi.spec.paths import PARAMS
-from mdsdi.util.errors import UserError, nearest
 
 
 def load_config(path: Path = PARAMS) -> Config:

@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
+from mdsdi.errors import UserError, nearest, require_library, warn
 from mdsdi.methods import lookup
 from mdsdi.planning.pretrained import completed
 from mdsdi.planning.weights import weights_digest
@@ -26,7 +27,6 @@ from mdsdi.spec.identity import training_code
 from mdsdi.spec.method_names import ADAPTATIONS, RECIPES, WRAPPERS
 from mdsdi.spec.own_code import helpers_digest
 from mdsdi.spec.runs import BackboneSpec, RunSpec
-from mdsdi.util.errors import UserError, nearest, require_library, warn
 
 _warn_once = cache(warn)
 AVERAGING = {"swad", *RECIPES} - {*ADAPTATIONS}

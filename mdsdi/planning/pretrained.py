@@ -5,11 +5,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mdsdi.errors import UserError, nearest, require_library
 from mdsdi.planning.processor import USUAL_SIZE, ModelInput, model_input
 from mdsdi.spec.backbone_config import IMAGENET_MEAN, IMAGENET_STD, PAPER_WEIGHTS, TIMM_PREFIX, is_transformers
 from mdsdi.spec.hub_models import CONFIG_FILE, READING_KEY, model_file, processor_file
 from mdsdi.spec.paths import user_path
-from mdsdi.util.errors import UserError, nearest, require_library
 
 # These say nothing of what the network computes, and the labels run to a thousand lines.
 INCIDENTAL = ("id2label", "label2id", "transformers_version", "_name_or_path", "architectures", "auto_map")

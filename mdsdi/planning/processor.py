@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from mdsdi.errors import UserError
 from mdsdi.spec.hub_models import CONFIG_FILE, PREPROCESSOR_FILE
 from mdsdi.spec.normalisation import IMAGENET_MEAN, IMAGENET_STD
-from mdsdi.util.errors import UserError
 
 USUAL_SIZE = 224
 # These do what their configuration states and no more, which tests hold them to. Reading it saves seconds of imports.

@@ -11,6 +11,7 @@ from ruamel.yaml.comments import CommentedSeq
 from mdsdi.data.prepare import ensure_dataset
 from mdsdi.data.recipe import recipe_for
 from mdsdi.data.stored import read_info
+from mdsdi.errors import UserError, nearest
 from mdsdi.planning.envs import domains_of, env_for_sources
 from mdsdi.planning.grid import plan_stages
 from mdsdi.planning.params import parse_config
@@ -18,9 +19,8 @@ from mdsdi.spec.backbone_config import ConvNet, ResNet, SmallConvNet
 from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.config import Config, Grid, backbone_section
 from mdsdi.spec.method_names import ABLATIONS, LATER_METHODS, LINEAR_HEADS, PAPER_METHODS
-from mdsdi.spec.params_file import editing
+from mdsdi.spec.params_file import editing, in_present_version
 from mdsdi.store import Store
-from mdsdi.util.errors import UserError, nearest
 
 DIGIT_DATASETS = [name for name, benchmark in CATALOGUE.items() if benchmark.digits]
 PHOTO_DATASETS = [name for name in CATALOGUE if name not in DIGIT_DATASETS]
@@ -120,19 +120,19 @@ def apply_profile(name: str, choices: Choices) -> Config:
             if source:
                 _section(document, "own_datasets")[dataset] = source
         kept = {"photo_backbone": _section(document, "grid").get("photo_backbone", Grid.photo_backbone)}
-        grid = _grid(name, datasets, choices, parse_config({**document, "grid": kept}))
+        grid = _grid(name, datasets, choices, parse_config(in_present_version({**document, "grid": kept})))
         for key, value in asdict(grid).items():
             _section(document, "grid")[key] = _flow(value) if isinstance(value, list) else value
         if choices.backbone:
             _section(document, grid.photo_backbone)["arch"] = choices.backbone
         _name_method_under_test(document, choices.under_test, profile.under_test, grid.methods)
-        config = parse_config(document)
+        config = parse_config(in_present_version(document))
         steps = dict(profile.steps)
         if choices.steps is not None:
             steps |= {backbone_section(config, dataset): choices.steps for dataset in datasets}
         for section, count in steps.items():
             _section(document, section)["steps"] = count
-        config = parse_config(document)
+        config = parse_config(in_present_version(document))
         plan_stages(config)
     return config
 

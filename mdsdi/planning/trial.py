@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 
+from mdsdi.errors import UserError, listed
 from mdsdi.methods import lookup
 from mdsdi.methods.base import Batch, Method, Task
 from mdsdi.models.backbone import Backbone
 from mdsdi.models.convnet import convnet
 from mdsdi.settings import parse
 from mdsdi.spec.runs import RunSpec
-from mdsdi.util.errors import UserError, listed
 
 # Any other error may come of the toy's shapes, which a sound method is free to refuse.
 SLIPS = (AttributeError, NameError, TypeError)

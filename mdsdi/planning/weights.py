@@ -4,9 +4,9 @@ import re
 from functools import cache
 from pathlib import Path
 
+from mdsdi.errors import UserError, nearest
 from mdsdi.spec.hub_models import HUB_NAME, WEIGHTS_FILE, other_form_of_weights, present_digest
 from mdsdi.spec.paths import user_path
-from mdsdi.util.errors import UserError, nearest
 from mdsdi.util.files import file_digest, refuse_pointer
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from mdsdi.errors import UserError, listed
 from mdsdi.search import choice, sample
 from mdsdi.spec.config import Config
 from mdsdi.spec.method_names import ADAPTATIONS, RECIPES
 from mdsdi.spec.runs import BackboneSpec, RunSpec
-from mdsdi.util.errors import UserError, listed
 
 # As shares of the budget, these give the papers' values at 5,000 steps, and scale with a shorter one.
 SWAD_VALIDATIONS = 50

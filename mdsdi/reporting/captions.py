@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from mdsdi.errors import listed
 from mdsdi.reporting.comparability import departures
 from mdsdi.reporting.results import ScoredRun
 from mdsdi.reporting.study import Estimate, MethodRow, Study
@@ -12,7 +13,6 @@ from mdsdi.spec.config import Augmentation
 from mdsdi.spec.method_names import ADAPTATIONS, LINEAR_HEADS
 from mdsdi.spec.runs import RunSpec
 from mdsdi.stats import SPREAD_NAMES, at_chance
-from mdsdi.util.errors import listed
 
 RULES = {
     "validation": "Selected by source validation.",

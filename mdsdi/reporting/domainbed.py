@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
-from mdsdi.util.errors import UserError, listed, warn
+from mdsdi.errors import UserError, listed, warn
 from mdsdi.util.progress import track
 
 MOST_BYTES = 100_000_000

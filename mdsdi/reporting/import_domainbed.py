@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from mdsdi.data.stored import DatasetInfo
+from mdsdi.errors import UserError
 from mdsdi.reporting.domainbed import Checkpoint, Choice, Place, Rule, read_sweep, select
 from mdsdi.reporting.results import DatasetResults, Score, ScoredRun
 from mdsdi.reporting.study import ReportPlan, Study
@@ -14,7 +15,6 @@ from mdsdi.spec.catalogue import CATALOGUE, domain_id
 from mdsdi.spec.config import Report, Training
 from mdsdi.spec.method_names import BUILT_IN
 from mdsdi.spec.runs import BackboneSpec, RunResult, RunSpec, Validation
-from mdsdi.util.errors import UserError
 
 
 def _ours(name: str, known: Iterable[str]) -> str:

@@ -4,9 +4,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from mdsdi.data.stored import DatasetInfo
+from mdsdi.errors import UserError
 from mdsdi.reporting.results import ScoredRun
 from mdsdi.spec.records import DamagedFileError, as_record, seal, unseal
-from mdsdi.util.errors import UserError
 from mdsdi.util.files import digest
 
 MOST_BYTES = 20_000_000

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mdsdi.errors import UserError
 from mdsdi.reporting.published import ABLATION_TABLES
 from mdsdi.reporting.results import DatasetResults, ScoredRun
 from mdsdi.reporting.run_records import RunRecord, read_run_records
@@ -13,7 +14,6 @@ from mdsdi.spec.config import Config, Report
 from mdsdi.spec.method_names import ABLATIONS, PAPER_METHODS
 from mdsdi.store import Store
 from mdsdi.store_users import note_use
-from mdsdi.util.errors import UserError
 from mdsdi.util.files import write_file
 from mdsdi.util.progress import track
 

@@ -6,12 +6,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from mdsdi.errors import UserError, nearest
 from mdsdi.search import Space, choice
 from mdsdi.settings import Count, Fraction, NonNegative, Positive, added
 from mdsdi.spec.normalisation import IMAGENET_MEAN as IMAGENET_MEAN
 from mdsdi.spec.normalisation import IMAGENET_STD as IMAGENET_STD
 from mdsdi.spec.paths import user_path
-from mdsdi.util.errors import UserError, nearest
 
 BackboneSection = Literal["resnet", "convnet", "small_convnet", "frozen"]
 PAPER_WEIGHTS = "IMAGENET1K_V1"

@@ -7,13 +7,14 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from mdsdi.util.errors import UserError
+from mdsdi.errors import UserError
 from mdsdi.util.files import digest
 
 T = TypeVar("T")
 PACKAGE = Path(__file__).parents[1]
 # These decide what runs and where it is kept. They cannot change a number unless its inputs change too.
 PLUMBING = (
+    "errors",
     "util",
     "spec",
     "planning",

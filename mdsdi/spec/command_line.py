@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from mdsdi.errors import UserError
 from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.config import merged
 from mdsdi.spec.data_config import HUB_PREFIX
 from mdsdi.spec.method_names import RESERVED
 from mdsdi.spec.params_file import overridden, read_values
-from mdsdi.util.errors import UserError
 
 OWN_NAME = "data"
 Place = str | Path

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from mdsdi.errors import UserError, nearest
 from mdsdi.settings import Count, Natural, NonNegative, Positive, Probability, added, as_mapping, parse
 from mdsdi.spec import method_names
 from mdsdi.spec.backbone_config import ConvNet, Frozen, ResNet, SmallConvNet
@@ -15,7 +16,6 @@ from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.data_config import Data, OwnDataset
 from mdsdi.spec.method_names import WRAPPERS, Diwa, Eoa, MixStyle, Swad, unwrap
 from mdsdi.spec.paths import user_path
-from mdsdi.util.errors import UserError, nearest
 
 PARAMS_VERSION = 2
 Selection = Literal["validation", "last", "oracle", "leave_one_out"]

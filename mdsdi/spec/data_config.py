@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from mdsdi.errors import UserError, listed, nearest
 from mdsdi.settings import Positive, added, parse
 from mdsdi.spec.backbone_config import BackboneSection
 from mdsdi.spec.catalogue import CATALOGUE
-from mdsdi.util.errors import UserError, listed, nearest
 
 HUB_PREFIX = "hub:"
 # The entry that `--data` and `data check` make for their source.

@@ -4,8 +4,8 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from mdsdi.errors import DISK_FULL, UserError
 from mdsdi.spec.paths import user_path
-from mdsdi.util.errors import DISK_FULL, UserError
 from mdsdi.util.files import file_digest, refuse_pointer
 
 CONFIG_FILE = "config.json"

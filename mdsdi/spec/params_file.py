@@ -11,10 +11,10 @@ from typing import Any
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent
 
+from mdsdi.errors import UserError, shortened
 from mdsdi.settings import as_mapping
 from mdsdi.spec.config import PARAMS_VERSION, merged
 from mdsdi.spec.paths import PARAMS
-from mdsdi.util.errors import UserError, shortened
 from mdsdi.util.files import atomic, read_text
 
 MOST_CHARACTERS = 1_000_000
@@ -77,10 +77,10 @@ def _load(text: str, where: object) -> Any:
 def read_values(path: Path = PARAMS) -> dict[str, Any]:
     if not path.is_file():
         raise UserError(f"There is no {path} here. Go to a pipeline project, or make one with `mdsdi init DIR`.")
-    return _in_present_version(as_mapping(_load(read_text(path), path), str(path)))
+    return in_present_version(as_mapping(_load(read_text(path), path), str(path)))
 
 
-def _in_present_version(values: dict[str, Any]) -> dict[str, Any]:
+def in_present_version(values: dict[str, Any]) -> dict[str, Any]:
     """A file that names no version is of the first."""
     if str(values.get("version", 1)) != "1":
         return values

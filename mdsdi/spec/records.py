@@ -14,7 +14,7 @@ import safetensors.numpy
 from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError, safe_open
 
-from mdsdi.util.errors import UserError
+from mdsdi.errors import UserError
 from mdsdi.util.files import refuse_pointer, write_file
 
 DIGEST_KEY = "content_sha256"

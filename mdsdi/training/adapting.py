@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mdsdi.errors import UserError
 from mdsdi.evaluation.last_layer import LastLayer, typical_length
 from mdsdi.evaluation.saved_model import read_model
 from mdsdi.new_site.adaptation import UNLABELLED, Geometry, adapted_head, t3a_head
@@ -13,7 +14,6 @@ from mdsdi.spec.runs import MODEL_FILE, read_result
 from mdsdi.training.averaging import with_weights
 from mdsdi.training.checkpoint import Weights
 from mdsdi.training.loop import DivergedError, Loop
-from mdsdi.util.errors import UserError
 
 
 def settle_on_adapted(loop: Loop, base_run: Path, held_out: Sequence[np.ndarray]) -> None:

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mdsdi.errors import warn
 from mdsdi.methods.base import Method
 from mdsdi.spec.records import DamagedFileError, Json, read_arrays, write_arrays
 from mdsdi.spec.runs import Validation
-from mdsdi.util.errors import warn
 
 KEPT = 2
 Weights = dict[str, Tensor]

@@ -10,6 +10,7 @@ from pathlib import Path
 from mdsdi.data.prepare import ensure_dataset
 from mdsdi.data.recipe import recipe_for
 from mdsdi.data.stored import DatasetInfo, read_info
+from mdsdi.errors import UserError, listed, warn
 from mdsdi.evaluation.model_folder import CALIBRATION_FILE, tied
 from mdsdi.execution.estimate import forecast
 from mdsdi.execution.jobs import embed_beforehand
@@ -34,7 +35,6 @@ from mdsdi.spec.runs import (
 )
 from mdsdi.store import KEY, Store, damage_in, dataset_cache
 from mdsdi.training.job import Job
-from mdsdi.util.errors import UserError, listed, warn
 from mdsdi.util.files import remove_if_empty, write_file
 from mdsdi.util.machine import torch_restored, usable_cores
 from mdsdi.util.outputs import Content, Outputs, check_writable, finish_writing

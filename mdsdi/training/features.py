@@ -10,6 +10,7 @@ import torch
 from filelock import FileLock
 
 from mdsdi.data.stored import StoredDataset
+from mdsdi.errors import UserError, warn
 from mdsdi.models.factory import frozen_encoder
 from mdsdi.spec.identity import encoder_key
 from mdsdi.spec.records import DamagedFileError, read_arrays, write_arrays
@@ -17,7 +18,6 @@ from mdsdi.spec.runs import BackboneSpec
 from mdsdi.store import Store
 from mdsdi.training.encoding import Speed, embed_rows, read_speed, write_speed
 from mdsdi.training.job import Job
-from mdsdi.util.errors import UserError, warn
 from mdsdi.util.files import remove_drafts
 from mdsdi.util.progress import track
 

@@ -13,10 +13,10 @@ from accelerate import Accelerator
 from accelerate.utils import broadcast
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from mdsdi.errors import UserError
 from mdsdi.methods.base import Method
 from mdsdi.models.backbone import Backbone
 from mdsdi.spec.config import Compute
-from mdsdi.util.errors import UserError
 from mdsdi.util.machine import spare_threads
 
 

@@ -7,11 +7,11 @@ from functools import cached_property
 from pathlib import Path
 
 from mdsdi.data.stored import read_info
+from mdsdi.errors import UserError
 from mdsdi.spec.config import Compute
 from mdsdi.spec.method_names import ADAPTATIONS
 from mdsdi.spec.runs import RunSpec
 from mdsdi.store import Slot, Store
-from mdsdi.util.errors import UserError
 
 
 class Outcome(IntEnum):

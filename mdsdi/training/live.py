@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING
 
-from mdsdi.util.errors import require_library
+from mdsdi.errors import require_library
 
 if TYPE_CHECKING:
     from mdsdi.training.checkpoint import TrainingState

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import torch
 
+from mdsdi.errors import UserError, explain
 from mdsdi.spec.identity import training_code
 from mdsdi.spec.own_code import helpers_digest
 from mdsdi.spec.records import read_record
 from mdsdi.training import hardware
 from mdsdi.training.job import Job, Outcome
 from mdsdi.training.run import Run
-from mdsdi.util.errors import UserError, explain
 from mdsdi.util.machine import keep_freed_memory
 from mdsdi.util.signals import Interrupted, stop_requests
 

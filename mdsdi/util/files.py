@@ -13,7 +13,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from mdsdi.util.errors import DISK_FULL, UserError
+from mdsdi.errors import DISK_FULL, UserError
 
 PARTIAL_SUFFIX = ".partial"
 LFS_POINTER = b"version https://git-lfs"

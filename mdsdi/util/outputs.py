@@ -13,8 +13,8 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from mdsdi.errors import DISK_FULL, UserError, listed
 from mdsdi.util.encoding import as_text
-from mdsdi.util.errors import DISK_FULL, UserError, listed
 from mdsdi.util.files import PARTIAL_SUFFIX, file_digest, move, remove
 
 LEDGER = ".mdsdi-outputs.json"

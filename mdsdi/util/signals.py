@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from mdsdi.util.errors import INTERRUPTED_EXIT_CODE
+from mdsdi.errors import INTERRUPTED_EXIT_CODE
 
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)]
 KILLED = -9  # the exit code after SIGKILL, which Windows does not name

@@ -76,7 +76,7 @@ def test_python_gives_data_frames(cli, photos, vit):
     assert (
         compared.loc["probe", "recommended"]
         and compared.loc["erm", "accuracy"] == 100
-        and compared.attrs["model"] == "out/model"
+        and compared.attrs["model"] == str(Path("out/model").absolute())
     )
     assert mdsdi.evaluate("run", photos)["accuracy"].to_dict() == dict.fromkeys([*"abcd", "(all)"], 100)
 
@@ -97,7 +97,7 @@ def test_the_expected_time_counts_an_embedding_once_for_all_settings(photos, vit
 
 def test_a_long_run_first_says_its_cost_and_the_quicker_way(cli, photos, monkeypatch):
     monkeypatch.setattr("mdsdi.training.stopwatch.Stopwatch._measure", lambda *_: (0.5, 0.1))
-    monkeypatch.setattr("mdsdi.training.command._train_with_progress", lambda job: exit(3))
+    monkeypatch.setattr("mdsdi.training.command.train_here", lambda jobs: exit(3))
     code, _, error = cli("train", "--data", photos, "--out", "out", "-S", "resnet.weights=none")
     # 5,000 steps of 4 × 32 images, at half a second each
     assert code == 3 and "about 3.7 days" in error and "mdsdi train --frozen" in error

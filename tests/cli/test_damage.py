@@ -8,7 +8,7 @@ import pytest
 
 import mdsdi
 from mdsdi import store
-from mdsdi.util.errors import UserError
+from mdsdi.errors import UserError
 from tests.harness import ROOT, make_job, train
 
 

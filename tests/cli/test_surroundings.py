@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from mdsdi.errors import UserError, friendly_exit, listed, nearest
 from mdsdi.spec.params_file import overridden, read_values
 from mdsdi.util import files
-from mdsdi.util.errors import UserError, friendly_exit, listed, nearest
 from tests.harness import ROOT
 
 KEPT = ROOT / "tests/stored/v1/run"

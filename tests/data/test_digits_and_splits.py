@@ -13,9 +13,9 @@ from mdsdi.data.prepare import ensure_dataset
 from mdsdi.data.recipe import recipe_for
 from mdsdi.data.splits import source_rows, validation_mask
 from mdsdi.data.stored import NO_GROUP, StoredDataset
+from mdsdi.errors import UserError
 from mdsdi.planning.params import parse_config
 from mdsdi.store import Store
-from mdsdi.util.errors import UserError
 from tests.harness import stored
 
 

@@ -17,11 +17,11 @@ from mdsdi.data.archives import unpack
 from mdsdi.data.prepare import ensure_dataset
 from mdsdi.data.recipe import recipe_for
 from mdsdi.data.stored import read_info
+from mdsdi.errors import UserError
 from mdsdi.planning.params import parse_config
 from mdsdi.spec import catalogue
 from mdsdi.spec.catalogue import CATALOGUE, Remote
 from mdsdi.store import Store
-from mdsdi.util.errors import UserError
 from tests import stand_ins
 from tests.harness import stored
 from tests.pictures import layout, write_files

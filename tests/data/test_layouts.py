@@ -5,9 +5,9 @@ import pytest
 from mdsdi.data.folder import stamp
 from mdsdi.data.recipe import recipe_for
 from mdsdi.data.sources import source_stamp
+from mdsdi.errors import UserError
 from mdsdi.spec.config import parse_without_methods
 from mdsdi.spec.params_file import overridden
-from mdsdi.util.errors import UserError
 from tests import stand_ins
 from tests.harness import stored
 from tests.pictures import layout, picture, write_files

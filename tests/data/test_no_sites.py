@@ -3,7 +3,7 @@
 import pytest
 
 from mdsdi.data.survey import ONE_SITE
-from mdsdi.util.errors import UserError
+from mdsdi.errors import UserError
 from tests.harness import stored
 from tests.pictures import layout, picture, write_files
 from tests.stand_ins import parquet

@@ -16,7 +16,7 @@ from PIL import Image, ImageFile
 from mdsdi.data import images
 from mdsdi.data.images import UnreadableImageError, decode
 from mdsdi.data.loading import step_rows
-from mdsdi.util.errors import UserError
+from mdsdi.errors import UserError
 from tests.harness import ROOT, make_job, stored, train
 from tests.pictures import layout, make_folder, picture, saved, write_files
 from tests.stand_ins import parquet, zipped

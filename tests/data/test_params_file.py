@@ -2,8 +2,8 @@
 
 import pytest
 
+from mdsdi.errors import UserError
 from mdsdi.spec.params_file import overridden, read_values
-from mdsdi.util.errors import UserError
 
 TEXT = "data:\n  root: café  # mine\n  max_megapixels: 5e1\n"
 
@@ -15,7 +15,7 @@ TEXT = "data:\n  root: café  # mine\n  max_megapixels: 5e1\n"
 )
 def test_the_values_are_the_same(content, tmp_path):
     (file := tmp_path / "params.yaml").write_bytes(content)
-    assert read_values(file) == {"data": {"root": "café", "max_megapixels": 50}}
+    assert read_values(file)["data"] == {"root": "café", "max_megapixels": 50}
 
 
 def test_a_no_break_space_is_named(tmp_path):

@@ -20,10 +20,10 @@ from mdsdi.data.images import decode, pixels_digest
 from mdsdi.data.intensity import Intensity
 from mdsdi.data.loading import PhotoImages, Placement
 from mdsdi.data.unlabelled import find_images
+from mdsdi.errors import UserError
 from mdsdi.spec.config import Augmentation
 from mdsdi.spec.data_config import OwnDataset
 from mdsdi.spec.records import read_arrays
-from mdsdi.util.errors import UserError
 from mdsdi.util.seeds import stream
 from tests.harness import stored
 from tests.pictures import dicom, layout, picture, saved, write_files

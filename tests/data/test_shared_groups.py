@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from mdsdi.data.splits import _first_draw, place_jointly, source_rows, split_sources, validation_mask
-from mdsdi.util.errors import UserError
+from mdsdi.errors import UserError
 from mdsdi.util.seeds import stream
 from tests.harness import stored
 from tests.pictures import picture, write_files

@@ -8,7 +8,7 @@ import pytest
 
 from mdsdi.data import survey
 from mdsdi.data.stored import StoredDataset
-from mdsdi.util.errors import UserError
+from mdsdi.errors import UserError
 from tests import stand_ins
 from tests.data.test_pixels import RANGES, scans
 from tests.harness import ROOT, stored

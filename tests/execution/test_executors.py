@@ -8,13 +8,13 @@ from dataclasses import replace
 import pytest
 import submitit
 
+from mdsdi.errors import UserError
 from mdsdi.execution import slurm
 from mdsdi.execution.local import start_child, train_locally
 from mdsdi.execution.monitor import OVERALL, Monitor
 from mdsdi.spec.config import Compute, Slurm
 from mdsdi.spec.runs import read_result
 from mdsdi.store import Store
-from mdsdi.util.errors import UserError
 from mdsdi.util.progress import Bars
 from tests.harness import ROOT, make_job, train
 

@@ -7,10 +7,10 @@ import sys
 import pytest
 import torch
 
+from mdsdi.errors import UserError
 from mdsdi.execution import launch, local
 from mdsdi.spec.config import Compute
 from mdsdi.spec.records import write_record
-from mdsdi.util.errors import UserError
 from tests.harness import ROOT, make_job, train
 
 

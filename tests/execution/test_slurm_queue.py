@@ -2,9 +2,9 @@
 
 import pytest
 
+from mdsdi.errors import UserError
 from mdsdi.execution import slurm
 from mdsdi.spec.config import Compute, Slurm
-from mdsdi.util.errors import UserError
 from tests.execution.cluster import Cluster
 from tests.harness import make_job
 

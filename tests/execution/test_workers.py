@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import pytest
 
+from mdsdi.errors import UserError
 from mdsdi.execution import local
 from mdsdi.execution.workers import Worker
 from mdsdi.spec.config import Compute
 from mdsdi.spec.runs import RUN_FILES
 from mdsdi.training.job import Outcome
-from mdsdi.util.errors import UserError
 from mdsdi.util.signals import Interrupted
 from tests.execution.test_executors import method_that, wait_until
 from tests.harness import make_job

@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from mdsdi.util.errors import UserError, friendly_exit, nearest
+from mdsdi.errors import UserError, friendly_exit, nearest
 from mdsdi.util.progress import track
 from tests.golden.compare import all_cases, observe, read_golden, write_golden
 

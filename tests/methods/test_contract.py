@@ -5,12 +5,12 @@ import json
 import pytest
 import torch
 
+from mdsdi.errors import UserError
 from mdsdi.methods.base import Batch, Task
 from mdsdi.models.backbone import Backbone
 from mdsdi.models.convnet import convnet
 from mdsdi.spec.records import read_arrays
 from mdsdi.spec.runs import PREDICTIONS_FILE
-from mdsdi.util.errors import UserError
 from tests.harness import in_new_process, make_job, predict_into, train
 from tests.toys import ALL_METHODS, BRIEF, build, linear_method, moved, random_batch, trained, weights
 

@@ -9,6 +9,7 @@ from scipy import optimize, stats
 from torch import nn
 from torch.nn.functional import cross_entropy
 
+from mdsdi.errors import UserError
 from mdsdi.methods import adrmx, eqrm, miro, selfreg, trm
 from mdsdi.methods.base import Batch
 from mdsdi.methods.shared import draws
@@ -18,7 +19,6 @@ from mdsdi.models.resnet import resnet
 from mdsdi.planning.params import parse_config
 from mdsdi.planning.planner import Planner
 from mdsdi.spec.method_names import LATER_METHODS
-from mdsdi.util.errors import UserError
 from tests.toys import assert_same_weights, linear_method, moved, random_batch, weights
 
 

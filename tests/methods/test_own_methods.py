@@ -3,10 +3,10 @@ import re
 import pytest
 
 import mdsdi
+from mdsdi.errors import UserError
 from mdsdi.planning.grid import plan_stages
 from mdsdi.training.job import Outcome
 from mdsdi.training.worker import attempt
-from mdsdi.util.errors import UserError
 from tests.harness import ROOT, make_job, own_config, same_bits, saved_weights, train
 
 EXAMPLE = ROOT / "examples/logit_squeeze.py"

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import mdsdi
+from mdsdi.errors import UserError
 from mdsdi.evaluation.scoring import Scorer
 from mdsdi.models.backbone import Execution
 from mdsdi.models.factory import backbone_maker
@@ -18,7 +19,6 @@ from mdsdi.training.averaging import snapshot
 from mdsdi.training.combining import soup
 from mdsdi.training.loop import Loop
 from mdsdi.training.swad import find_window
-from mdsdi.util.errors import UserError
 from tests.harness import make_job, same_bits, saved_weights, train
 
 FLOAT64 = {"training": {"precision": "float64"}}

@@ -5,6 +5,7 @@ import safetensors.torch
 import torch
 import torchvision
 
+from mdsdi.errors import UserError
 from mdsdi.methods.base import Batch, Task
 from mdsdi.models import weights as pretrained
 from mdsdi.models.backbone import Backbone, Execution
@@ -14,7 +15,6 @@ from mdsdi.models.resnet import resnet
 from mdsdi.planning.params import parse_config
 from mdsdi.planning.planner import Planner
 from mdsdi.spec.method_names import LINEAR_HEADS, MODULES
-from mdsdi.util.errors import UserError
 from tests.toys import BRIEF, assert_same_weights, build, mostly_slow, moved, random_batch, trained, weights
 
 TAKE_TURNS = {"dann", "cdann", "adrmx", "erm_plus_plus"}

@@ -2,10 +2,10 @@ import pytest
 import torch
 from torch import nn
 
+from mdsdi.errors import UserError
 from mdsdi.models.backbone import Backbone, Execution
 from mdsdi.models.convnet import convnet
 from mdsdi.models.kernels import fused
-from mdsdi.util.errors import UserError
 
 
 def network(channels=3, width=32, dtype=torch.float64):

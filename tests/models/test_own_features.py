@@ -10,11 +10,11 @@ import torch.nn.functional as F
 from PIL import Image
 
 from mdsdi.data.transforms import photo_preprocessing
+from mdsdi.errors import UserError
 from mdsdi.models import hub_vision
 from mdsdi.models.backbone import Execution
 from mdsdi.models.factory import backbone_maker, frozen_encoder
 from mdsdi.models.resampling import ResamplingByMatrices
-from mdsdi.util.errors import UserError
 from mdsdi.util.seeds import stream
 from tests.model_hub import serving_a_model
 from tests.models.test_pretrained import backbone_of

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from mdsdi.data.stored import StoredDataset
+from mdsdi.errors import UserError
 from mdsdi.methods.base import Batch, Task
 from mdsdi.models.backbone import Execution
 from mdsdi.models.factory import backbone_maker, frozen_encoder
@@ -15,7 +16,6 @@ from mdsdi.planning.planner import Planner
 from mdsdi.spec.backbone_config import DINOV2_SMALL
 from mdsdi.store import Store
 from mdsdi.training import features
-from mdsdi.util.errors import UserError
 from tests.harness import stored
 from tests.model_hub import serving_a_model
 from tests.pictures import picture

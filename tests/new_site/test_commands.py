@@ -15,6 +15,7 @@ from PIL import Image
 
 import mdsdi
 from mdsdi.data.transforms import Preprocessing
+from mdsdi.errors import UserError
 from mdsdi.evaluation.last_layer import LastLayer
 from mdsdi.evaluation.saved_model import ModelCard, build_method
 from mdsdi.models.backbone import Execution
@@ -24,7 +25,6 @@ from mdsdi.planning.planner import Planner
 from mdsdi.spec.method_names import BUILT_IN, label
 from mdsdi.spec.records import read_arrays
 from mdsdi.spec.runs import PREDICTIONS_FILE
-from mdsdi.util.errors import UserError
 from tests.harness import ROOT, make_job, own_config, same_bits, saved_weights, train
 from tests.pictures import layout, make_folder, picture, write_files
 

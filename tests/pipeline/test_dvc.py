@@ -1,6 +1,7 @@
 """Real DVC on a tiny grid, in a copy of this checkout. Each test starts from the same finished state."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -79,13 +80,14 @@ def test_unused_values_comments_and_table_code_retrain_nothing(project):
 
 
 @pytest.mark.slow
-def test_after_a_certified_change_a_bare_clone_updates_its_lock_and_trains_nothing(finished, tmp_path):
+def test_after_a_message_is_reworded_a_bare_clone_updates_its_lock_and_trains_nothing(finished, tmp_path):
     shell(tmp_path, f"git clone -q {finished} clone")
     clone = tmp_path / "clone"
-    for file in ("methods/mdsdi.py", "training/loop.py", "data/mnist.py", "data/splits.py"):
-        with (clone / "mdsdi" / file).open("a") as stream:
-            print("REWORDED = 'An error.'", file=stream)
-    take_as_certified(clone)
+    for name in ("methods/base.py", "data/mnist.py", "training/checkpoint.py"):
+        file = clone / "mdsdi" / name
+        text, count = re.subn(r'(f"[^"{]*\{[^"]*?) (is|the|and) ', r"\1 REWORDED \2 ", file.read_text())
+        assert count
+        file.write_text(text)
     assert stages_run(shell(clone, "dvc repro --allow-missing")) == {"plan"}  # as `make lock`
     assert (clone / "dvc.lock").read_text() != (finished / "dvc.lock").read_text()
     assert not list(clone.glob(".store/runs/*")) and shell(clone, "git status --short metrics") == ""

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from mdsdi.errors import UserError
 from mdsdi.planning.grid import plan_stages
 from mdsdi.planning.params import parse_config
 from mdsdi.spec.config import merged
 from mdsdi.spec.params_file import read_values
-from mdsdi.util.errors import UserError
 from tests.harness import ROOT
 
 VALUES = read_values(ROOT / "params.yaml")

@@ -10,6 +10,7 @@ from functools import cache
 import numpy as np
 import pytest
 
+from mdsdi.errors import UserError
 from mdsdi.planning.grid import distinct_runs, plan_stages
 from mdsdi.planning.params import load_config, parse_config
 from mdsdi.planning.planner import Planner
@@ -18,7 +19,6 @@ from mdsdi.spec.config import merged
 from mdsdi.spec.identity import training_code
 from mdsdi.spec.method_names import ABLATIONS, BUILT_IN, LINEAR_HEADS, MODULES, PAPER_METHODS
 from mdsdi.spec.params_file import overridden, read_values
-from mdsdi.util.errors import UserError
 from tests.harness import ROOT
 
 CACHED_CODE = cache(training_code)
@@ -94,7 +94,7 @@ def test_the_defaults_are_table_3():
 def test_a_steps_factor_lengthens_only_its_methods_small_runs():
     values = {"grid": GRID["grid"] | {"digit_backbone": "small_convnet"}, "small_convnet": {"steps": 30}}
     values["grid"]["methods"] = ["erm", "dann", "cdann"]
-    planned = plans(values | {"dann": {"small_convnet_steps_factor": 2}})
+    planned = plans(values | {"cdann": {"small_convnet_steps_factor": 1}})
     steps = {place: stage.runs[0].spec.backbone.steps for place, stage in planned.items()}
     assert [steps["rotated_mnist", name] for name in ("erm", "dann", "cdann")] == [30, 60, 30]
     assert steps["pacs", "dann"] == 5000
@@ -102,13 +102,7 @@ def test_a_steps_factor_lengthens_only_its_methods_small_runs():
 
 def test_params_yaml_spells_out_every_default():
     values = read_values(ROOT / "params.yaml")
-    # A file that leaves these out keeps what they first were, and so its stored runs.
-    first = {"compute": {"cudnn_tf32": False}}
-    for name in MODULES:
-        keys = [key for key in TABLE_3[name] if key.startswith("small_convnet_")]
-        first[name] = {key: 1 if key.endswith("_factor") else None for key in keys}
-    first["small_convnet"] = {"lr": 0.01, "batch_size": 16}
-    assert parse_config(merged(values, first) | {"grid": None}) == DEFAULTS
+    assert parse_config(values | {"grid": None}) == DEFAULTS
     for section, defaults in TABLE_3.items():
         assert set(values.get(section, {})) == set(defaults) - {"ablation"}
 
@@ -220,7 +214,7 @@ def test_a_mistake_is_named_with_the_nearest_valid_choice(assignment, message):
         ("dann: &x {width: 3}\ncdann: *x\n", r"alias \*x"),
         ("irm:\n\tlambda: 1\n", "line 2, is not valid YAML"),
         ("irm: {}\nirm: {}\n", "duplicate key"),
-        ("version: 2\n", "Upgrade mdsdi"),
+        ("version: 3\n", "Upgrade mdsdi"),
         ("- a list\n", "must be a section"),
     ],
 )
@@ -232,7 +226,7 @@ def test_a_file_that_cannot_be_trusted(text, message, tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_params_yaml_as_windows_saves_it(encoding, tmp_path):
-    (tmp_path / "params.yaml").write_bytes("# réglages\r\n\r\nresnet:\r\n  lr: 5e-5\r\n".encode(encoding))
+    (tmp_path / "params.yaml").write_bytes("# réglages\r\nversion: 2\r\n\r\nresnet:\r\n  lr: 5e-5\r\n".encode(encoding))
     assert load_config(tmp_path / "params.yaml") == DEFAULTS
 
 

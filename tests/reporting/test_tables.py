@@ -217,8 +217,8 @@ def test_the_t_test_on_table_1():
 
 
 def test_holms_correction(monkeypatch):
-    monkeypatch.setattr(stats, "paired_test", lambda _, p: stats.PairedTest(2, 0, 0, 0, p[0], p[0]))
-    tests = stats.tests_against("x", {"x": [], "a": [0.04], "b": [0.01], "c": [0.03]})
+    monkeypatch.setattr(stats, "paired_test", lambda p: stats.PairedTest(2, 0, 0, 0, -p[0], -p[0]))
+    tests = stats.tests_against("x", {"x": [0], "a": [0.04], "b": [0.01], "c": [0.03]})
     assert [test.holm_p for test in tests.values()] == pytest.approx([0.06, 0.03, 0.06])
 
 
@@ -259,7 +259,7 @@ def test_hostile_names_stay_text_and_every_link_leads_somewhere(tmp_path):
     assert next(csv.reader(io.StringIO(formats.csv(found))))[1:5] == ["a|b", "50%_x", "<b>", "'=1+1"]
     assert "\n'=1+1,80.0" in formats.csv(table(own, "own-classes"))
     write_json(tmp_path / "captions.json", "figures", {"captions": {}})
-    page = html.render(own, tmp_path)
+    page = html.render_report(own, tmp_path)
     assert "<th>&lt;b&gt;</th>" in page and "<th><b>" not in page and "A CPU" in page
     links = set(re.findall(r'href="([^"]*)"', page))
     assert "#runs.own.erm.a_b" in links and links <= {f"#{anchor}" for anchor in re.findall(r'id="([^"]*)"', page)}

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
+from mdsdi.errors import UserError
 from mdsdi.pipeline.records import records
 from mdsdi.reporting import formats, html
 from mdsdi.reporting.paper_tables import all_tables
@@ -17,7 +18,6 @@ from mdsdi.reporting.recorded import CHART_FILE, by_outcome, opening, recorded_c
 from mdsdi.reporting.run_records import records_in
 from mdsdi.reporting.verdicts import judge
 from mdsdi.spec.records import write_json
-from mdsdi.util.errors import UserError
 from mdsdi.util.seeds import stream
 from tests.harness import ROOT
 from tests.reporting.test_tables import seeds, study
@@ -97,9 +97,9 @@ def test_the_report_and_the_tables_open_with_the_records_and_then_show_the_grid(
     write_json(tmp_path / "captions.json", "figures", {"captions": {}})
     (tmp_path / CHART_FILE).write_bytes(b"a chart")
     readme = formats.files(all_tables(grid), recorded_table(cells), opening(cells, CHART_FILE))["README.md"]
-    for page in (html.render(grid, tmp_path, cells), readme):
+    for page in (html.render_report(grid, tmp_path, cells), readme):
         assert page.index("Not reproduced") < page.index("73.2 ± 3.30") < page.index("82.0 ± 1.15")
-    assert "Not reproduced" not in html.render(grid, tmp_path)
+    assert "Not reproduced" not in html.render_report(grid, tmp_path)
 
 
 def test_the_stage_takes_an_absent_folder_and_refuses_an_edited_record(tmp_path, monkeypatch):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+from mdsdi.errors import UserError
 from mdsdi.methods.base import Batch
 from mdsdi.methods.erm import ERM
 from mdsdi.spec.config import Compute
@@ -16,7 +17,6 @@ from mdsdi.spec.runs import read_result
 from mdsdi.training import hardware
 from mdsdi.training.loop import Loop
 from mdsdi.training.run import Run
-from mdsdi.util.errors import UserError
 from mdsdi.util.signals import Interrupted
 from tests.fake_device import DEVICE, DeviceFault, OnDevice, fake_device
 from tests.harness import make_job, saved_weights, train
@@ -78,9 +78,9 @@ def test_a_planted_fault_is_caught(fault, complaint, photos, tmp_path, monkeypat
 @pytest.mark.parametrize(
     ("precision", "compute", "convolutions", "products"),
     [
-        ("float32", Compute(), False, False),
-        ("float32", Compute(cudnn_tf32=True), True, False),
-        ("tf32", Compute(), True, True),
+        ("float32", Compute(cudnn_tf32=False), False, False),
+        ("float32", Compute(), True, False),
+        ("tf32", Compute(cudnn_tf32=False), True, True),
     ],
 )
 def test_where_tf32_is_allowed(precision, compute, convolutions, products):

@@ -1,8 +1,8 @@
 import pytest
 
+from mdsdi.errors import UserError
 from mdsdi.evaluation.scoring import Scorer
 from mdsdi.training.job import in_phases
-from mdsdi.util.errors import UserError
 from tests.harness import make_job, train
 from tests.pictures import make_folder
 

@@ -15,6 +15,7 @@ import pytest
 import torch
 
 from mdsdi.data.loading import PhotoImages, Placement
+from mdsdi.errors import UserError
 from mdsdi.execution.launch import Nodes, carry_out, free_port
 from mdsdi.execution.local import train_locally
 from mdsdi.models.backbone import Backbone, Execution
@@ -23,7 +24,6 @@ from mdsdi.spec.records import write_record
 from mdsdi.spec.runs import read_result
 from mdsdi.training.job import Outcome, in_phases
 from mdsdi.training.worker import attempt
-from mdsdi.util.errors import UserError
 from tests.harness import make_job, saved_weights, stored, train
 from tests.toys import ALL_METHODS, mostly_slow
 

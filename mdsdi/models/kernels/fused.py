@@ -16,10 +16,10 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
+from mdsdi.errors import UserError
 from mdsdi.models.kernels import winograd
 from mdsdi.models.kernels.winograd import POINTS, TILE, Convolution
 from mdsdi.models.layers import GROUPS, GlobalAverage
-from mdsdi.util.errors import UserError
 
 SOURCE = Path(__file__).with_suffix(".c")
 FLAGS = "-O2 -march=native -fopenmp-simd -fno-math-errno -fno-trapping-math -shared -fPIC"
