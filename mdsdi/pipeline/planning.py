@@ -26,6 +26,7 @@ ASSETS = (
     "reporting/published.csv",
     "reporting/later_papers.csv",
     "reporting/report.html.jinja",
+    "pages/page.html.jinja",
     "pages/parts.html.jinja",
 )
 OPTIONAL_STAGES = INPUTS / "stages.yaml"

@@ -49,6 +49,7 @@ ENCODER = (
 # What else a frozen feature passes through, between the image's file and the store.
 AROUND_THE_ENCODER = ("models.factory", "models.backbone", "models.layers", "spec.normalisation")
 ENCODER_KEYS = ("arch", "architecture", "weights", "weights_sha256", "image_size", "mean", "std")
+WORDED_FOLDERS = ("comparison", "evaluation", "new_site", "pages", "pipeline", "reporting", "stats")
 # The modules that only some backbone families run.
 FAMILY_MODULES = {
     "convnet": {"mdsdi.models.convnet", "mdsdi.models.kernels"},
@@ -101,8 +102,12 @@ def encoder_key(backbone: BackboneSpec) -> str:
 
 
 def stage_code(*roots: str) -> str:
-    """The name of a quick stage's code. Its words count too, for they end up in tables."""
-    return digest(sorted(inspect(module_path(module)).digest for module in module_digests(roots)))
+    """The name of a quick stage's code. Words count too, where they end up in tables and reports."""
+    digests = module_digests(roots)
+    for module in digests:
+        if module.split(".")[1] in WORDED_FOLDERS:
+            digests[module] = inspect(module_path(module)).digest
+    return digest(sorted(digests.values()))
 
 
 def present_digests() -> dict[str, str]:

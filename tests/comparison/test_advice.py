@@ -37,10 +37,14 @@ def use_features(monkeypatch, make):
     monkeypatch.setattr("mdsdi.training.features.embed_rows", embed_rows)
 
 
-def heads_only(data, vit, **changes):
+def recommendation(*arguments, **options):
     """The Recommendation behind the table that `compare` returns."""
     with mock.patch("mdsdi.comparison.command._as_table", lambda found, out: found):
-        return compare(data, "out", ["probe"], settings={"frozen.arch": str(vit), **changes})
+        return compare(*arguments, **options)
+
+
+def heads_only(data, vit, **changes):
+    return recommendation(data, "out", ["probe"], settings={"frozen.arch": str(vit), **changes})
 
 
 def test_an_imbalance_is_named_and_one_metric_ranks_and_forecasts(cli, vit, tmp_path, monkeypatch):
@@ -173,10 +177,10 @@ def test_many_sites_share_folds_and_each_row_names_its_backbone(cli, vit, tmp_pa
     other = shutil.copytree(vit, tmp_path / "other")
     changes = {"frozen.arch": str(vit), "frozen.steps": 4, "frozen.batch_size": 2}
     changes["variants.wide"] = {"method": "swad", "frozen": {"arch": str(other)}}
-    found = compare(str(data), Path("out"), ["wide"], [0], changes)
+    found = recommendation(data, "out", ["wide"], [0], settings=changes)
     table = accuracy_table(found)
     assert [row[1].text for row in table.rows] == [vit.name, "other"] and "fold 5" in table.header
-    runs = found.runs.outer["wide"]
+    runs = found.runs.by_method["wide"]
     assert len({seeds[0].key for seeds in runs.values()}) == 5
     # SWAD's row is that of the average that it would ship.
     assert all(seeds[0].history[-1].window for seeds in runs.values())

@@ -68,6 +68,10 @@ def on_two_processes(request, photos, tmp_path_factory):
         "training": {"precision": "float64", "head_steps": 1, "average_from": 1},
         "compute": {"processes": 2, "save_memory": True},
     }
+    # At width 8 each channel is normalised alone, so a bias may have a gradient of zero, whose sign is rounding.
+    wider = FLOAT64 | {"convnet": {"batch_size": 3, "width": 16}}
+    for name in ("andmask", "sandmask"):
+        jobs[name] = make_job(folder, photos, name, **wider, compute={"processes": 2})
     jobs["options"] = make_job(folder, photos, "mdsdi", **FLOAT64 | extras)
     jobs["penalty"] = make_job(folder, photos, "dann", **FLOAT64, dann={"grad_penalty": 1}, compute={"processes": 2})
     for name in WRAPPED:
