@@ -82,6 +82,7 @@ frozen:
   dropout: 0.0
   validate_every: null  # null is 20 steps
   embedding: float32  # or bf16: quicker on some CPUs
+  views: 1  # up to 4: features are averaged over this many altered views of a picture
 
 # Of photos, in training; the paper's recipe. Frozen features take none.
 augmentation:

@@ -1,9 +1,12 @@
 """A comparison's table, and what to do about it, in words."""
 
+import math
+
 import numpy as np
 
-from mdsdi.comparison.candidates import Candidate, short_name
+from mdsdi.comparison.candidates import Candidate
 from mdsdi.comparison.choice import MARGIN
+from mdsdi.comparison.escalation import Escalation
 from mdsdi.comparison.leads import COVERAGE, FEWEST_TO_TEST
 from mdsdi.comparison.recommendation import Recommendation
 from mdsdi.data.safeguards import is_uneven
@@ -47,7 +50,7 @@ def accuracy_table(found: Recommendation) -> Table:
 def _names(found: Recommendation, candidate: Candidate) -> tuple[str, str]:
     """Two backbones with one short name are both named in full."""
     namesakes = {other.backbone for other in found.choice.standings if other.backbone_name == candidate.backbone_name}
-    return candidate.method, candidate.backbone_name if len(namesakes) == 1 else candidate.backbone
+    return candidate.method, candidate.backbone_name if len(namesakes) == 1 else candidate.encoder.full_name
 
 
 def _against_the_choice(found: Recommendation, candidate: Candidate) -> str:
@@ -85,9 +88,9 @@ def _caption(found: Recommendation) -> str:
 
 def _notes(found: Recommendation) -> list[str]:
     notes = [
-        f"{short_name(arch)}: {speed.weights / 1e6:,.0f} million weights, {1000 * speed.seconds_an_image:,.0f} ms an "
+        f"{encoder}: {speed.weights / 1e6:,.0f} million weights, {1000 * speed.seconds_an_image:,.0f} ms an "
         f"image on this machine in {found.embedding}."
-        for arch, speed in found.speeds.items()
+        for encoder, speed in found.speeds.items()
     ]
     folds = found.held_out.folds
     if len(folds.sizes) > MOST_SINGLE_SITES:
@@ -103,16 +106,37 @@ def _notes(found: Recommendation) -> list[str]:
 
 def advice(found: Recommendation) -> list[str]:
     """The conclusions, a paragraph each."""
-    paragraphs = [_verdict(found), _expectation(found), _imbalance(found)]
+    paragraphs = []
+    if found.flaws:
+        paragraphs += [" ".join(["This model is not usable as it is.", *found.flaws]), _what_to_try(found)]
+    paragraphs += [_verdict(found), _expectation(found), _imbalance(found)]
+    if not found.flaws and found.escalation and found.escalation.too_dear:
+        paragraphs.append(f"To look further, {_more_minutes(found.escalation)}.")
     lost = [weakness for weakness in found.weaknesses if weakness.share_missed >= LOST_FROM]
     paragraphs.append(" ".join(map(str, lost[:NAMED_WEAKNESSES])))
     paragraphs.append(" ".join(found.remarks))
     return [paragraph for paragraph in paragraphs if paragraph]
 
 
+def _what_to_try(found: Recommendation) -> str:
+    steps = []
+    if found.escalation and found.escalation.too_dear:
+        steps.append(_more_minutes(found.escalation))
+    if found.speeds:
+        steps.append("name a backbone that was made for your field, with `--backbones OWNER/MODEL`")
+        steps.append("on a GPU, add `--fine-tune`")
+    steps.append("look for wrong labels, with `mdsdi data audit DATA`")
+    steps.append("label some images of the new site, and give them to `mdsdi adapt --labels`")
+    return f"What to try next: {'; '.join(steps)}."
+
+
+def _more_minutes(escalation: Escalation) -> str:
+    return f"add `--minutes {math.ceil(escalation.minutes_for_all)}`, which also tries {listed(escalation.too_dear)}"
+
+
 def _verdict(found: Recommendation) -> str:
     choice = found.choice
-    opening = f"Use {choice.shipped}:"
+    opening = f"The model is {choice.shipped}:" if found.flaws else f"Use {choice.shipped}:"
     if len(choice.standings) == 1:
         return f"{opening} it is the only method that ran."
     best = max(choice.standings, key=lambda candidate: round(found.score_of(candidate), 9))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mdsdi.comparison.candidates import short_name
+from mdsdi.comparison.candidates import Encoder
 from mdsdi.comparison.runs import Workspace
 from mdsdi.data.stored import StoredDataset
 from mdsdi.errors import UserError, warn
@@ -39,15 +39,15 @@ def pinned(arch: str) -> str:
     return next((default for default in DEFAULT_BACKBONES if default.partition("@")[0] == arch), arch)
 
 
-def with_backbone(config: Config, arch: str) -> Config:
-    """A variant that names its own backbone keeps it."""
-    if arch == config.frozen.arch:
+def with_encoder(config: Config, encoder: Encoder) -> Config:
+    """A variant that names its own backbone or views keeps them."""
+    if encoder == (config.frozen.arch, config.frozen.views):
         return config
     variants = {}
     for name, variant in config.variants.items():
-        has_its_own = "arch" in variant.fixed.get("frozen", ())
-        variants[name] = variant if has_its_own else replace(variant, config=with_backbone(variant.config, arch))
-    return replace(config, frozen=replace(config.frozen, arch=arch), variants=variants)
+        has_its_own = {"arch", "views"} & set(variant.fixed.get("frozen", ()))
+        variants[name] = variant if has_its_own else replace(variant, config=with_encoder(variant.config, encoder))
+    return replace(config, frozen=replace(config.frozen, arch=encoder.arch, views=encoder.views), variants=variants)
 
 
 def head_specs(config: Config, dataset: str) -> dict[str, RunSpec]:
@@ -63,17 +63,17 @@ def head_specs(config: Config, dataset: str) -> dict[str, RunSpec]:
 
 
 def embed_all(
-    workspace: Workspace, dataset: StoredDataset, archs: Sequence[str], required: bool
-) -> dict[str, Embedded]:
+    workspace: Workspace, dataset: StoredDataset, encoders: Sequence[Encoder], required: bool
+) -> dict[Encoder, Embedded]:
     """Unless all are `required`, any but the first that cannot be had is left out with a warning."""
-    found: dict[str, Embedded] = {}
-    for arch in archs:
+    found: dict[Encoder, Embedded] = {}
+    for encoder in encoders:
         try:
-            found[arch] = _embedded(workspace, dataset, with_backbone(workspace.config, arch))
+            found[encoder] = _embedded(workspace, dataset, with_encoder(workspace.config, encoder))
         except UserError as error:
             if required or not found:
                 raise
-            warn(f"{short_name(arch)} is left out. {error}")
+            warn(f"{encoder} is left out. {error}")
     return found
 
 
@@ -83,7 +83,7 @@ def _embedded(workspace: Workspace, dataset: StoredDataset, config: Config) -> E
     device = hardware.device_for(config.compute)
     threads = config.compute.embedding_threads
     if missing := features.missing_images(workspace.store, dataset, backbone):
-        notice = f"Embedding {missing:,} images with {short_name(backbone.arch)}."
+        notice = f"Embedding {missing:,} images with {Encoder(backbone.arch, backbone.views)}."
         if missing >= MANY_IMAGES:
             seconds = (
                 missing * features.encoder_speed(workspace.store, dataset, backbone, device, threads).seconds_an_image

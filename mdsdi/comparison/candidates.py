@@ -10,15 +10,37 @@ from mdsdi.evaluation.folds import Folds
 from mdsdi.spec.backbone_config import TIMM_PREFIX
 
 
+class Encoder(NamedTuple):
+    """A backbone, whose features are averaged over this many views of a picture."""
+
+    arch: str
+    views: int = 1
+
+    @property
+    def full_name(self) -> str:
+        return self._with_views(self.arch)
+
+    def __str__(self) -> str:
+        return self._with_views(short_name(self.arch))
+
+    def _with_views(self, name: str) -> str:
+        return name if self.views == 1 else f"{name} with {self.views} views"
+
+
 class Candidate(NamedTuple):
     """A linear head or a method, on the backbone with this `arch`."""
 
     method: str
     backbone: str
+    views: int = 1
+
+    @property
+    def encoder(self) -> Encoder:
+        return Encoder(self.backbone, self.views)
 
     @property
     def backbone_name(self) -> str:
-        return short_name(self.backbone)
+        return str(self.encoder)
 
     def __str__(self) -> str:
         return f"{self.method} on {self.backbone_name}"

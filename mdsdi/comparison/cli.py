@@ -42,12 +42,17 @@ def compare(
         str | None,
         typer.Option(metavar="NAME,...", help="Hub ids, folders or timm:NAME. Default: DINOv2-small and SigLIP"),
     ] = None,
-    quick: Annotated[bool, typer.Option("--quick", help="Take only the first backbone.")] = False,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Take only the first backbone, and no dearer features.")
+    ] = False,
     describe: Annotated[
         list[str] | None, typer.Option(metavar="CLASS=TEXT", help="A class in words, for SigLIP or CLIP. Repeatable.")
     ] = None,
     clusters: Annotated[
         int | None, typer.Option(metavar="N", help="Where the images name no site: hold out N clusters as stand-ins.")
+    ] = None,
+    minutes: Annotated[
+        float | None, typer.Option(metavar="N", help="Try dearer features while they fit in this time. Default: 20")
     ] = None,
 ) -> None:
     """Find the best backbone and head for your images, say what to expect on a new site, and train that model."""
@@ -65,6 +70,7 @@ def compare(
         quick=quick,
         descriptions=_descriptions(describe or []),
         clusters=clusters,
+        minutes=minutes,
     )
     show(result, as_json)
 

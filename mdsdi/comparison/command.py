@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from mdsdi.comparison.advice import accuracy_table, advice
-from mdsdi.comparison.backbones import DEFAULT_BACKBONES, head_specs, pinned, with_backbone
+from mdsdi.comparison.backbones import DEFAULT_BACKBONES, head_specs, pinned, with_encoder
+from mdsdi.comparison.candidates import Encoder
 from mdsdi.comparison.delivery import MODEL_FOLDER
+from mdsdi.comparison.escalation import USUAL_MINUTES
 from mdsdi.comparison.recommendation import Recommendation
 from mdsdi.comparison.runs import Workspace
 from mdsdi.comparison.whole import check_destination, compare_on
@@ -48,6 +50,7 @@ def compare(
     quick: bool = False,
     descriptions: Mapping[str, str] | None = None,
     clusters: int | None = None,
+    minutes: float | None = None,
 ) -> ResultTable:
     """Find the best backbone and head for these images, and train it. Returns a row for each method on that backbone.
 
@@ -55,6 +58,7 @@ def compare(
     """
     out = Path(out)
     check_destination(out)
+    minutes = _minutes(minutes, quick, frozen)
     values, dataset = settings_with_source(data, params, settings)
     if frozen and not methods and not _sets_a_budget(values):
         values = merged(SHORT_BUDGET, values)
@@ -84,9 +88,18 @@ def compare(
     def announce(jobs: list[Job]) -> None:
         _say(f"{len(jobs)} run(s) to train. {forecast(jobs, config)}".strip())
 
-    return _as_table(
-        compare_on(workspace, out, names, config.grid.seeds, archs, not is_default, clusters, announce), out
-    )
+    found = compare_on(workspace, out, names, config.grid.seeds, archs, not is_default, clusters, announce, minutes)
+    return _as_table(found, out)
+
+
+def _minutes(given: float | None, quick: bool, frozen: bool) -> float | None:
+    if given is None:
+        return None if quick else USUAL_MINUTES
+    if quick or not frozen:
+        raise UserError("--minutes buys further frozen features, and --quick and --fine-tune try none. Leave one out.")
+    if not given > 0:
+        raise UserError(f"--minutes is {given:g}. Give a number above 0, such as {USUAL_MINUTES:g}.")
+    return given
 
 
 def _as_table(found: Recommendation, out: Path) -> ResultTable:
@@ -128,11 +141,11 @@ def _backbones(config: Config, dataset: str, asked: Sequence[str] | None, quick:
 def _check_before_reading(
     config: Config, dataset: str, methods: Sequence[str], archs: Sequence[str], descriptions: Mapping[str, str] | None
 ) -> None:
-    heads = [head for arch in archs for head in head_specs(with_backbone(config, arch), dataset)]
+    heads = [head for arch in archs for head in head_specs(with_encoder(config, Encoder(arch)), dataset)]
     if descriptions and "class_names" not in heads:
         raise UserError("--describe needs a backbone with a text tower. Add one such as SigLIP to --backbones.")
     for name in methods:
         if not archs:
             Planner(config, name).spec(dataset, None, 0)
         elif name not in LINEAR_HEADS:
-            Planner(with_backbone(config, archs[0]), name).spec(dataset, None, 0)
+            Planner(with_encoder(config, Encoder(archs[0])), name).spec(dataset, None, 0)

@@ -45,7 +45,7 @@ def deliver(scorer: CandidateScorer, shipped: Candidate, held_out_logits: np.nda
     if not result.spec.backbone.traits.on_pixels:
         files[ENCODER_FILE] = stored_encoder(scorer.workspace.store, result.spec.backbone)
     folds = scorer.folds
-    probe = scorer.searches.get(Candidate("probe", shipped.backbone))
+    probe = scorer.searches.get(shipped._replace(method="probe"))
     if probe is None:
         calibration = calibrate(held_out_logits, folds.labels, "held-out sites")
         return Delivery(tied(files | {CALIBRATION_FILE: calibration_text(calibration)}), [], {})
@@ -84,7 +84,7 @@ def _solved(scorer: CandidateScorer, head: Candidate, folder: Path) -> RunResult
     """On every image, for it has no checkpoint to choose."""
     search = scorer.searches[head]
     info = scorer.workspace.info
-    spec = replace(scorer.backbones[head.backbone].heads[head.method], validation_fraction=0.0)
+    spec = replace(scorer.backbones[head.encoder].heads[head.method], validation_fraction=0.0)
     if search.strengths:
         spec = replace(spec, settings=spec.settings | {"strength": search.strength()})
     preprocessing = photo_preprocessing(spec.backbone, info.intensity)

@@ -3,8 +3,9 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from mdsdi.comparison.candidates import Candidate
+from mdsdi.comparison.candidates import Candidate, Encoder
 from mdsdi.comparison.choice import Choice
+from mdsdi.comparison.escalation import Escalation
 from mdsdi.comparison.holding_out import HeldOut
 from mdsdi.comparison.leads import COVERAGE, Forecast, Lead, forecast
 from mdsdi.comparison.mistakes import Weakness
@@ -24,7 +25,7 @@ class MethodScore:
 
 @dataclass(frozen=True)
 class Recommendation:
-    """`weaknesses` and `balanced_accuracy` are of the shipped candidate, held out.
+    """`weaknesses`, `balanced_accuracy` and `flaws` are of the shipped candidate, held out.
 
     `remarks` and `extras` are what preparing the model for a new site adds to the advice and to the JSON.
     """
@@ -33,10 +34,12 @@ class Recommendation:
     held_out: HeldOut
     metric: str
     choice: Choice
-    speeds: dict[str, Speed] = field(default_factory=dict)
+    speeds: dict[Encoder, Speed] = field(default_factory=dict)
     embedding: str = "float32"
     weaknesses: list[Weakness] = field(default_factory=list)
     balanced_accuracy: float | None = None
+    flaws: list[str] = field(default_factory=list)
+    escalation: Escalation | None = None
     remarks: list[str] = field(default_factory=list)
     extras: dict[str, Any] = field(default_factory=dict)
 
@@ -53,7 +56,7 @@ class Recommendation:
         """The methods, and the heads on the backbone that was chosen, by name."""
         found = {}
         for candidate in self.choice.standings:
-            if candidate.backbone == self.choice.baseline.backbone or candidate.method in self.runs.by_method:
+            if candidate.encoder == self.choice.baseline.encoder or candidate.method in self.runs.by_method:
                 found[candidate.method] = candidate
         return found
 
@@ -113,6 +116,8 @@ class Recommendation:
             "diverged": self.diverged,
             "recommended": self.recommended,
             "backbone": self.choice.shipped.backbone,
+            "views": self.choice.shipped.views,
+            "flaws": self.flaws,
             "leads": {name: _lead_json(lead) for name, lead in self.leads.items()},
             "new_site_accuracy": self.estimate,
             "new_site": {
@@ -123,8 +128,8 @@ class Recommendation:
             "forecast": self.forecast._asdict() | {"coverage": COVERAGE},
             "candidates": [self._candidate_json(candidate) for candidate in self.choice.standings],
             "backbones": {
-                arch: {"weights": speed.weights, "seconds_an_image": speed.seconds_an_image}
-                for arch, speed in self.speeds.items()
+                encoder.full_name: {"weights": speed.weights, "seconds_an_image": speed.seconds_an_image}
+                for encoder, speed in self.speeds.items()
             },
             "weakest_classes": [weakness.as_json() for weakness in self.weaknesses],
             **self.extras,

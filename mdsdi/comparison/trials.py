@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from mdsdi.comparison.backbones import Embedded
-from mdsdi.comparison.candidates import Candidate, HeldOutScores
+from mdsdi.comparison.candidates import Candidate, Encoder, HeldOutScores
 from mdsdi.comparison.choice import ScoreRequest
 from mdsdi.comparison.holding_out import HeldOut
 from mdsdi.comparison.runs import Announce, MethodRuns, Workspace, result_of
@@ -17,7 +17,7 @@ from mdsdi.planning.planner import Planner
 from mdsdi.spec.records import read_arrays
 from mdsdi.spec.runs import PREDICTIONS_FILE
 from mdsdi.training.job import Job
-from mdsdi.training.probe_search import ProbeSearch
+from mdsdi.training.probe_search import ProbeSearch, one_blas_thread
 from mdsdi.training.solving import search_for
 from mdsdi.util.progress import track
 
@@ -30,7 +30,7 @@ class CandidateScorer:
         workspace: Workspace,
         dataset: StoredDataset,
         held_out: HeldOut,
-        backbones: Mapping[str, Embedded],
+        backbones: Mapping[Encoder, Embedded],
         method_names: Sequence[str],
         seeds: Sequence[int],
         announce: Announce,
@@ -38,18 +38,19 @@ class CandidateScorer:
         self.workspace = workspace
         self.dataset = dataset
         self.held_out = held_out
-        self.backbones = backbones
         self.method_names = method_names
         self.seeds = seeds
         self.announce = announce
         self.folds = held_out.folds
         self.metric: str = workspace.config.training.select_by
-        self.searches = self._searches()
+        self.backbones: dict[Encoder, Embedded] = {}
+        self.searches: dict[Candidate, ProbeSearch] = {}
         self.planners: dict[Candidate, Planner] = {}
+        self.add_heads(backbones)
 
-    def _searches(self) -> dict[Candidate, ProbeSearch]:
-        searches = {}
-        for arch, embedded in self.backbones.items():
+    def add_heads(self, backbones: Mapping[Encoder, Embedded]) -> None:
+        self.backbones |= backbones
+        for encoder, embedded in backbones.items():
             for name, spec in embedded.heads.items():
                 try:
                     search = search_for(
@@ -60,19 +61,25 @@ class CandidateScorer:
                         raise
                     warn(f"The heads from class names are left out. {error}")
                     break
-                searches[Candidate(name, arch)] = search
-        return searches
+                self.searches[Candidate(name, *encoder)] = search
+
+    def best_head_score(self) -> float:
+        every_fold = tuple(range(self.folds.count))
+        with one_blas_thread():
+            standings = self.score([ScoreRequest(head, every_fold) for head in self.heads])
+        return max(self.folds.average(standing.by_site) for standing in standings if standing)
 
     @property
     def heads(self) -> list[Candidate]:
         return list(self.searches)
 
     def methods(self, head: Candidate | None) -> list[Candidate]:
-        config = self.backbones[head.backbone].config if head else self.workspace.config
+        config = self.backbones[head.encoder].config if head else self.workspace.config
         candidates = []
         for name in self.method_names:
             planner = Planner(config, name)
-            candidates.append(Candidate(name, planner.spec(self.workspace.dataset, None, 0).backbone.arch))
+            backbone = planner.spec(self.workspace.dataset, None, 0).backbone
+            candidates.append(Candidate(name, backbone.arch, backbone.views))
             self.planners[candidates[-1]] = planner
         return candidates
 
@@ -88,7 +95,7 @@ class CandidateScorer:
         """A method's run without these folds. Its settings owe nothing to the fold `unseen`."""
         held_out = np.array(self.workspace.domains)[np.isin(self.folds.fold_of_site, folds)].tolist()
         job = self.workspace.planned(self.planners[candidate], candidate.method, held_out, seed)
-        probe = self.searches.get(Candidate("probe", candidate.backbone))
+        probe = self.searches.get(candidate._replace(method="probe"))
         if probe is None:
             return job
         # The probe's penalty, for features that an adapter scales to length √width and a loss that is a mean.

@@ -9,13 +9,16 @@ import numpy as np
 
 from mdsdi.comparison import page
 from mdsdi.comparison.backbones import embed_all
+from mdsdi.comparison.candidates import Encoder
 from mdsdi.comparison.choice import choose
 from mdsdi.comparison.delivery import MODEL_FILES, MODEL_FOLDER, deliver
+from mdsdi.comparison.escalation import GOOD_ENOUGH, Escalation, plan_escalation
 from mdsdi.comparison.holding_out import MOST_CLUSTERS, HeldOut, by_clusters, by_sites
 from mdsdi.comparison.mistakes import weaknesses
 from mdsdi.comparison.recommendation import Recommendation
 from mdsdi.comparison.runs import Announce, Workspace
 from mdsdi.comparison.trials import CandidateScorer
+from mdsdi.comparison.usability import flaws
 from mdsdi.data.layout import are_splits_of_one_site
 from mdsdi.data.stored import StoredDataset
 from mdsdi.errors import UserError, listed, warn
@@ -43,10 +46,11 @@ def compare_on(
     all_required: bool = True,
     clusters: int | None = None,
     announce: Announce = lambda jobs: None,
+    minutes: float | None = None,
 ) -> Recommendation:
     """Write the report and the model to `out`. Without `backbones`, the one is `frozen.arch`.
 
-    `announce` is shown each batch of runs before it starts.
+    `announce` is shown each batch of runs before it starts. With `minutes`, dearer features may follow.
     """
     dataset = StoredDataset(workspace.folder)
     is_frozen = backbone_section(workspace.config, workspace.dataset) == "frozen"
@@ -55,11 +59,13 @@ def compare_on(
     methods = _able_to_run(workspace, dataset, held_out, methods)
     if not (methods or is_frozen):
         raise UserError("None of these methods can train on these sites. Add erm, or leave out --fine-tune.")
-    archs = backbones or [workspace.config.frozen.arch]
-    embedded = embed_all(workspace, dataset, archs, all_required) if is_frozen else {}
+    frozen = workspace.config.frozen
+    encoders = [Encoder(arch, frozen.views) for arch in backbones or [frozen.arch]]
+    embedded = embed_all(workspace, dataset, encoders, all_required) if is_frozen else {}
     if clusters:
         held_out = by_clusters(dataset, next(iter(embedded.values())).features, clusters)
     scorer = CandidateScorer(workspace, dataset, held_out, embedded, methods, seeds, announce)
+    escalation = _escalate(scorer, minutes) if minutes and embedded else None
     with one_blas_thread(), tempfile.TemporaryDirectory() as scratch:
         choice = choose(scorer)
         logits = scorer.held_out_logits(choice.shipped)
@@ -69,14 +75,16 @@ def compare_on(
             held_out=held_out,
             metric=scorer.metric,
             choice=choice,
-            speeds={arch: backbone.speed for arch, backbone in embedded.items()},
+            speeds={encoder: backbone.speed for encoder, backbone in scorer.backbones.items()},
             embedding=workspace.config.frozen.embedding,
             weaknesses=weaknesses(held_out, workspace.info.classes, logits),
             balanced_accuracy=balanced_accuracy(dataset.labels, logits.argmax(1)),
+            flaws=flaws(held_out, workspace.info.classes, logits.argmax(1)),
+            escalation=escalation,
             remarks=delivery.remarks,
             extras=delivery.extras,
         )
-        of_shipped = embedded.get(choice.shipped.backbone)
+        of_shipped = scorer.backbones.get(choice.shipped.encoder)
         reports = (
             page.markdown(found),
             page.html(found, dataset, of_shipped.features if of_shipped else None, out / MODEL_FOLDER),
@@ -85,6 +93,20 @@ def compare_on(
         files: dict[str, Content] = {f"{MODEL_FOLDER}/{name}": content for name, content in delivery.files.items()}
         Outputs(out, "compare").write(files | dict(zip(REPORTS, reports, strict=True)))
     return found
+
+
+def _escalate(scorer: CandidateScorer, minutes: float) -> Escalation | None:
+    """None once a head is good enough."""
+    speeds = {encoder: backbone.speed for encoder, backbone in scorer.backbones.items()}
+    plan = plan_escalation(speeds, len(scorer.folds.labels), minutes)
+    if (best := scorer.best_head_score()) >= GOOD_ENOUGH:
+        return None
+    plan.announce(best)
+    for encoder in plan.affordable:
+        scorer.add_heads(embed_all(scorer.workspace, scorer.dataset, [encoder], required=True))
+        if scorer.best_head_score() >= GOOD_ENOUGH:
+            return None
+    return plan
 
 
 def _check(workspace: Workspace, is_frozen: bool, clusters: int | None) -> None:

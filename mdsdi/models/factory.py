@@ -11,9 +11,11 @@ from mdsdi.models.backbone import Backbone, Execution
 from mdsdi.models.convnet import convnet
 from mdsdi.models.mixstyle import StyleMixer
 from mdsdi.models.recomputing import recompute_blocks
+from mdsdi.models.views import AveragedViews
 from mdsdi.models.weights import pretrained_state
 from mdsdi.spec.backbone_config import TIMM_PREFIX
 from mdsdi.spec.method_names import MixStyle
+from mdsdi.spec.normalisation import IMAGENET_MEAN, IMAGENET_STD
 from mdsdi.spec.runs import BackboneSpec
 
 # Below this, a group has too few channels for channels-last GroupNorm to vectorise, and it is slower.
@@ -73,7 +75,10 @@ def frozen_encoder(spec: BackboneSpec, pretrained: bool = True) -> Backbone:
     """The network whose features a frozen run trains on."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)  # `weights: none` must give the same network every time
-        return Backbone(*_photo_network(spec, 3, pretrained)).requires_grad_(False).eval()
+        stages, width = _photo_network(spec, 3, pretrained)
+    if spec.views > 1:
+        stages = nn.Sequential(AveragedViews(stages, spec.views, spec.mean or IMAGENET_MEAN, spec.std or IMAGENET_STD))
+    return Backbone(stages, width).requires_grad_(False).eval()
 
 
 def _photo_network(spec: BackboneSpec, channels: int, pretrained: bool) -> tuple[nn.Sequential, int]:

@@ -35,7 +35,8 @@ def _backbone_name(spec: RunSpec) -> str:
         name = f"ConvNet of width {backbone.width}"
     else:
         name = f"{backbone.arch} with weights {backbone.weights}"
-    return f"{'frozen ' if backbone.kind == 'frozen' else ''}{name} at {backbone.image_size} px"
+    views = f" with {backbone.views} views" if backbone.views > 1 else ""
+    return f"{'frozen ' if backbone.kind == 'frozen' else ''}{name} at {backbone.image_size} px{views}"
 
 
 def network(spec: RunSpec) -> str:

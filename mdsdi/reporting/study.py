@@ -81,7 +81,8 @@ class Estimate:
 
 def budget(backbone: BackboneSpec) -> tuple[object, ...]:
     """What must be equal for runs to be pooled. A search may vary the rest."""
-    return backbone.kind, backbone.arch, backbone.width, backbone.weights, backbone.image_size, backbone.steps
+    network = backbone.kind, backbone.arch, backbone.width, backbone.weights, backbone.image_size, backbone.views
+    return *network, backbone.steps
 
 
 def averaged(parts: Sequence[Estimate]) -> Estimate:

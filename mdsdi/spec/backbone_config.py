@@ -22,6 +22,7 @@ RESNETS = (
 TIMM_PREFIX = "timm:"
 DINOV2_SMALL = "facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056"
 SIGLIP_BASE = "google/siglip-base-patch16-224@7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed"
+MOST_VIEWS = 4
 Embedding = Literal["float32", "bf16"]
 Side = Annotated[int, Field(ge=4, le=2048)]
 KindName = Literal["convnet", "resnet", "frozen"]
@@ -81,6 +82,7 @@ class Frozen:
     dropout: Fraction = 0.0
     validate_every: Count | None = None
     embedding: Embedding = added("float32")
+    views: Annotated[int, Field(ge=1, le=MOST_VIEWS)] = added(1)
 
     def __post_init__(self) -> None:
         _check_arch(self.arch, "frozen")

@@ -42,6 +42,7 @@ ENCODER = (
     "training.features",
     "training.encoding",
     "models.embedding",
+    "models.views",
     "models.resnet",
     "models.weights",
     "models.hub_vision",
@@ -97,6 +98,8 @@ def encoder_key(backbone: BackboneSpec) -> str:
     network = {key: getattr(backbone.nameless, key) for key in ENCODER_KEYS}
     if backbone.embedding != "float32":
         network["embedding"] = backbone.embedding
+    if backbone.views > 1:
+        network["views"] = backbone.views
     modules = {f"mdsdi.{name}": module_digest(f"mdsdi.{name}") for name in (*ENCODER, *AROUND_THE_ENCODER)}
     return digest([network, _with_edits("features", modules | module_digests(["mdsdi.data.transforms"]))])
 

@@ -51,6 +51,7 @@ class BackboneSpec:
     mean: tuple[float, ...] | None = added(None)
     std: tuple[float, ...] | None = added(None)
     embedding: Embedding = added("float32")
+    views: int = added(1)
     kind: KindName | Literal[""] = unkeyed("")
 
     def __post_init__(self) -> None:

@@ -37,6 +37,7 @@ OPTIONS = {
     "class_names/frozen": {"frozen.arch": "clip"},
     "probe_names/frozen": {"frozen.arch": "clip"},
     "probe/frozen/balanced": {"training.balance_classes": True, "probe.strength": 0.1},
+    "probe/frozen/views": {"frozen.views": 4},
     "erm/convnet/photos": {"data": "photos", "own_datasets.data.backbone": "convnet"},
     "erm/convnet/wide": {"convnet.width": 32},
     "erm/convnet/oracle": {"report.selection": "oracle"},
