@@ -17,7 +17,8 @@ from transformers import AutoImageProcessor, AutoModel
 BATCH = 16
 
 
-def held_out_accuracy(folder: Path, backbone: str) -> float:
+def embedded(folder: Path, backbone: str) -> tuple[np.ndarray, list[str], list[str]]:
+    """Features, labels and sites."""
     name, _, revision = backbone.partition("@")
     processor = AutoImageProcessor.from_pretrained(name, revision=revision or "main")
     model = AutoModel.from_pretrained(name, revision=revision or "main").eval()
@@ -31,6 +32,18 @@ def held_out_accuracy(folder: Path, backbone: str) -> float:
     features = normalize(np.concatenate(batches))
     labels = [file.parent.name for file in files]
     sites = [file.parents[1].name for file in files]
+    return features, labels, sites
+
+
+def balanced_by_site(folder: Path, backbone: str) -> dict[str, float]:
+    features, labels, sites = embedded(folder, backbone)
+    probe = LogisticRegression(C=10, max_iter=1000, class_weight="balanced")
+    scores = cross_val_score(probe, features, labels, groups=sites, cv=LeaveOneGroupOut(), scoring="balanced_accuracy")
+    return dict(zip(sorted(set(sites)), (100 * scores).tolist(), strict=True))
+
+
+def held_out_accuracy(folder: Path, backbone: str) -> float:
+    features, labels, sites = embedded(folder, backbone)
     probe = LogisticRegression(C=10, max_iter=1000)
     scores = cross_val_score(probe, features, labels, groups=sites, cv=LeaveOneGroupOut())
     probe.fit(features, labels)

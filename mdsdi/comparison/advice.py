@@ -110,8 +110,8 @@ def advice(found: Recommendation) -> list[str]:
     if found.flaws:
         paragraphs += [" ".join(["This model is not usable as it is.", *found.flaws]), _what_to_try(found)]
     paragraphs += [_verdict(found), _expectation(found), _imbalance(found)]
-    if not found.flaws and found.escalation and found.escalation.too_dear:
-        paragraphs.append(f"To look further, {_more_minutes(found.escalation)}.")
+    if not found.flaws and found.untried:
+        paragraphs.append(f"To look further, {_more_minutes(found.untried)}.")
     lost = [weakness for weakness in found.weaknesses if weakness.share_missed >= LOST_FROM]
     paragraphs.append(" ".join(map(str, lost[:NAMED_WEAKNESSES])))
     paragraphs.append(" ".join(found.remarks))
@@ -120,8 +120,8 @@ def advice(found: Recommendation) -> list[str]:
 
 def _what_to_try(found: Recommendation) -> str:
     steps = []
-    if found.escalation and found.escalation.too_dear:
-        steps.append(_more_minutes(found.escalation))
+    if found.untried:
+        steps.append(_more_minutes(found.untried))
     if found.speeds:
         steps.append("name a backbone that was made for your field, with `--backbones OWNER/MODEL`")
         steps.append("on a GPU, add `--fine-tune`")
@@ -130,8 +130,8 @@ def _what_to_try(found: Recommendation) -> str:
     return f"What to try next: {'; '.join(steps)}."
 
 
-def _more_minutes(escalation: Escalation) -> str:
-    return f"add `--minutes {math.ceil(escalation.minutes_for_all)}`, which also tries {listed(escalation.too_dear)}"
+def _more_minutes(step: Escalation) -> str:
+    return f"add `--minutes {math.ceil(step.minutes_in_all)}`, which also tries {step.encoder}"
 
 
 def _verdict(found: Recommendation) -> str:

@@ -39,7 +39,7 @@ class Recommendation:
     weaknesses: list[Weakness] = field(default_factory=list)
     balanced_accuracy: float | None = None
     flaws: list[str] = field(default_factory=list)
-    escalation: Escalation | None = None
+    untried: Escalation | None = None
     remarks: list[str] = field(default_factory=list)
     extras: dict[str, Any] = field(default_factory=dict)
 
@@ -120,9 +120,7 @@ class Recommendation:
             "flaws": self.flaws,
             "leads": {name: _lead_json(lead) for name, lead in self.leads.items()},
             "new_site_accuracy": self.estimate,
-            "new_site": {
-                site: {**chosen._asdict(), "accuracy": accuracy} for site, (chosen, accuracy) in self._nested.items()
-            },
+            "new_site": self._new_site_json(),
             "held_out": self.held_out.kind,
             "metric": self.metric,
             "forecast": self.forecast._asdict() | {"coverage": COVERAGE},
@@ -133,6 +131,13 @@ class Recommendation:
             },
             "weakest_classes": [weakness.as_json() for weakness in self.weaknesses],
             **self.extras,
+        }
+
+    def _new_site_json(self) -> dict[str, Any]:
+        scores = dict(zip(self.held_out.names, self.choice.new_site.by_site.tolist(), strict=True))
+        return {
+            site: {**chosen._asdict(), "accuracy": accuracy, "score": scores[site]}
+            for site, (chosen, accuracy) in self._nested.items()
         }
 
     def _candidate_json(self, candidate: Candidate) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """A comparison from start to finish: the trials, the choice, the model and the report."""
 
 import json
+import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -29,6 +30,7 @@ from mdsdi.spec.data_config import to_type
 from mdsdi.spec.method_names import ADAPTATIONS, LINEAR_HEADS
 from mdsdi.training.probe_search import one_blas_thread
 from mdsdi.util.outputs import Content, Outputs
+from mdsdi.util.progress import duration
 
 REPORTS = ("report.md", "report.html", "comparison.json")
 
@@ -65,7 +67,7 @@ def compare_on(
     if clusters:
         held_out = by_clusters(dataset, next(iter(embedded.values())).features, clusters)
     scorer = CandidateScorer(workspace, dataset, held_out, embedded, methods, seeds, announce)
-    escalation = _escalate(scorer, minutes) if minutes and embedded else None
+    untried = _escalate(scorer, minutes) if minutes and embedded else None
     with one_blas_thread(), tempfile.TemporaryDirectory() as scratch:
         choice = choose(scorer)
         logits = scorer.held_out_logits(choice.shipped)
@@ -80,7 +82,7 @@ def compare_on(
             weaknesses=weaknesses(held_out, workspace.info.classes, logits),
             balanced_accuracy=balanced_accuracy(dataset.labels, logits.argmax(1)),
             flaws=flaws(held_out, workspace.info.classes, logits.argmax(1)),
-            escalation=escalation,
+            untried=untried,
             remarks=delivery.remarks,
             extras=delivery.extras,
         )
@@ -96,17 +98,16 @@ def compare_on(
 
 
 def _escalate(scorer: CandidateScorer, minutes: float) -> Escalation | None:
-    """None once a head is good enough."""
+    """Add heads on dearer features. Returns the step that there was no time for, if any."""
     speeds = {encoder: backbone.speed for encoder, backbone in scorer.backbones.items()}
-    plan = plan_escalation(speeds, len(scorer.folds.labels), minutes)
-    if (best := scorer.best_head_score()) >= GOOD_ENOUGH:
+    step = plan_escalation(speeds, len(scorer.folds.labels))
+    if step is None or (best := scorer.best_head_score()) >= GOOD_ENOUGH:
         return None
-    plan.announce(best)
-    for encoder in plan.affordable:
-        scorer.add_heads(embed_all(scorer.workspace, scorer.dataset, [encoder], required=True))
-        if scorer.best_head_score() >= GOOD_ENOUGH:
-            return None
-    return plan
+    if step.minutes_in_all > minutes:
+        return step
+    print(f"The best head has {best:.1f}. Next: {step.encoder} (about {duration(step.seconds)}).", file=sys.stderr)
+    scorer.add_heads(embed_all(scorer.workspace, scorer.dataset, [step.encoder], required=True))
+    return None
 
 
 def _check(workspace: Workspace, is_frozen: bool, clusters: int | None) -> None:

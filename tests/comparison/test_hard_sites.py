@@ -76,6 +76,9 @@ def test_views_are_tried_where_there_is_room_and_ship_if_they_win(compared):
 def test_views_that_lose_do_not_ship(compared):
     _, found, embedded = compared({1: 2, 4: 0})
     assert embedded == [1, 4] and found["views"] == 1
+    assert [site["score"] for site in found["new_site"].values()] == [
+        site["accuracy"] for site in found["new_site"].values()
+    ]
 
 
 @pytest.mark.parametrize(("gap", "options"), [(12, []), (2, ["--quick"]), (2, ["--minutes", "9.9"])])

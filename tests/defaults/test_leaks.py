@@ -64,6 +64,7 @@ def digit_files(count):
     return {f"{digits.labels[row]}/{row}.png": saved(Image.fromarray(digits.images[row]), "PNG") for row in rows}
 
 
+@pytest.mark.slow
 def test_different_digits_are_no_copies(tmp_path):
     dataset = stored(tmp_path / "store", write_files(tmp_path / "data", digit_files(2000)))
     assert np.mean(dataset.groups >= 0) < 0.01

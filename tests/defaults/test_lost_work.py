@@ -104,8 +104,10 @@ def killed_at(change, out, command):
         os._exit(1)
 
 
-@pytest.mark.parametrize("stride", [4, pytest.param(1, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", ["compare", "train", "adapt"])
+@pytest.mark.parametrize(
+    ("name", "stride"),
+    [("train", 4), *(pytest.param(name, 1, marks=pytest.mark.slow) for name in ("compare", "train", "adapt"))],
+)
 def test_a_kill_leaves_the_old_model_whole_or_the_new_one(name, stride, cli, photos, vit, model, tmp_path):
     # A fork of this process could hang on the threads that other tests have left.
     assert in_new_process(kill_again_and_again, name, stride, photos, vit, model, tmp_path) == 0

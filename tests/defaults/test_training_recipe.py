@@ -18,6 +18,7 @@ def result():
     return read_result(Path("run"))
 
 
+@pytest.mark.slow
 def test_a_defect_at_the_end_of_a_strip_is_learnt(trained, tmp_path):
     names = [(site, label, index) for site in "abc" for label in ("defect", "sound") for index in range(20)]
     files = {f"{site}/{label}/{index}.png": strip(label, site, index) for site, label, index in names}
@@ -36,6 +37,7 @@ def test_a_crop_keeps_its_share_of_any_picture_and_reaches_every_side(size, leas
     assert (left.min(), top.min(), right.max(), bottom.max()) == (0, 0, *size)
 
 
+@pytest.mark.slow
 def test_triangles_that_point_left_or_right_are_learnt(trained, tmp_path):
     said = trained(write_files(tmp_path / "data", shapes(["left", "right"])), *LEARNING, steps=200)
     assert result().test_accuracy >= 90
