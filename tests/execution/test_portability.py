@@ -32,6 +32,7 @@ for command in (
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the stand-in reads /proc")
 def test_compare_predict_and_doctor_with_spawned_workers_and_nothing_of_posix(photos, vit, tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
