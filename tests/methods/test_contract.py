@@ -6,16 +6,15 @@ import pytest
 import torch
 
 from mdsdi.errors import UserError
+from mdsdi.methods import lookup
 from mdsdi.methods.base import Batch, Task
 from mdsdi.models.backbone import Backbone
 from mdsdi.models.convnet import convnet
+from mdsdi.spec.method_names import PAPER_METHODS
 from mdsdi.spec.records import read_arrays
 from mdsdi.spec.runs import PREDICTIONS_FILE
 from tests.harness import in_new_process, make_job, predict_into, train
 from tests.toys import ALL_METHODS, BRIEF, build, linear_method, moved, random_batch, trained, weights
-
-WORK_WITH_ONE_SOURCE = {"erm", "mtl", "sagnet", "arm", "rsc", "erm_dropout", "erm_two_backbones"}
-WORK_WITH_ONE_SOURCE |= {"sd", "selfreg", "ib_erm", "urm", "erm_plus_plus", "miro"}
 
 
 def image_method(name, sources, **settings):
@@ -46,11 +45,16 @@ def test_it_learns_and_every_weight_moves(name, sources):
 
 @pytest.mark.parametrize("name", ALL_METHODS)
 def test_one_source_works_or_is_refused_clearly(name):
-    if name in WORK_WITH_ONE_SOURCE:
+    if lookup.settings_class(name).min_sources == 1:
         assert image_method(name, 1).update(separable_batch(0, 1), 0)["loss"].isfinite()
     else:
         with pytest.raises(UserError, match="needs at least 2, but there is 1"):
             linear_method(name, sources=1)
+
+
+def test_which_of_the_papers_methods_take_one_source():
+    found = {name for name in PAPER_METHODS if lookup.settings_class(name).min_sources == 1}
+    assert found == {"erm", "mtl", "sagnet", "arm", "rsc"}
 
 
 @pytest.mark.parametrize("name", ALL_METHODS)
