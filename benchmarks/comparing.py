@@ -1,4 +1,4 @@
-"""`mdsdi compare` beside the plain script, on one backbone. Each is a whole process, and starts with an empty cache.
+"""`mdsdi compare --quick` beside the plain script. Each is a whole process, and starts with an empty cache.
 
 python -m benchmarks.comparing FOLDER...     benchmarks/tasks.py makes such folders
 """
@@ -31,7 +31,9 @@ def side_by_side(folder: Path, backbone: str, embeddings: list[str]) -> dict[str
         for embedding in embeddings:
             place = Path(scratch, embedding)
             options = ["--backbones", backbone, "-S", f"frozen.embedding={embedding}", "--out", str(place / "out")]
-            printed, seconds = _timed("mdsdi", "compare", str(folder), "--json", *options, store=place / "store")
+            printed, seconds = _timed(
+                "mdsdi", "compare", str(folder), "--json", "--quick", *options, store=place / "store"
+            )
             accuracy = json.loads(printed)["new_site_accuracy"]
             rows[embedding] = {"accuracy": accuracy, "seconds": seconds, "ratio": seconds / baseline}
     return rows
