@@ -220,11 +220,6 @@ def unread_files(pictures: list[str], others: list[str], wrappers: int) -> list[
     return notes
 
 
-def imageless_folders(names: list[str], wrappers: int) -> list[str]:
-    """`unread_files` for a whole listing, going by suffixes alone."""
-    return unread_files(list(filter(is_image, names)), [name for name in names if not is_image(name)], wrappers)
-
-
 def _copies_in_whole_splits(placed: list[Placed], top: Path, section: str) -> set[Placed]:
     """The images in a split such as `full` that the domain's other splits hold too. Their names often differ."""
 
