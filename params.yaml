@@ -19,7 +19,7 @@ grid:
   scale_warmups: false  # true shortens the methods' warm-ups in step with a budget below 5,000 steps
   digits: auto  # sample (5,000, offline), full (70,000), or auto: full if data.root holds MNIST
   digit_backbone: small_convnet  # the section that the digit datasets train with
-  photo_backbone: resnet  # the same for photos: resnet, or frozen
+  photo_backbone: resnet  # the same for photos: resnet, frozen or tuned
   recommend: false  # also choose a method for each dataset, and train it on all domains
 
 data:
@@ -83,6 +83,27 @@ frozen:
   validate_every: null  # null is 20 steps
   embedding: float32  # or bf16: quicker on some CPUs
   views: 1  # up to 4: features are averaged over this many altered views of a picture
+  blocks: null  # a number takes the class token and the patches' mean of that many last blocks
+
+# Not in the paper: a short fine-tuning, which takes minutes on a CPU. The rate rises and then falls.
+tuned:
+  lr: 1.0e-4
+  batch_size: 16
+  steps: 60
+  arch: facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056  # as frozen.arch
+  weights: null
+  image_size: 112
+  blocks: 4  # the last ones, which learn; null is the whole network
+  batch_norm: false  # true lets the statistics of those blocks learn too
+  head_lr_factor: 10.0  # for all weights outside the backbone
+  weight_decay: 0.0
+  dropout: 0.0
+  validate_every: null  # null is 300 steps, and the last one
+  views: 4  # as frozen.views, when it predicts
+  bf16: true  # where a timing shows it to be quicker
+  crop: 0.5  # replaces augmentation.crop, unless you changed that
+  balance_classes: true
+  averaged_share: 0.3  # the weights of this last share of the steps are averaged
 
 # Of photos, in training; the paper's recipe. Frozen features take none.
 augmentation:
@@ -94,6 +115,7 @@ augmentation:
   hue: 0.3
   grey: 0.1  # the share of images that lose their colour
   follow_shape: false  # crops shaped like the picture; on your own wide or tall pictures it turns itself on
+  turn: false  # with flip: also turn by right angles, for pictures that have no up and down
 
 # Table 3: the methods. ERM has no settings.
 mdsdi:

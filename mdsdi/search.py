@@ -34,6 +34,8 @@ def backbone_space(kind: str, dataset: str) -> Space:
         return {"lr": power(10, -4.5, -2.5), "batch_size": whole_power(2, 3, 9)}
     if kind == "frozen":
         return {"lr": power(10, -4, -2), "weight_decay": power(10, -6, -2), "dropout": choice(0.0, 0.1, 0.5)}
+    if kind == "tuned":
+        return {"lr": power(10, -4.5, -3.5), "weight_decay": power(10, -6, -2), "dropout": choice(0.0, 0.1, 0.5)}
     return {
         "lr": power(10, -5, -3.5),
         "batch_size": whole_power(2, 3, 5 if dataset == "domain_net" else 5.5),

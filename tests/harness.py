@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 from mdsdi.data.prepare import ensure_dataset
 from mdsdi.data.recipe import recipe_for
@@ -53,6 +54,16 @@ def train(job):
         train(part)
     assert attempt(job) == Outcome.DONE, job.slot.failure_file.read_text()
     return read_result(job.slot.folder)
+
+
+def script_validation(monkeypatch, accuracy_and_loss, metric=None):
+    """The first is given the scorer and the rows of each domain, and the second a metric's name."""
+
+    def answers(scorer, domains):
+        accuracy, loss = accuracy_and_loss(scorer, domains)
+        return SimpleNamespace(accuracy=accuracy, loss=loss, metric=metric)
+
+    monkeypatch.setattr("mdsdi.evaluation.scoring.Scorer.answers", answers)
 
 
 def saved_weights(job):

@@ -6,7 +6,7 @@ import numpy as np
 
 from mdsdi.comparison.candidates import Candidate
 from mdsdi.comparison.choice import MARGIN
-from mdsdi.comparison.escalation import Escalation
+from mdsdi.comparison.escalation import Untried
 from mdsdi.comparison.leads import COVERAGE, FEWEST_TO_TEST
 from mdsdi.comparison.recommendation import Recommendation
 from mdsdi.data.safeguards import is_uneven
@@ -89,9 +89,11 @@ def _caption(found: Recommendation) -> str:
 def _notes(found: Recommendation) -> list[str]:
     notes = [
         f"{encoder}: {speed.weights / 1e6:,.0f} million weights, {1000 * speed.seconds_an_image:,.0f} ms an "
-        f"image on this machine in {found.embedding}."
+        f"image on this machine in {found.embeddings.get(encoder, 'float32')}."
         for encoder, speed in found.speeds.items()
     ]
+    if found.seconds_an_image:
+        notes.append(f"The model takes {1000 * found.seconds_an_image:,.0f} ms an image on this machine's CPU.")
     folds = found.held_out.folds
     if len(folds.sizes) > MOST_SINGLE_SITES:
         notes.append(f"The {len(folds.sizes)} {PARTS[found.held_out.kind]}s are held out in {folds.count} folds.")
@@ -130,8 +132,8 @@ def _what_to_try(found: Recommendation) -> str:
     return f"What to try next: {'; '.join(steps)}."
 
 
-def _more_minutes(step: Escalation) -> str:
-    return f"add `--minutes {math.ceil(step.minutes_in_all)}`, which also tries {step.encoder}"
+def _more_minutes(untried: Untried) -> str:
+    return f"add `--minutes {math.ceil(untried.minutes)}`, which also tries {untried.candidate}"
 
 
 def _verdict(found: Recommendation) -> str:
@@ -141,7 +143,11 @@ def _verdict(found: Recommendation) -> str:
         return f"{opening} it is the only method that ran."
     best = max(choice.standings, key=lambda candidate: round(found.score_of(candidate), 9))
     gap = found.score_of(best) - found.score_of(choice.shipped)
-    if choice.shipped != choice.baseline:
+    if members := choice.shipped.members:
+        reason = f"{'; '.join(map(str, members))}. They came near the best, and an average is safer than a choice."
+    elif choice.shipped != choice.baseline and not choice.leads[choice.shipped, choice.baseline].beyond_noise:
+        reason = "no other comes near it."
+    elif choice.shipped != choice.baseline:
         reason = f"it is the simplest that beats {choice.baseline} beyond noise, and that no other beats."
     elif gap < 1e-9:
         reason = "none has a better held-out average."

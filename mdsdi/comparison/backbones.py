@@ -41,13 +41,13 @@ def pinned(arch: str) -> str:
 
 def with_encoder(config: Config, encoder: Encoder) -> Config:
     """A variant that names its own backbone or views keeps them."""
-    if encoder == (config.frozen.arch, config.frozen.views):
+    if encoder == (config.frozen.arch, config.frozen.views, config.frozen.blocks):
         return config
     variants = {}
     for name, variant in config.variants.items():
-        has_its_own = {"arch", "views"} & set(variant.fixed.get("frozen", ()))
+        has_its_own = set(Encoder._fields) & set(variant.fixed.get("frozen", ()))
         variants[name] = variant if has_its_own else replace(variant, config=with_encoder(variant.config, encoder))
-    return replace(config, frozen=replace(config.frozen, arch=encoder.arch, views=encoder.views), variants=variants)
+    return replace(config, frozen=replace(config.frozen, **encoder._asdict()), variants=variants)
 
 
 def head_specs(config: Config, dataset: str) -> dict[str, RunSpec]:
@@ -63,15 +63,19 @@ def head_specs(config: Config, dataset: str) -> dict[str, RunSpec]:
 
 
 def embed_all(
-    workspace: Workspace, dataset: StoredDataset, encoders: Sequence[Encoder], required: bool
+    workspace: Workspace,
+    dataset: StoredDataset,
+    encoders: Sequence[Encoder],
+    required: bool = True,
+    config: Config | None = None,
 ) -> dict[Encoder, Embedded]:
-    """Unless all are `required`, any but the first that cannot be had is left out with a warning."""
+    """Unless they are `required`, any that cannot be had is left out with a warning."""
     found: dict[Encoder, Embedded] = {}
     for encoder in encoders:
         try:
-            found[encoder] = _embedded(workspace, dataset, with_encoder(workspace.config, encoder))
+            found[encoder] = _embedded(workspace, dataset, with_encoder(config or workspace.config, encoder))
         except UserError as error:
-            if required or not found:
+            if required:
                 raise
             warn(f"{encoder} is left out. {error}")
     return found
@@ -83,7 +87,7 @@ def _embedded(workspace: Workspace, dataset: StoredDataset, config: Config) -> E
     device = hardware.device_for(config.compute)
     threads = config.compute.embedding_threads
     if missing := features.missing_images(workspace.store, dataset, backbone):
-        notice = f"Embedding {missing:,} images with {Encoder(backbone.arch, backbone.views)}."
+        notice = f"Embedding {missing:,} images with {Encoder.of(backbone)}."
         if missing >= MANY_IMAGES:
             seconds = (
                 missing * features.encoder_speed(workspace.store, dataset, backbone, device, threads).seconds_an_image

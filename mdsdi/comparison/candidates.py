@@ -1,49 +1,68 @@
 """What is compared, and how each did on the sites that it never saw."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mdsdi.evaluation.folds import Folds
 from mdsdi.spec.backbone_config import TIMM_PREFIX
+from mdsdi.spec.runs import AVERAGE, BackboneSpec
 
 
 class Encoder(NamedTuple):
-    """A backbone, whose features are averaged over this many views of a picture."""
+    """A backbone, whose features are averaged over this many views of a picture, and may come from several blocks."""
 
     arch: str
     views: int = 1
+    blocks: int | None = None
+
+    @staticmethod
+    def of(backbone: BackboneSpec) -> "Encoder":
+        return Encoder(backbone.arch, backbone.views, backbone.blocks)
 
     @property
     def full_name(self) -> str:
-        return self._with_views(self.arch)
+        return self._described(self.arch)
 
     def __str__(self) -> str:
-        return self._with_views(short_name(self.arch))
+        return self._described(short_name(self.arch))
 
-    def _with_views(self, name: str) -> str:
-        return name if self.views == 1 else f"{name} with {self.views} views"
+    def _described(self, name: str) -> str:
+        parts = [f"{self.views} views"] if self.views > 1 else []
+        if self.blocks:
+            parts.append(f"{self.blocks} block{'s' if self.blocks > 1 else ''}")
+        return f"{name} with {' and '.join(parts)}" if parts else name
 
 
 class Candidate(NamedTuple):
-    """A linear head or a method, on the backbone with this `arch`."""
+    """A linear head, a method or a tuning, on the backbone with this `arch`. An average has `members` instead."""
 
     method: str
     backbone: str
     views: int = 1
+    blocks: int | None = None
+    members: tuple["Candidate", ...] = ()
+
+    @staticmethod
+    def average_of(members: Sequence["Candidate"]) -> "Candidate":
+        return Candidate(AVERAGE, "", members=tuple(members))
 
     @property
     def encoder(self) -> Encoder:
-        return Encoder(self.backbone, self.views)
+        return Encoder(self.backbone, self.views, self.blocks)
 
     @property
     def backbone_name(self) -> str:
-        return str(self.encoder)
+        return f"{len(self.members)} candidates" if self.members else str(self.encoder)
 
     def __str__(self) -> str:
-        return f"{self.method} on {self.backbone_name}"
+        return f"the average of {self.backbone_name}" if self.members else f"{self.method} on {self.backbone_name}"
+
+    def as_json(self) -> dict[str, Any]:
+        return self._asdict() | {"members": [member.as_json() for member in self.members]}
 
 
 def short_name(arch: str) -> str:

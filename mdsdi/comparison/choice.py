@@ -56,10 +56,10 @@ class Choice:
 
 def choose(evidence: Evidence) -> Choice:
     every_fold = tuple(range(evidence.folds.count))
-    standings = _scored(evidence, evidence.heads, every_fold)
-    head = _best_head(evidence.folds, standings)
+    standings = scored(evidence, evidence.heads, every_fold)
+    head = best_head(evidence.folds, standings)
     methods = evidence.methods(head)
-    standings |= _scored(evidence, methods, every_fold)
+    standings |= scored(evidence, methods, every_fold)
     diverged = [method for method in methods if method not in standings]
     if not standings:
         raise UserError("Every method diverged in some run: a loss was not finite. Try a lower learning rate.")
@@ -68,17 +68,17 @@ def choose(evidence: Evidence) -> Choice:
     leads = all_leads(evidence.folds, evidence.metric, standings, [(method, baseline) for method in challengers])
     by_fold = _nested_choices(evidence, baseline, diverged)
     shipped = _simplest_unbeaten(baseline, challengers, leads)
-    return Choice(standings, diverged, baseline, shipped, leads, by_fold, _on_their_folds(evidence, by_fold))
+    return Choice(standings, diverged, baseline, shipped, leads, by_fold, on_their_folds(evidence, by_fold))
 
 
-def _scored(
+def scored(
     evidence: Evidence, candidates: Sequence[Candidate], folds: tuple[int, ...], without: int | None = None
 ) -> dict[Candidate, HeldOutScores]:
     standings = evidence.score([ScoreRequest(candidate, folds, without) for candidate in candidates])
     return {candidate: standing for candidate, standing in zip(candidates, standings, strict=True) if standing}
 
 
-def _best_head(folds: Folds, heads: Mapping[Candidate, HeldOutScores]) -> Candidate | None:
+def best_head(folds: Folds, heads: Mapping[Candidate, HeldOutScores]) -> Candidate | None:
     """All are one linear layer, so none need prove its lead. A simpler one within MARGIN of the best stands."""
     averages = {head: folds.average(standing.by_site) for head, standing in heads.items()}
     return next((head for head, average in averages.items() if average >= max(averages.values()) - MARGIN), None)
@@ -109,7 +109,7 @@ def _nested_choices(evidence: Evidence, first_method: Candidate, diverged: Seque
     contests = []
     for fold in range(folds.count):
         judges = tuple(folds.others([fold]))
-        head = _best_head(folds, _scored(evidence, evidence.heads, judges, fold))
+        head = best_head(folds, scored(evidence, evidence.heads, judges, fold))
         baseline = head or first_method
         challengers = [method for method in evidence.methods(head) if method not in (baseline, *diverged)]
         if len(judges) < FEWEST_TO_TEST:
@@ -141,7 +141,7 @@ def _drop_those_behind(evidence: Evidence, judged: Sequence[tuple[_Contest, int]
 def _winner(evidence: Evidence, contest: _Contest) -> Candidate:
     if not contest.remaining:
         return contest.baseline
-    standings = _scored(evidence, [contest.baseline, *contest.remaining], contest.judges, contest.without)
+    standings = scored(evidence, [contest.baseline, *contest.remaining], contest.judges, contest.without)
     if contest.baseline not in standings:
         return contest.remaining[0]
     challenges = [(method, contest.baseline) for method in contest.challengers]
@@ -149,7 +149,7 @@ def _winner(evidence: Evidence, contest: _Contest) -> Candidate:
     return _simplest_unbeaten(contest.baseline, contest.remaining, leads)
 
 
-def _on_their_folds(evidence: Evidence, by_fold: Sequence[Candidate]) -> HeldOutScores:
+def on_their_folds(evidence: Evidence, by_fold: Sequence[Candidate]) -> HeldOutScores:
     """Each fold's choice, scored on that fold. One that diverges there scores 0."""
     scores = np.zeros((1, len(evidence.folds.sizes)))
     accuracies = np.zeros_like(scores)

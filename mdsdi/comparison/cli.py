@@ -43,7 +43,7 @@ def compare(
         typer.Option(metavar="NAME,...", help="Hub ids, folders or timm:NAME. Default: DINOv2-small and SigLIP"),
     ] = None,
     quick: Annotated[
-        bool, typer.Option("--quick", help="Take only the first backbone, and no dearer features.")
+        bool, typer.Option("--quick", help="Take only the first backbone, and no dearer candidates.")
     ] = False,
     describe: Annotated[
         list[str] | None, typer.Option(metavar="CLASS=TEXT", help="A class in words, for SigLIP or CLIP. Repeatable.")
@@ -52,8 +52,9 @@ def compare(
         int | None, typer.Option(metavar="N", help="Where the images name no site: hold out N clusters as stand-ins.")
     ] = None,
     minutes: Annotated[
-        float | None, typer.Option(metavar="N", help="Try dearer features while they fit in this time. Default: 20")
+        float | None, typer.Option(metavar="N", help="Try dearer candidates while they fit in this time. Default: 20")
     ] = None,
+    tuned: Annotated[bool, typer.Option("--tuned", help="Compare the methods in the `tuned` section.")] = False,
 ) -> None:
     """Find the best backbone and head for your images, say what to expect on a new site, and train that model."""
     if "torch" not in sys.modules:  # this process is the command's alone
@@ -71,6 +72,7 @@ def compare(
         descriptions=_descriptions(describe or []),
         clusters=clusters,
         minutes=minutes,
+        tuned=tuned,
     )
     show(result, as_json)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from mdsdi.comparison.advice import accuracy_table, advice
 from mdsdi.comparison.backbones import DEFAULT_BACKBONES, head_specs, pinned, with_encoder
-from mdsdi.comparison.candidates import Encoder
+from mdsdi.comparison.candidates import Encoder, short_name
 from mdsdi.comparison.delivery import MODEL_FOLDER
 from mdsdi.comparison.escalation import USUAL_MINUTES
 from mdsdi.comparison.recommendation import Recommendation
@@ -51,6 +51,7 @@ def compare(
     descriptions: Mapping[str, str] | None = None,
     clusters: int | None = None,
     minutes: float | None = None,
+    tuned: bool = False,
 ) -> ResultTable:
     """Find the best backbone and head for these images, and train it. Returns a row for each method on that backbone.
 
@@ -58,6 +59,12 @@ def compare(
     """
     out = Path(out)
     check_destination(out)
+    if tuned and not frozen:
+        raise UserError("--tuned trains the section `tuned`, and --fine-tune the section `resnet`. Leave one out.")
+    section = "frozen" if frozen else "resnet"
+    if tuned:
+        section = "tuned"
+    frozen = section == "frozen"
     minutes = _minutes(minutes, quick, frozen)
     values, dataset = settings_with_source(data, params, settings)
     if frozen and not methods and not _sets_a_budget(values):
@@ -66,7 +73,7 @@ def compare(
     for method in as_list(methods) or COMPARED_METHODS:
         values, name = with_method(values, method)
         names.append(name)
-    values = merged(values, {"grid": {"photo_backbone": "frozen" if frozen else "resnet"}})
+    values = merged(values, {"grid": {"photo_backbone": section}})
     if seeds:
         values = merged(values, {"grid": {"seeds": list(seeds)}})
     if descriptions:
@@ -76,19 +83,24 @@ def compare(
         raise UserError(f"The seeds are {config.grid.seeds}. Give one or more, each once, such as 0,1,2.")
 
     archs = _backbones(config, dataset, as_list(backbones), quick)
-    is_default = not backbones and len(archs) > 1
-    _check_before_reading(config, dataset, names, archs[:1] if is_default and not descriptions else archs, descriptions)
+    all_required = bool(backbones or descriptions)
+    _check_before_reading(config, dataset, names, archs if all_required else archs[:1], descriptions)
     store = dataset_cache()
     workspace = Workspace(config, dataset, ensure_dataset(store, recipe_for(config, dataset)), store)
     info = workspace.info
     _say(f"{sum(info.sizes.values()):,} images, {len(info.domains)} domains, {len(info.classes)} classes.")
+    if minutes and archs:
+        heads = " and ".join(map(short_name, archs))
+        _say(
+            f"First linear heads on {heads}. If they leave room, dearer candidates follow, within {minutes:g} minutes."
+        )
     if not (methods or info.has_sites):
         names = []
 
     def announce(jobs: list[Job]) -> None:
         _say(f"{len(jobs)} run(s) to train. {forecast(jobs, config)}".strip())
 
-    found = compare_on(workspace, out, names, config.grid.seeds, archs, not is_default, clusters, announce, minutes)
+    found = compare_on(workspace, out, names, config.grid.seeds, archs, all_required, clusters, announce, minutes)
     return _as_table(found, out)
 
 
@@ -96,7 +108,9 @@ def _minutes(given: float | None, quick: bool, frozen: bool) -> float | None:
     if given is None:
         return None if quick else USUAL_MINUTES
     if quick or not frozen:
-        raise UserError("--minutes buys further frozen features, and --quick and --fine-tune try none. Leave one out.")
+        raise UserError(
+            "--minutes buys further candidates, and --quick, --tuned and --fine-tune try none. Leave one out."
+        )
     if not given > 0:
         raise UserError(f"--minutes is {given:g}. Give a number above 0, such as {USUAL_MINUTES:g}.")
     return given
@@ -126,7 +140,9 @@ def _backbones(config: Config, dataset: str, asked: Sequence[str] | None, quick:
     """Settings that describe one network, such as `frozen.arch`, mean that one alone."""
     if backbone_section(config, dataset) != "frozen":
         if asked or quick:
-            raise UserError("--backbones and --quick are for frozen features. To fine-tune another, set resnet.arch.")
+            raise UserError(
+                "--backbones and --quick are for frozen features. To fine-tune another, set tuned.arch or resnet.arch."
+            )
         return []
     frozen = config.frozen
     if asked:

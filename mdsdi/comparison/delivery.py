@@ -1,12 +1,15 @@
 """The model that a comparison hands over, trained on all sites, with what it needs at a new one."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 from mdsdi.comparison.candidates import Candidate
+from mdsdi.comparison.joining import join, seconds_an_image
 from mdsdi.comparison.runs import result_of
 from mdsdi.comparison.trials import CandidateScorer
 from mdsdi.data.stored import as_units
@@ -32,10 +35,13 @@ class Delivery(NamedTuple):
     files: dict[str, Content]
     remarks: list[str]
     extras: dict[str, Any]
+    seconds_an_image: float | None = None
 
 
 def deliver(scorer: CandidateScorer, shipped: Candidate, held_out_logits: np.ndarray, scratch: Path) -> Delivery:
     """Some of the files lie in `scratch`."""
+    if shipped.members or shipped in scorer.tuned:
+        return _joined(scorer, shipped.members or (shipped,), scratch)
     if shipped in scorer.planners:
         folder, result = _trained(scorer, shipped)
     else:
@@ -71,6 +77,21 @@ def deliver(scorer: CandidateScorer, shipped: Candidate, held_out_logits: np.nda
     return Delivery(tied({**files, **study.files()}), study.sentences, study.as_json())
 
 
+def _joined(scorer: CandidateScorer, members: tuple[Candidate, ...], folder: Path) -> Delivery:
+    joined = join(scorer, members)
+    _write(scorer, folder, joined.card, joined.model.state_dict())
+    info = scorer.workspace.info
+    labels, sites, rows = scorer.folds.labels, scorer.dataset.domains, joined.rows
+    present, numbers = np.unique(sites[rows], return_inverse=True)
+    names = [list(info.domains.values())[site] for site in present]
+    units = as_units(scorer.folds.groups)[rows]
+    study = study_sources(joined.features, labels[rows], numbers, info.classes, names, head=joined.head, units=units)
+    # The runs without each site say more of a new one than probes on these features, which have seen them all.
+    study = study.calibrated_on(scorer.held_out_logits(Candidate.average_of(members)), labels, sites)
+    files: dict[str, Content] = {name: folder / name for name in (MODEL_FILE, RESULT_FILE)}
+    return Delivery(tied(files | study.files()), study.sentences, study.as_json(), seconds_an_image(scorer, joined))
+
+
 def _trained(scorer: CandidateScorer, method: Candidate) -> tuple[Path, RunResult]:
     job = scorer.job(method, [], scorer.seeds[0])
     scorer.workspace.train([job])
@@ -85,12 +106,19 @@ def _solved(scorer: CandidateScorer, head: Candidate, folder: Path) -> RunResult
     search = scorer.searches[head]
     info = scorer.workspace.info
     spec = replace(scorer.backbones[head.encoder].heads[head.method], validation_fraction=0.0)
+    # bf16 that was chosen for this machine could be several times slower on the next.
+    spec = replace(spec, backbone=replace(spec.backbone, embedding=scorer.workspace.config.frozen.embedding))
     if search.strengths:
         spec = replace(spec, settings=spec.settings | {"strength": search.strength()})
     preprocessing = photo_preprocessing(spec.backbone, info.intensity)
     trained_on = scorer.dataset.marks_text(np.arange(len(search.features)))
     card = ModelCard(spec, info.classes, list(info.domains), preprocessing, search.features.shape[1], trained_on)
-    write_model(folder / MODEL_FILE, card, linear_weights(search.head()))
+    return _write(scorer, folder, card, linear_weights(search.head()))
+
+
+def _write(scorer: CandidateScorer, folder: Path, card: ModelCard, weights: Mapping[str, Tensor]) -> RunResult:
+    spec, info = card.spec, scorer.workspace.info
+    write_model(folder / MODEL_FILE, card, weights)
     environment = hardware.environment(hardware.device_for(scorer.workspace.config.compute))
     result = RunResult(spec.key(info.fingerprint), spec, "finished", card.classes, card.sources, [], {}, environment)
     write_record(folder / RESULT_FILE, "run", result)

@@ -1,32 +1,171 @@
-"""Dearer features, which a comparison tries if its best head leaves room and its minutes allow."""
+"""Spending a comparison's minutes: while the best candidate leaves room, the next dearer one that fits is tried.
 
-from collections.abc import Mapping
+What is stored costs as if it were new, and each time is estimated once, so that a repeated command makes the same plan.
+"""
+
+import sys
+import time
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import NamedTuple
 
-from mdsdi.comparison.candidates import Encoder
-from mdsdi.spec.backbone_config import MOST_VIEWS
-from mdsdi.training.encoding import Speed
+from mdsdi.comparison.averaging import neighbours
+from mdsdi.comparison.backbones import embed_all, head_specs
+from mdsdi.comparison.candidates import Candidate, Encoder
+from mdsdi.comparison.holding_out import lone_sites
+from mdsdi.comparison.ladder import Rung, frozen_rungs, tuned_rungs
+from mdsdi.comparison.trials import CandidateScorer
+from mdsdi.errors import UserError, warn
+from mdsdi.execution.local import seats
+from mdsdi.models.weights import pretrained_state
+from mdsdi.planning.cost import Shape
+from mdsdi.planning.planner import Planner
+from mdsdi.spec.identity import encoder_key
+from mdsdi.spec.runs import RunSpec
+from mdsdi.training import features, hardware
+from mdsdi.training.stopwatch import Stopwatch
+from mdsdi.util.progress import duration
 
 USUAL_MINUTES = 20.0
 GOOD_ENOUGH = 95.0
+# With fewer images a tuning learns them by heart, and their scores cannot tell.
+FEWEST_TO_TUNE = 150
+SECOND_BACKBONE_COST = 2.8  # of SigLIP's time, over DINOv2-small's
+SECONDS_AROUND_A_RUN = 4.0  # loading the network, and storing it
+SECONDS_BESIDES = 45.0  # reading, planning, the methods on features, and writing the model
+TIMED_DECODINGS = 8
 
 
-class Escalation(NamedTuple):
-    """Embedding with `encoder` takes `seconds`, and with what came before it `minutes_in_all`."""
+class Untried(NamedTuple):
+    """The first candidate that did not fit, and the minutes in which it would."""
 
-    encoder: Encoder
-    seconds: float
-    minutes_in_all: float
+    candidate: Candidate
+    minutes: float
 
 
-def plan_escalation(speeds: Mapping[Encoder, Speed], images: int) -> Escalation | None:
-    """Views of the first backbone alone: with few sites, more candidates only made the choice noisier.
+class Escalator:
+    """`scorer` starts with the first backbone alone."""
 
-    Stored features cost as if they were new, so that a repeated command makes the same plan.
-    """
-    first = next(iter(speeds))
-    if first.views > 1:
-        return None
-    spent = images * sum(speed.seconds_an_image for speed in speeds.values())
-    seconds = images * MOST_VIEWS * speeds[first].seconds_an_image
-    return Escalation(Encoder(first.arch, MOST_VIEWS), seconds, (spent + seconds) / 60)
+    def __init__(self, scorer: CandidateScorer, minutes: float) -> None:
+        self.scorer = scorer
+        self.minutes = minutes
+        self.untried: Untried | None = None
+        self._workspace = scorer.workspace
+        self._device = hardware.device_for(scorer.workspace.config.compute)
+        self._images = len(scorer.folds.labels)
+        self._first = next(iter(scorer.backbones.values())).heads["probe"].backbone
+        self._spent = SECONDS_BESIDES + sum(map(self._embedding_seconds, scorer.backbones))
+
+    def add_second_backbone(self, encoder: Encoder) -> None:
+        """The default one, if it fits. It is not timed, for that would take its download."""
+        first = next(iter(self.scorer.backbones))
+        if self._fits(Candidate("probe", *encoder), SECOND_BACKBONE_COST * self._embedding_seconds(first)):
+            self.scorer.add_heads(embed_all(self._workspace, self.scorer.dataset, [encoder], required=False))
+
+    def climb(self) -> bool:
+        """Returns whether the plain heads left room."""
+        if (best := self.scorer.best_score()) >= GOOD_ENOUGH:
+            return False
+        _say(f"The best head has {best:.1f}, which leaves room. Timing dearer candidates.")
+        plan = self._plan()
+        _say(f"Within {self.minutes:g} minutes in all, until one has {GOOD_ENOUGH:g}:" if plan else "None fits.")
+        for rung, seconds in plan:
+            _say(f"  {rung.candidate}, about {duration(seconds)}")
+        for rung, _ in plan:
+            _say(f"Next: {rung.candidate}.")
+            try:
+                self._try(rung)
+            except UserError as error:
+                warn(f"{rung.candidate} is left out. {error}")
+            if self.scorer.best_score() >= GOOD_ENOUGH:
+                break
+        return True
+
+    def _plan(self) -> list[tuple[Rung, float]]:
+        plan = []
+        for rung in self._rungs():
+            try:
+                seconds = self._seconds(rung)
+            except UserError as error:
+                warn(f"{rung.candidate} is left out. {error}")
+                continue
+            if self._fits(rung.candidate, seconds):
+                plan.append((rung, seconds))
+        return plan
+
+    def _rungs(self) -> list[Rung]:
+        scorer = self.scorer
+        config = next(iter(scorer.backbones.values())).config
+        tuned = []
+        has_sites = scorer.held_out.kind == "sites" and not lone_sites(scorer.dataset, scorer.held_out)
+        if has_sites and self._images >= FEWEST_TO_TUNE:
+            tuned = tuned_rungs(config, self._first, len(self._workspace.domains) - 1, self._device)
+        return [*tuned[:1], *frozen_rungs(config, self._first, self._device), *tuned[1:]]
+
+    def _fits(self, candidate: Candidate, seconds: float) -> bool:
+        minutes = (self._spent + seconds) / 60
+        if minutes > self.minutes:
+            self.untried = self.untried or Untried(candidate, minutes)
+            return False
+        self._spent += seconds
+        return True
+
+    def _try(self, rung: Rung) -> None:
+        if rung.is_frozen:
+            encoders = [rung.candidate.encoder]
+            self.scorer.add_heads(embed_all(self._workspace, self.scorer.dataset, encoders, config=rung.config))
+        else:
+            pretrained_state(self._specs(rung)[0].backbone)  # fetched here, where a failure is told once
+            self.scorer.add_tuned(rung.candidate, Planner(rung.config, "erm"))
+
+    def _embedding_seconds(self, encoder: Encoder) -> float:
+        embedded = self.scorer.backbones[encoder]
+        key = encoder_key(embedded.heads["probe"].backbone)
+        return self._remembered(key, lambda: self._images * embedded.speed.seconds_an_image)
+
+    def _seconds(self, rung: Rung) -> float:
+        if not rung.is_frozen:
+            specs = self._specs(rung)
+            return self._remembered(specs[0].identity, partial(self._tuning_seconds, specs))
+        workspace = self._workspace
+        backbone = head_specs(rung.config, workspace.dataset)["probe"].backbone
+        threads = rung.config.compute.embedding_threads
+        speed = partial(features.encoder_speed, workspace.store, self.scorer.dataset, backbone, self._device, threads)
+        return self._remembered(encoder_key(backbone), lambda: self._images * speed().seconds_an_image)
+
+    def _specs(self, rung: Rung) -> list[RunSpec]:
+        """Of the run on all sites, of that without each fold, and of those that judge a fold's choice."""
+        count = self.scorer.folds.count
+        held_out = {(), *((fold,) for fold in range(count))}
+        if count > 2:
+            held_out |= {tuple(sorted((fold, judge))) for fold in range(count) for judge in neighbours(fold, count)}
+        planner = Planner(rung.config, "erm")
+        return [self.scorer.planned(planner, "erm", folds, self.scorer.seeds[0]).spec for folds in sorted(held_out)]
+
+    def _tuning_seconds(self, specs: list[RunSpec]) -> float:
+        info = self._workspace.info
+        around = SECONDS_AROUND_A_RUN + self._images * self._decoding_seconds
+        times = [
+            around + self._stopwatch.seconds(spec, Shape.of(spec, info.sizes, len(info.classes))) for spec in specs
+        ]
+        return sum(times) / min(len(times), len(seats(self._workspace.config.compute, [])))
+
+    @cached_property
+    def _stopwatch(self) -> Stopwatch:
+        return Stopwatch(self._workspace.config)
+
+    @cached_property
+    def _decoding_seconds(self) -> float:
+        start = time.perf_counter()
+        for part in range(TIMED_DECODINGS):
+            self.scorer.dataset.picture(part * self._images // TIMED_DECODINGS)
+        return (time.perf_counter() - start) / TIMED_DECODINGS
+
+    def _remembered(self, name: str, measure: Callable[[], float]) -> float:
+        workspace = self._workspace
+        names = [name, workspace.info.fingerprint, repr(workspace.config.compute)]
+        return features.remembered_seconds(workspace.store, self._first, self._device, names, measure)
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr)

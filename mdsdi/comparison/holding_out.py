@@ -58,5 +58,11 @@ def by_clusters(dataset: StoredDataset, features: np.ndarray, count: int) -> Hel
     return HeldOut("clusters", _numbered("cluster", folds), folds)
 
 
+def lone_sites(dataset: StoredDataset, held_out: HeldOut) -> list[str]:
+    """Those of one image or group, where no run can both train and validate."""
+    sites = zip(held_out.names.values(), held_out.folds.site_rows, strict=True)
+    return [name for name, rows in sites if len(np.unique(dataset.units[rows])) < 2]
+
+
 def _numbered(word: str, folds: Folds) -> dict[str, str]:
     return {f"{word}{number}": f"{word} {number}" for number in range(1, len(folds.sizes) + 1)}

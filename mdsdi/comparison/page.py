@@ -60,7 +60,7 @@ def html(found: Recommendation, dataset: StoredDataset, features: np.ndarray | N
         chart=chart,
         mistakes=mistakes,
         site_map=site_map,
-        backbone=found.choice.shipped.backbone_name,
+        backbone=found.choice.baseline.backbone_name,
         commands=next_commands(found, model),
     )
 

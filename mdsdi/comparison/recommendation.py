@@ -5,7 +5,7 @@ from typing import Any
 
 from mdsdi.comparison.candidates import Candidate, Encoder
 from mdsdi.comparison.choice import Choice
-from mdsdi.comparison.escalation import Escalation
+from mdsdi.comparison.escalation import Untried
 from mdsdi.comparison.holding_out import HeldOut
 from mdsdi.comparison.leads import COVERAGE, Forecast, Lead, forecast
 from mdsdi.comparison.mistakes import Weakness
@@ -25,7 +25,8 @@ class MethodScore:
 
 @dataclass(frozen=True)
 class Recommendation:
-    """`weaknesses`, `balanced_accuracy` and `flaws` are of the shipped candidate, held out.
+    """`weaknesses`, `balanced_accuracy` and `flaws` are of the shipped candidate, held out. Only a tuned model or
+    an average has `seconds_an_image`; any other takes its backbone's.
 
     `remarks` and `extras` are what preparing the model for a new site adds to the advice and to the JSON.
     """
@@ -35,11 +36,12 @@ class Recommendation:
     metric: str
     choice: Choice
     speeds: dict[Encoder, Speed] = field(default_factory=dict)
-    embedding: str = "float32"
+    embeddings: dict[Encoder, str] = field(default_factory=dict)
+    seconds_an_image: float | None = None
     weaknesses: list[Weakness] = field(default_factory=list)
     balanced_accuracy: float | None = None
     flaws: list[str] = field(default_factory=list)
-    untried: Escalation | None = None
+    untried: Untried | None = None
     remarks: list[str] = field(default_factory=list)
     extras: dict[str, Any] = field(default_factory=dict)
 
@@ -54,9 +56,12 @@ class Recommendation:
     @property
     def named(self) -> dict[str, Candidate]:
         """The methods, and the heads on the backbone that was chosen, by name."""
+        shipped = self.choice.shipped
+        is_head = not (shipped.members or shipped.method in self.runs.by_method)
+        encoder = (shipped if is_head else self.choice.baseline).encoder
         found = {}
         for candidate in self.choice.standings:
-            if candidate.encoder == self.choice.baseline.encoder or candidate.method in self.runs.by_method:
+            if candidate.encoder == encoder or candidate.members or candidate.method in self.runs.by_method:
                 found[candidate.method] = candidate
         return found
 
@@ -117,6 +122,9 @@ class Recommendation:
             "recommended": self.recommended,
             "backbone": self.choice.shipped.backbone,
             "views": self.choice.shipped.views,
+            "blocks": self.choice.shipped.blocks,
+            "members": self.choice.shipped.as_json()["members"],
+            "seconds_an_image": self.seconds_an_image,
             "flaws": self.flaws,
             "leads": {name: _lead_json(lead) for name, lead in self.leads.items()},
             "new_site_accuracy": self.estimate,
@@ -136,14 +144,14 @@ class Recommendation:
     def _new_site_json(self) -> dict[str, Any]:
         scores = dict(zip(self.held_out.names, self.choice.new_site.by_site.tolist(), strict=True))
         return {
-            site: {**chosen._asdict(), "accuracy": accuracy, "score": scores[site]}
+            site: {**chosen.as_json(), "accuracy": accuracy, "score": scores[site]}
             for site, (chosen, accuracy) in self._nested.items()
         }
 
     def _candidate_json(self, candidate: Candidate) -> dict[str, Any]:
         lead = self.lead_over(candidate)
         scores = asdict(self.accuracy_of(candidate)) | {"score": self.score_of(candidate)}
-        return {**candidate._asdict(), **scores, "lead_of_recommended": _lead_json(lead) if lead else None}
+        return {**candidate.as_json(), **scores, "lead_of_recommended": _lead_json(lead) if lead else None}
 
 
 def _lead_json(lead: Lead) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from mdsdi.execution.jobs import embed_beforehand
 from mdsdi.execution.local import train_locally
 from mdsdi.planning.planner import Planner
 from mdsdi.spec.config import Config
-from mdsdi.spec.runs import RunResult, read_result
+from mdsdi.spec.runs import SPREAD_CURVE, RunResult, read_result
 from mdsdi.store import Store
 from mdsdi.training.job import Job
 
@@ -52,3 +52,9 @@ class Workspace:
 
 def result_of(job: Job) -> RunResult:
     return read_result(job.slot.folder)
+
+
+def spread_of(job: Job) -> float:
+    """Of a tuned model's logits on its sources, as they were when it was selected."""
+    result = result_of(job)
+    return next(spread for step, spread in result.curves[SPREAD_CURVE] if step >= (result.selected_step or 0))

@@ -1,7 +1,6 @@
 """A comparison from start to finish: the trials, the choice, the model and the report."""
 
 import json
-import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,12 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from mdsdi.comparison import page
+from mdsdi.comparison.averaging import with_average
 from mdsdi.comparison.backbones import embed_all
 from mdsdi.comparison.candidates import Encoder
 from mdsdi.comparison.choice import choose
 from mdsdi.comparison.delivery import MODEL_FILES, MODEL_FOLDER, deliver
-from mdsdi.comparison.escalation import GOOD_ENOUGH, Escalation, plan_escalation
-from mdsdi.comparison.holding_out import MOST_CLUSTERS, HeldOut, by_clusters, by_sites
+from mdsdi.comparison.escalation import Escalator
+from mdsdi.comparison.holding_out import MOST_CLUSTERS, HeldOut, by_clusters, by_sites, lone_sites
 from mdsdi.comparison.mistakes import weaknesses
 from mdsdi.comparison.recommendation import Recommendation
 from mdsdi.comparison.runs import Announce, Workspace
@@ -30,7 +30,6 @@ from mdsdi.spec.data_config import to_type
 from mdsdi.spec.method_names import ADAPTATIONS, LINEAR_HEADS
 from mdsdi.training.probe_search import one_blas_thread
 from mdsdi.util.outputs import Content, Outputs
-from mdsdi.util.progress import duration
 
 REPORTS = ("report.md", "report.html", "comparison.json")
 
@@ -52,7 +51,7 @@ def compare_on(
 ) -> Recommendation:
     """Write the report and the model to `out`. Without `backbones`, the one is `frozen.arch`.
 
-    `announce` is shown each batch of runs before it starts. With `minutes`, dearer features may follow.
+    `announce` is shown each batch of runs before it starts. With `minutes`, dearer candidates may follow.
     """
     dataset = StoredDataset(workspace.folder)
     is_frozen = backbone_section(workspace.config, workspace.dataset) == "frozen"
@@ -62,14 +61,22 @@ def compare_on(
     if not (methods or is_frozen):
         raise UserError("None of these methods can train on these sites. Add erm, or leave out --fine-tune.")
     frozen = workspace.config.frozen
-    encoders = [Encoder(arch, frozen.views) for arch in backbones or [frozen.arch]]
-    embedded = embed_all(workspace, dataset, encoders, all_required) if is_frozen else {}
+    encoders = [Encoder(arch, frozen.views, frozen.blocks) for arch in backbones or [frozen.arch]]
+    required = len(encoders) if all_required else 1
+    embedded = embed_all(workspace, dataset, encoders[:required]) if is_frozen else {}
     if clusters:
         held_out = by_clusters(dataset, next(iter(embedded.values())).features, clusters)
     scorer = CandidateScorer(workspace, dataset, held_out, embedded, methods, seeds, announce)
-    untried = _escalate(scorer, minutes) if minutes and embedded else None
+    escalator = Escalator(scorer, minutes) if minutes and embedded else None
+    has_room = False
+    if escalator:
+        for encoder in encoders[required:]:
+            escalator.add_second_backbone(encoder)
+        has_room = escalator.climb()
     with one_blas_thread(), tempfile.TemporaryDirectory() as scratch:
         choice = choose(scorer)
+        if has_room:
+            choice = with_average(scorer, choice, scorer.tuned)
         logits = scorer.held_out_logits(choice.shipped)
         delivery = deliver(scorer, choice.shipped, logits, Path(scratch))
         found = Recommendation(
@@ -78,15 +85,16 @@ def compare_on(
             metric=scorer.metric,
             choice=choice,
             speeds={encoder: backbone.speed for encoder, backbone in scorer.backbones.items()},
-            embedding=workspace.config.frozen.embedding,
+            embeddings={encoder: backbone.config.frozen.embedding for encoder, backbone in scorer.backbones.items()},
+            seconds_an_image=delivery.seconds_an_image,
             weaknesses=weaknesses(held_out, workspace.info.classes, logits),
             balanced_accuracy=balanced_accuracy(dataset.labels, logits.argmax(1)),
             flaws=flaws(held_out, workspace.info.classes, logits.argmax(1)),
-            untried=untried,
+            untried=escalator.untried if escalator else None,
             remarks=delivery.remarks,
             extras=delivery.extras,
         )
-        of_shipped = scorer.backbones.get(choice.shipped.encoder)
+        of_shipped = scorer.backbones.get(choice.baseline.encoder)
         reports = (
             page.markdown(found),
             page.html(found, dataset, of_shipped.features if of_shipped else None, out / MODEL_FOLDER),
@@ -95,19 +103,6 @@ def compare_on(
         files: dict[str, Content] = {f"{MODEL_FOLDER}/{name}": content for name, content in delivery.files.items()}
         Outputs(out, "compare").write(files | dict(zip(REPORTS, reports, strict=True)))
     return found
-
-
-def _escalate(scorer: CandidateScorer, minutes: float) -> Escalation | None:
-    """Add heads on dearer features. Returns the step that there was no time for, if any."""
-    speeds = {encoder: backbone.speed for encoder, backbone in scorer.backbones.items()}
-    step = plan_escalation(speeds, len(scorer.folds.labels))
-    if step is None or (best := scorer.best_head_score()) >= GOOD_ENOUGH:
-        return None
-    if step.minutes_in_all > minutes:
-        return step
-    print(f"The best head has {best:.1f}. Next: {step.encoder} (about {duration(step.seconds)}).", file=sys.stderr)
-    scorer.add_heads(embed_all(scorer.workspace, scorer.dataset, [step.encoder], required=True))
-    return None
 
 
 def _check(workspace: Workspace, is_frozen: bool, clusters: int | None) -> None:
@@ -146,8 +141,7 @@ def _able_to_run(workspace: Workspace, dataset: StoredDataset, held_out: HeldOut
         warn(f"Left out, for they need sites: {listed(methods)}.")
         return []
     folds = held_out.folds
-    units = [len(np.unique(dataset.units[rows])) for rows in folds.site_rows]
-    if lone := [name for name, count in zip(held_out.names.values(), units, strict=True) if count < 2]:
+    if lone := lone_sites(dataset, held_out):
         warn(f"Left out: {listed(methods)}. They validate at every site, and {listed(lone)} has one image or group.")
         return []
     fewest_sources = len(folds.sizes) - np.bincount(folds.fold_of_site).max()

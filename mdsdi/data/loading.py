@@ -4,11 +4,12 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, lru_cache, partial
 from typing import TypeVar
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from mdsdi.data.stored import StoredDataset
@@ -20,6 +21,8 @@ from mdsdi.util.seeds import stream
 from mdsdi.util.transfer import sent
 
 T = TypeVar("T")
+CROPPED_FROM = 2  # times the input's size, so that a crop of a quarter still has all its detail
+MOST_REDUCED_BYTES = 4e8
 
 
 @dataclass(frozen=True)
@@ -166,14 +169,16 @@ class PhotoImages(Images):
         for pixels, count in prefetched(tasks, self.placement.loader_threads):
             yield self.preprocessing.inputs(self._whole_batch(pixels, count), self.placement.dtype)
 
+    def _to_crop(self, row: int) -> Image.Image:
+        return self.dataset.picture(row)
+
     def _crops(self, rows: np.ndarray, seed: int, step: int) -> tuple[Tensor, list[Recolouring]]:
         randoms = [stream("augment", seed, step, slot) for slot in range(len(rows))]
         draws = [Recolouring.draw(random, self.augmentation) for random in randoms]
         slots = self._own_slots(rows)
         size = self.preprocessing.size
         crops = {
-            slot: cropped(self.dataset.picture(rows[slot]), size, randoms[slot], self.augmentation)
-            for slot in set(slots)
+            slot: cropped(self._to_crop(int(rows[slot])), size, randoms[slot], self.augmentation) for slot in set(slots)
         }
         return self._stack([crops[slot] for slot in slots]), draws
 
@@ -187,6 +192,22 @@ class PhotoImages(Images):
                 for index, part in enumerate(self._whole_batch(pixels, len(draws)).split(together))
             ]
             yield torch.cat([self.preprocessing.normalise(part) for part in parts])
+
+
+class SmallPhotoImages(PhotoImages):
+    """For a short run at a small size, where decoding a large photo at each step would cost more than the network."""
+
+    @cached_property
+    def _to_crop(self) -> Callable[[int], Image.Image]:
+        shortest = CROPPED_FROM * self.preprocessing.size
+
+        @lru_cache(int(min(self.placement.cache_bytes, MOST_REDUCED_BYTES) // (8 * shortest**2)))
+        def reduced(row: int) -> Image.Image:
+            picture = self.dataset.picture(row)
+            share = min(1, shortest / min(picture.size))
+            return picture.resize((round(share * picture.width), round(share * picture.height)), Image.Resampling.BOX)
+
+        return reduced
 
 
 def open_images(

@@ -15,7 +15,6 @@ from torch import Tensor
 
 from mdsdi.data.images import decode
 from mdsdi.data.intensity import Intensity
-from mdsdi.spec.backbone_config import IMAGENET_MEAN, IMAGENET_STD
 from mdsdi.spec.config import Augmentation
 from mdsdi.spec.runs import BackboneSpec
 from mdsdi.util.transfer import sent
@@ -62,7 +61,7 @@ class Preprocessing:
 
 
 def photo_preprocessing(backbone: BackboneSpec, intensity: Intensity | None = None) -> Preprocessing:
-    return Preprocessing(backbone.image_size, backbone.mean or IMAGENET_MEAN, backbone.std or IMAGENET_STD, intensity)
+    return Preprocessing(backbone.image_size, *backbone.normalisation, intensity)
 
 
 def _as_tensor(picture: Image.Image) -> Tensor:
@@ -93,12 +92,14 @@ def crop_box(
 
 
 def cropped(picture: Image.Image, size: int, random: np.random.RandomState, recipe: Augmentation = PAPER) -> Tensor:
-    """Crop at random and perhaps flip, to uint8 [3, size, size]."""
+    """Crop at random and perhaps flip and turn, to uint8 [3, size, size]."""
     box = crop_box(picture.width, picture.height, random, recipe.crop, recipe.follow_shape)
     picture = picture.resize((size, size), Image.Resampling.BILINEAR, box)
-    return _as_tensor(
-        picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if recipe.flip and random.rand() < 0.5 else picture
-    )
+    if recipe.flip and random.rand() < 0.5:
+        picture = picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+    if recipe.flip and recipe.turn:
+        picture = picture.rotate(90 * random.randint(4))
+    return _as_tensor(picture)
 
 
 class Recolouring(NamedTuple):

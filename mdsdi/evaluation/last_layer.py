@@ -11,6 +11,10 @@ from mdsdi.methods.base import Method
 from mdsdi.methods.shared.linear import LinearHead
 
 
+class NotLinearError(UserError):
+    pass
+
+
 class LastLayer:
     """Call it on a batch in the place of the method, for the features and the logits side by side."""
 
@@ -35,7 +39,7 @@ class LastLayer:
             if output is logits:
                 self._layer = layer
                 return torch.cat([features, logits], 1)
-        raise UserError(
+        raise NotLinearError(
             f"The logits of {self._name} do not come from one linear layer with a bias, which is what adapting "
             "changes. Use another method."
         )
@@ -50,10 +54,15 @@ class LastLayer:
         classes = self._method.task.classes
         return outputs[:, :-classes], outputs[:, -classes:]
 
-    def head(self, scale: float) -> LinearHead:
-        """The layer as it acts on features that were divided by `scale`. It is known after the first call."""
+    @property
+    def layer(self) -> nn.Linear:
+        """It is known after the first call."""
         assert self._layer
-        weight, bias = (tensor.numpy(force=True) for tensor in (self._layer.weight, self._layer.bias))
+        return self._layer
+
+    def head(self, scale: float) -> LinearHead:
+        """The layer as it acts on features that were divided by `scale`."""
+        weight, bias = (tensor.numpy(force=True) for tensor in (self.layer.weight, self.layer.bias))
         return LinearHead(weight * scale, bias.copy())
 
     def weights_with(self, head: LinearHead, scale: float) -> dict[str, Tensor]:

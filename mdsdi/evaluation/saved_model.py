@@ -11,14 +11,16 @@ from torch import Tensor
 from mdsdi.data.transforms import Preprocessing
 from mdsdi.methods import lookup
 from mdsdi.methods.base import Method, Task
+from mdsdi.methods.shared.average import Average
 from mdsdi.methods.shared.ensemble import Ensemble
 from mdsdi.methods.shared.linear import LinearHead
+from mdsdi.models.average import Member
 from mdsdi.models.backbone import Execution
 from mdsdi.models.factory import backbone_maker
 from mdsdi.settings import parse
 from mdsdi.spec.config import Training
 from mdsdi.spec.records import as_record, read_arrays, write_arrays
-from mdsdi.spec.runs import RunSpec
+from mdsdi.spec.runs import AVERAGE, RunSpec
 
 PROBE = "probe"
 
@@ -53,7 +55,10 @@ def build_method(card: ModelCard, method_file: Path | None, execution: Execution
         lr=spec.backbone.lr,
         weight_decay=spec.backbone.weight_decay,
         make_backbone=backbone_maker(spec.backbone, execution, pretrained and not spec.recipe, spec.mixstyle),
+        head_lr_factor=spec.backbone.head_lr_factor,
     )
+    if spec.recipe == AVERAGE:
+        return Average(task, [Member(member, spec.backbone) for member in spec.members])
     settings = parse(settings_class, spec.settings, spec.method)
     if spec.recipe == "eoa":
         return Ensemble([cls(task, settings) for _ in spec.members]).to(dtype_of(spec))

@@ -55,6 +55,32 @@ def in_first_order(outputs: list[Tensor], positions: list[np.ndarray]) -> Tensor
 
 
 @dataclass(frozen=True)
+class Answers:
+    """For each of some domains. Every score is an unweighted mean over them."""
+
+    logits: list[Tensor]
+    labels: list[Tensor]
+
+    @property
+    def _pairs(self) -> list[tuple[Tensor, Tensor]]:
+        return list(zip(self.logits, self.labels, strict=True))
+
+    @property
+    def accuracy(self) -> float:
+        accuracies = [100 * int((logits.argmax(1) == labels).sum()) / len(labels) for logits, labels in self._pairs]
+        return round(float(np.mean(accuracies)), 9)  # so that equal accuracies tie whatever the order of their sum
+
+    @property
+    def loss(self) -> float:
+        return float(np.mean([float(F.cross_entropy(logits.double(), labels)) for logits, labels in self._pairs]))
+
+    def metric(self, name: str) -> float:
+        """One of SELECTION_METRICS."""
+        values = [SELECTION_METRICS[name](labels.numpy(), logits.argmax(1).numpy()) for logits, labels in self._pairs]
+        return round(float(np.mean(values)), 9)
+
+
+@dataclass(frozen=True)
 class Scorer:
     """`heartbeat` is called between batches, and may raise to stop."""
 
@@ -87,24 +113,9 @@ class Scorer:
     def logits(self, rows: np.ndarray) -> np.ndarray:
         return self.outputs(rows, self.method).numpy()
 
-    def accuracy_and_loss(self, domains: list[np.ndarray]) -> tuple[float, float]:
-        """Each an unweighted mean over the domains."""
-        accuracies = []
-        losses = []
-        for rows in domains:
-            logits = self.outputs(rows, self.method, keep=True)
-            labels = self.images.labels(rows).cpu()
-            accuracies.append(100 * int((logits.argmax(1) == labels).sum()) / len(rows))
-            losses.append(float(F.cross_entropy(logits.double(), labels)))
-        # Rounded, so that equal accuracies tie whatever the order of their sum.
-        return round(float(np.mean(accuracies)), 9), float(np.mean(losses))
-
-    def metric(self, name: str, domains: list[np.ndarray]) -> float:
-        """One of SELECTION_METRICS, as an unweighted mean over the domains."""
-        labels = self.images.dataset.labels
-        predictions = [self.outputs(rows, self.method, keep=True).argmax(1).numpy() for rows in domains]
-        values = [SELECTION_METRICS[name](labels[rows], p) for rows, p in zip(domains, predictions, strict=True)]
-        return round(float(np.mean(values)), 9)
+    def answers(self, domains: list[np.ndarray]) -> "Answers":
+        logits = [self.outputs(rows, self.method, keep=True) for rows in domains]
+        return Answers(logits, [self.images.labels(rows).cpu() for rows in domains])
 
     def representations(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         widths: dict[str, int] = {}

@@ -22,7 +22,10 @@ Logs = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class Task:
-    """`make_backbone(channels)` gives a new backbone for images with that many channels."""
+    """`make_backbone(channels)` gives a new backbone for images with that many channels.
+
+    `adam` gives all weights outside the backbones `head_lr_factor` times the rate.
+    """
 
     classes: int
     sources: int
@@ -30,6 +33,7 @@ class Task:
     lr: float
     weight_decay: float
     make_backbone: Callable[[int], Backbone]
+    head_lr_factor: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -113,7 +117,19 @@ class Method(nn.Module, Generic[S]):
 
     def adam(self, parameters: Iterable[Tensor], **options: Any) -> torch.optim.Adam:
         defaults: dict[str, Any] = {"lr": self.task.lr, "weight_decay": self.task.weight_decay, "fused": True}
-        return torch.optim.Adam(parameters, **(defaults | options))
+        options = defaults | options
+        if self.task.head_lr_factor == 1:
+            return torch.optim.Adam(parameters, **options)
+        inner = {weight for part in self.modules() if isinstance(part, Backbone) for weight in part.parameters()}
+        weights = list(parameters)
+        groups: list[dict[str, Any]] = [
+            {"params": [weight for weight in weights if weight in inner]},
+            {
+                "params": [weight for weight in weights if weight not in inner],
+                "lr": options["lr"] * self.task.head_lr_factor,
+            },
+        ]
+        return torch.optim.Adam([group for group in groups if group["params"]], **options)
 
     def weights_of(self, *optimizers: str) -> list[Tensor]:
         """The weights that these optimizers move at this step."""

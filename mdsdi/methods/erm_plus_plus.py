@@ -62,6 +62,8 @@ class ERMPlusPlus(Method[Settings]):
         means: list[Tensor] = [*self.mean_backbone.parameters(), *self.mean_classifier.parameters()]
         with torch.no_grad():
             torch._foreach_lerp_(means, self.live_weights(), 1 / max(1, step - settings.average_from + 1))
+            for mean, live in zip(self.mean_backbone.buffers(), self.backbone.buffers(), strict=True):
+                mean.copy_(live)  # BatchNorm's statistics, where they learn
         return {"loss": loss}
 
     def after_validation(self, step: int, accuracy: float, loss: float) -> None:

@@ -103,7 +103,7 @@ class _Network(nn.Module):
         return execution.compile and not (execution.bf16 or execution.save_memory) and kernels.fits(self.stages, images)
 
     def train(self, mode: bool = True) -> "_Network":
-        # BatchNorm statistics stay frozen, and no layer inside is random.
+        # No layer inside is random, and BatchNorm statistics stay frozen unless a tuned backbone frees them.
         return super().train(False)
 
     def forward(

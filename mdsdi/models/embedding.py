@@ -1,9 +1,15 @@
-"""Quicker arithmetic for a frozen encoder. An image's features never depend on the other images of its batch."""
+"""Quicker arithmetic: bf16, and whether it is quicker here."""
+
+import time
+from functools import cache
 
 import torch
 from torch import Tensor, nn
 
 from mdsdi.spec.backbone_config import Embedding
+
+TIMED_SIDE = 384
+TIMINGS = 5
 
 
 class InBf16(nn.Module):
@@ -19,6 +25,24 @@ class InBf16(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         with torch.autocast(images.device.type, torch.bfloat16):
             return self.encoder(images.float()).to(images.dtype)
+
+
+@cache
+def bf16_is_quicker(device: torch.device) -> bool:
+    """A CPU is timed: it is twice as quick with instructions for bf16, and several times slower without them."""
+    if device.type != "cpu":
+        return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return _product_seconds(torch.bfloat16) < _product_seconds(torch.float32)
+
+
+def _product_seconds(dtype: torch.dtype) -> float:
+    matrix = torch.ones(TIMED_SIDE, TIMED_SIDE, dtype=dtype)
+    times = []
+    for _ in range(TIMINGS):
+        start = time.perf_counter()
+        torch.mm(matrix, matrix)
+        times.append(time.perf_counter() - start)
+    return min(times)
 
 
 def quickened(encoder: nn.Module, embedding: Embedding) -> nn.Module:

@@ -11,11 +11,11 @@ from mdsdi.models.backbone import Backbone, Execution
 from mdsdi.models.convnet import convnet
 from mdsdi.models.mixstyle import StyleMixer
 from mdsdi.models.recomputing import recompute_blocks
-from mdsdi.models.views import AveragedViews
+from mdsdi.models.tuned import TunedBackbone
+from mdsdi.models.views import AveragedViews, Views
 from mdsdi.models.weights import pretrained_state
 from mdsdi.spec.backbone_config import TIMM_PREFIX
 from mdsdi.spec.method_names import MixStyle
-from mdsdi.spec.normalisation import IMAGENET_MEAN, IMAGENET_STD
 from mdsdi.spec.runs import BackboneSpec
 
 # Below this, a group has too few channels for channels-last GroupNorm to vectorise, and it is slower.
@@ -57,11 +57,13 @@ def _fine_tuned(spec: BackboneSpec, execution: Execution, channels: int, pretrai
     stages, width = _photo_network(spec, channels, pretrained)
     if execution.save_memory and len(stages) == 1:
         recompute_blocks(stages[0])
-        return Backbone(stages, width, spec.dropout, replace(execution, save_memory=False))
+        execution = replace(execution, save_memory=False)
+    if spec.kind == "tuned":
+        return TunedBackbone(stages, width, spec, execution)
     return Backbone(stages, width, spec.dropout, execution)
 
 
-BUILDERS = {"convnet": _convnet, "resnet": _fine_tuned, "frozen": _adapter}
+BUILDERS = {"convnet": _convnet, "resnet": _fine_tuned, "tuned": _fine_tuned, "frozen": _adapter}
 
 
 def _mixed_stages(spec: BackboneSpec, backbone: Backbone) -> frozenset[int]:
@@ -76,8 +78,13 @@ def frozen_encoder(spec: BackboneSpec, pretrained: bool = True) -> Backbone:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)  # `weights: none` must give the same network every time
         stages, width = _photo_network(spec, 3, pretrained)
+    if spec.blocks:
+        from mdsdi.models.blocks import LastBlocks
+
+        last_blocks = LastBlocks(stages[0], spec)  # type: ignore[arg-type]
+        stages, width = nn.Sequential(last_blocks), last_blocks.width
     if spec.views > 1:
-        stages = nn.Sequential(AveragedViews(stages, spec.views, spec.mean or IMAGENET_MEAN, spec.std or IMAGENET_STD))
+        stages = nn.Sequential(AveragedViews(stages, Views.of(spec)))
     return Backbone(stages, width).requires_grad_(False).eval()
 
 
@@ -92,4 +99,4 @@ def _photo_network(spec: BackboneSpec, channels: int, pretrained: bool) -> tuple
         from mdsdi.models.hub_vision import vision_model
 
         return vision_model(spec.arch, spec.architecture, channels, spec.image_size, state)
-    return resnet.resnet(spec.arch, channels, state)
+    return resnet.resnet(spec.arch, channels, state, folded=not spec.batch_norm)

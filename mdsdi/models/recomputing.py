@@ -17,7 +17,7 @@ def recomputed(part: nn.Module, *inputs: Any, **options: Any) -> Any:
 
 def recompute_blocks(network: nn.Module) -> None:
     """For a network whose own code calls its blocks. No weight changes its name."""
-    for block in _blocks(network):
+    for block in blocks_of(network):
         block.forward = partial(_forward, block)
 
 
@@ -27,11 +27,11 @@ def _forward(block: nn.Module, *inputs: Any, plainly: bool = False, **options: A
     return recomputed(block, *inputs, plainly=True, **options)
 
 
-def _blocks(module: nn.Module) -> Iterator[nn.Module]:
+def blocks_of(module: nn.Module) -> Iterator[nn.Module]:
     """The members of the outermost lists that hold no plain layer."""
     for child in module.children():
         members = list(child.children()) if isinstance(child, nn.ModuleList | nn.Sequential) else []
         if members and all(list(member.children()) and not isinstance(member, nn.ModuleList) for member in members):
             yield from members
         else:
-            yield from _blocks(child)
+            yield from blocks_of(child)

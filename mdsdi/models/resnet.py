@@ -79,8 +79,10 @@ def accept_channels(network: nn.Module, channels: int) -> None:
         first.in_channels = channels
 
 
-def resnet(arch: str, channels: int, state: Mapping[str, Tensor] | None) -> tuple[nn.Sequential, int]:
-    """The stages, and the number of features."""
+def resnet(
+    arch: str, channels: int, state: Mapping[str, Tensor] | None, folded: bool = True
+) -> tuple[nn.Sequential, int]:
+    """The stages, and the number of features. A BatchNorm whose statistics are to learn cannot be `folded`."""
     import torchvision  # slow to import, and only these need it
 
     network = torchvision.models.get_model(arch, weights=None)
@@ -89,8 +91,11 @@ def resnet(arch: str, channels: int, state: Mapping[str, Tensor] | None) -> tupl
     if state is not None:
         _load(network, state, arch)
     accept_channels(network, channels)
-    _fold(network)
-    stem = nn.Sequential(network.conv1, network.relu, network.maxpool)
+    if folded:
+        _fold(network)
+        stem = nn.Sequential(network.conv1, network.relu, network.maxpool)
+    else:
+        stem = nn.Sequential(network.conv1, network.bn1, network.relu, network.maxpool)
     return nn.Sequential(
         stem, *network.layer1, *network.layer2, *network.layer3, *network.layer4, GlobalAverage()
     ), width

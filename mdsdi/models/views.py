@@ -1,14 +1,18 @@
-"""A frozen network's features, averaged over altered views of a picture.
+"""A network's features, averaged over altered views of a picture.
 
 What the views change, such as a stain's hue or the framing, then counts for less. They are fixed, so a picture always
 gets the same features, and they lie inside the network, so a saved or exported model needs nothing else.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from mdsdi.spec.runs import BackboneSpec
 
 SAME_COLOURS = ((1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0))
 GREY = ((0.299, 0.587, 0.114),) * 3
@@ -34,20 +38,24 @@ VIEWS = (
 )
 
 
-class AveragedViews(nn.Module):
-    """Takes pictures that were normalised by `mean` and `std`, as `network` does."""
+@dataclass(frozen=True)
+class Views:
+    """The first `count` views, of pictures that were normalised by `mean` and `std`."""
 
-    def __init__(self, network: nn.Module, count: int, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
-        super().__init__()
-        self.network = network
-        self.views = VIEWS[:count]
-        self.mean = mean
-        self.std = std
+    count: int
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
 
-    def forward(self, images: Tensor) -> Tensor:
+    @staticmethod
+    def of(spec: BackboneSpec) -> "Views":
+        return Views(spec.views, *spec.normalisation)
+
+    def averaged(self, network: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+        if self.count == 1:
+            return network(images)
         with torch.autocast(images.device.type, enabled=False):
-            seen = torch.cat([self._seen_as(view, images) for view in self.views])
-        return self.network(seen).unflatten(0, (len(self.views), -1)).mean(0)
+            seen = torch.cat([self._seen_as(view, images) for view in VIEWS[: self.count]])
+        return network(seen).unflatten(0, (self.count, -1)).mean(0)
 
     def _seen_as(self, view: View, images: Tensor) -> Tensor:
         size = images.shape[-1]
@@ -59,3 +67,13 @@ class AveragedViews(nn.Module):
         std = images.new_tensor(self.std).view(3, 1, 1)
         mixed = F.conv2d(images * std + mean, images.new_tensor(view.colours).view(3, 3, 1, 1))
         return (mixed - mean) / std
+
+
+class AveragedViews(nn.Module):
+    def __init__(self, network: nn.Module, views: Views) -> None:
+        super().__init__()
+        self.network = network
+        self.views = views
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.views.averaged(self.network, images)

@@ -31,7 +31,7 @@ from mdsdi.new_site.sample import sample_rows
 from mdsdi.new_site.study import SourceStudy, read_statistics, study_sources
 from mdsdi.spec.command_line import Changes, Place, settings_with_source
 from mdsdi.spec.config import parse_without_methods
-from mdsdi.spec.runs import RESULT_FILE, read_result
+from mdsdi.spec.runs import AVERAGE, RESULT_FILE, read_result
 from mdsdi.store import dataset_cache
 from mdsdi.training.features import cached_features
 from mdsdi.util.encoding import as_text
@@ -159,7 +159,8 @@ class SiteModel:
                 f"{listed(info.classes)} at {listed(info.domains)}. Give the data that it trained on."
             )
         rows, is_validation = self._source_rows(dataset)
-        if not self.is_frozen:  # the network has bent the features of the images that it trained on
+        # A network has bent the features of the images that it trained on. An average keeps back none.
+        if not self.is_frozen and card.spec.recipe != AVERAGE:
             rows = rows[is_validation[rows]]
         if not len(rows):
             raise UserError(

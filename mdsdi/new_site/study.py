@@ -1,7 +1,7 @@
 """All that a model needs at a new site, worked out once from its sources, and kept in sources.safetensors."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +71,14 @@ def read_statistics(model_file: Path) -> Statistics | None:
 class SourceStudy:
     statistics: Statistics
     calibration: Calibration
+
+    def calibrated_on(self, held_out_logits: np.ndarray, labels: np.ndarray, sites: np.ndarray) -> "SourceStudy":
+        """For a model whose own head is in the statistics."""
+        has_sites = len(np.unique(sites)) > 1
+        calibration = calibrate(held_out_logits, labels, self.calibration.basis)
+        found = misses(held_out_logits, labels, sites) if has_sites else []
+        findings = replace(self.statistics.findings, head_calibration=calibration, misses=found)
+        return SourceStudy(replace(self.statistics, findings=findings), calibration)
 
     def files(self) -> dict[str, bytes]:
         """What belongs beside the model."""

@@ -10,7 +10,7 @@ from mdsdi.errors import UserError
 from mdsdi.options import comma_separated, seed_numbers
 
 ANNOUNCED = (
-    "grid.photo_backbone grid.digit_backbone convnet.steps small_convnet.steps resnet.steps frozen.steps "
+    "grid.photo_backbone grid.digit_backbone convnet.steps small_convnet.steps resnet.steps frozen.steps tuned.steps "
     "report.under_test"
 ).split()
 MOST_LISTED = 10

@@ -45,8 +45,10 @@ class Shape:
     def total(self, spec: RunSpec, per_trained_image: float, per_evaluated_image: float) -> float:
         """The held-out domain is tested twice, as selected and at the last step, and in an oracle run every time."""
         validations = -(-spec.backbone.steps // spec.backbone.validate_every)
-        tests = 2 + validations if spec.oracle else 2
+        tests = min(2, validations) + (validations if spec.oracle else 0)
         evaluated_images = validations * self.validation_images + tests * self.test_images
+        probed_images = spec.probed_steps(self.sources, self.classes) * self.sources * spec.backbone.batch_size
+        evaluated_images += probed_images / spec.backbone.views
         trained_images = spec.backbone.steps * self.sources * spec.backbone.batch_size
         return trained_images * per_trained_image + evaluated_images * per_evaluated_image
 

@@ -1,6 +1,6 @@
 """The specification of one run, from a method's name and the configuration."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -22,11 +22,11 @@ from mdsdi.settings import (
 )
 from mdsdi.spec import method_names
 from mdsdi.spec.backbone_config import KIND_OF_SECTION, KINDS, TIMM_PREFIX, ResNet
-from mdsdi.spec.config import Augmentation, Compute, Config, backbone_section, is_digits
+from mdsdi.spec.config import Augmentation, Compute, Config, Training, backbone_section, is_digits
 from mdsdi.spec.identity import training_code
 from mdsdi.spec.method_names import ADAPTATIONS, RECIPES, WRAPPERS
 from mdsdi.spec.own_code import helpers_digest
-from mdsdi.spec.runs import BackboneSpec, RunSpec
+from mdsdi.spec.runs import FINAL_NORMS, BackboneSpec, RunSpec
 
 _warn_once = cache(warn)
 AVERAGING = {"swad", *RECIPES} - {*ADAPTATIONS}
@@ -139,6 +139,9 @@ class Planner:
         settings = parse(self.settings_class, values, self.method)
         if "swad" in self.wrappers:
             network["validate_every"] = network["validate_every"] or swad_interval(network["steps"], dataset)
+        training, augmentation = config.training, config.augmentation
+        if kind == "tuned":
+            training, augmentation, network = _tuning(config, network, self.wrappers)
         backbone = _backbone(network, kind, dataset)
         self._check(settings, backbone, section)
         left_out = settings.unused() | added_at_default(settings) | overrides.keys()
@@ -150,15 +153,15 @@ class Planner:
             seed=seed,
             settings={key: value for key, value in values.items() if key not in left_out},
             backbone=backbone,
-            training=config.training,
+            training=training,
             validation_fraction=config.data.validation_fraction,
             oracle=(config.report.selection == "oracle" or config.report.trace_held_out) and test_env is not None,
             code=self._code(backbone.family),
             helpers=self.helpers,
-            augmentation=config.augmentation if augmented else Augmentation(),
+            augmentation=augmentation if augmented else Augmentation(),
             leave_one_out=config.report.selection == "leave_one_out",
         )
-        spec = wrapped(spec, self.wrappers, config, [*of_network, *self.fixed.get(section, ())])
+        spec = wrapped(spec.with_harmless_views(), self.wrappers, config, [*of_network, *self.fixed.get(section, ())])
         check_run(config.compute, settings, spec)
         return spec
 
@@ -182,6 +185,8 @@ class Planner:
         if "mixstyle" in self.wrappers and backbone.family not in ("convnet", "resnet"):
             message = "MixStyle needs pixels, and the layers of the ConvNet or a torchvision ResNet. Use one of them."
             raise UnsuitableError(message, "needs a ResNet" if on_pixels else "needs pixels")
+        if backbone.blocks and not on_pixels and backbone.model_type not in FINAL_NORMS:
+            raise UserError(f"frozen.blocks reads DINOv2, ViT or CLIP, and not {backbone.arch}. Set it to null.")
         if settings.needs_features and on_pixels:
             message = f"{self.method} needs frozen features. Add --frozen, or set grid.photo_backbone: frozen."
             raise UnsuitableError(message, "needs frozen features")
@@ -211,6 +216,11 @@ def check_compute(compute: Compute, settings: MethodSettings, backbone: Backbone
             "Second-order gradients, as of IGA or mdsdi.meta_rule: paper, work neither on several processes nor "
             "compiled. Set compute.processes: 1 and compute.compile: false."
         )
+    if backbone.batch_norm and (compute.processes > 1 or compute.save_memory):
+        raise UserError(
+            "BatchNorm that learns must see each batch whole, and once. Set compute.processes: 1 and "
+            "compute.save_memory: false, or tuned.batch_norm: false."
+        )
     if backbone.arch.startswith(TIMM_PREFIX):
         require_library("timm", f"The backbone {backbone.arch}")
 
@@ -224,6 +234,21 @@ def check_run(compute: Compute, settings: MethodSettings, spec: RunSpec) -> None
         raise UserError("Apple's mps is one device, with no float64. Use compute.processes: 1 and float32 or bf16.")
     if compute.live == "tensorboard":
         require_library("tensorboard", "compute.live: tensorboard")
+
+
+def _tuning(
+    config: Config, section: dict[str, Any], wrappers: Sequence[str]
+) -> tuple[Training, Augmentation, dict[str, Any]]:
+    """The section `tuned`, parted into what it changes in the other two, and what describes the network."""
+    network = section | {"is_tuned": True}
+    balanced, share, crop = (network.pop(key) for key in ("balance_classes", "averaged_share", "crop"))
+    training = replace(config.training, balance_classes=balanced or config.training.balance_classes)
+    if share and training.average_from is None and "swad" not in wrappers:
+        training = replace(training, average_from=int((1 - share) * network["steps"]))
+    augmentation = config.augmentation
+    if augmentation.crop == Augmentation.crop:
+        augmentation = replace(augmentation, crop=crop)
+    return training, augmentation, network
 
 
 def _backbone(network: dict[str, Any], kind: str, dataset: str) -> BackboneSpec:

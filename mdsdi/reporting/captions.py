@@ -36,6 +36,11 @@ def _backbone_name(spec: RunSpec) -> str:
     else:
         name = f"{backbone.arch} with weights {backbone.weights}"
     views = f" with {backbone.views} views" if backbone.views > 1 else ""
+    if backbone.is_tuned:
+        part = f"last {backbone.blocks} blocks" if backbone.blocks else "all blocks"
+        return f"{name} at {backbone.image_size} px{views}, {part} tuned"
+    if backbone.blocks:
+        name = f"last {backbone.blocks} blocks of {name}"
     return f"{'frozen ' if backbone.kind == 'frozen' else ''}{name} at {backbone.image_size} px{views}"
 
 

@@ -34,7 +34,7 @@ def _run_departures(study: Study, run: ScoredRun) -> list[str]:
     same = {
         "budget": backbone.steps == paper.steps and (run.draw > 0 or backbone.batch_size == batch_size),
         "augmentation": spec.augmentation == Augmentation(),
-        "network": backbone.kind != "frozen"
+        "network": backbone.kind in ("convnet", "resnet")
         and (backbone.arch, backbone.width) == network
         and backbone.image_size == paper.image_size,
         "data": info.as_published and spec.validation_fraction == Data.validation_fraction,

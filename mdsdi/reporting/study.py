@@ -81,7 +81,15 @@ class Estimate:
 
 def budget(backbone: BackboneSpec) -> tuple[object, ...]:
     """What must be equal for runs to be pooled. A search may vary the rest."""
-    network = backbone.kind, backbone.arch, backbone.width, backbone.weights, backbone.image_size, backbone.views
+    network = (
+        backbone.kind,
+        backbone.arch,
+        backbone.width,
+        backbone.weights,
+        backbone.image_size,
+        backbone.views,
+        backbone.blocks,
+    )
     return *network, backbone.steps
 
 

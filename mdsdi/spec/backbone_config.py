@@ -13,7 +13,7 @@ from mdsdi.spec.normalisation import IMAGENET_MEAN as IMAGENET_MEAN
 from mdsdi.spec.normalisation import IMAGENET_STD as IMAGENET_STD
 from mdsdi.spec.paths import user_path
 
-BackboneSection = Literal["resnet", "convnet", "small_convnet", "frozen"]
+BackboneSection = Literal["resnet", "convnet", "small_convnet", "frozen", "tuned"]
 PAPER_WEIGHTS = "IMAGENET1K_V1"
 RESNETS = (
     "resnet18 resnet34 resnet50 resnet101 resnet152 resnext50_32x4d resnext101_32x8d resnext101_64x4d "
@@ -25,7 +25,8 @@ SIGLIP_BASE = "google/siglip-base-patch16-224@7fd15f0689c79d79e38b1c2e2e2370a7bf
 MOST_VIEWS = 4
 Embedding = Literal["float32", "bf16"]
 Side = Annotated[int, Field(ge=4, le=2048)]
-KindName = Literal["convnet", "resnet", "frozen"]
+KindName = Literal["convnet", "resnet", "frozen", "tuned"]
+ViewCount = Annotated[int, Field(ge=1, le=MOST_VIEWS)]
 _MILD_REGULARISATION = {"weight_decay": choice(1e-4, 1e-6), "dropout": choice(0.0, 0.1, 0.5)}
 
 
@@ -82,10 +83,37 @@ class Frozen:
     dropout: Fraction = 0.0
     validate_every: Count | None = None
     embedding: Embedding = added("float32")
-    views: Annotated[int, Field(ge=1, le=MOST_VIEWS)] = added(1)
+    views: ViewCount = added(1)
+    blocks: Count | None = added(None)
 
     def __post_init__(self) -> None:
         _check_arch(self.arch, "frozen")
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """A short fine-tuning of a pretrained model's last `blocks`, or with None of all of it."""
+
+    lr: Positive = 1e-4
+    batch_size: Count = 16
+    steps: Count = 60
+    arch: str = DINOV2_SMALL
+    weights: str | None = None
+    image_size: Side | None = 112
+    blocks: Count | None = 4
+    batch_norm: bool = False
+    head_lr_factor: Positive = 10.0
+    weight_decay: NonNegative = 0.0
+    dropout: Fraction = 0.0
+    validate_every: Count | None = None
+    views: ViewCount = MOST_VIEWS
+    bf16: bool = True
+    crop: Annotated[float, Field(gt=0, le=1)] = 0.5
+    balance_classes: bool = True
+    averaged_share: Fraction = 0.3
+
+    def __post_init__(self) -> None:
+        _check_arch(self.arch, "tuned")
 
 
 def is_transformers(arch: str) -> bool:
@@ -132,8 +160,8 @@ KINDS: dict[str, Kind] = {
         on_pixels=True,
         usual_interval=300,
         quicker_way=(
-            "Frozen features take minutes: `mdsdi compare DATA`, `mdsdi train --frozen`, or grid.photo_backbone: "
-            "frozen."
+            "Frozen features and a short tuning take minutes: `mdsdi compare DATA`, `mdsdi train --frozen` or "
+            "`--tuned`, or grid.photo_backbone: frozen or tuned."
         ),
         mild_space=_MILD_REGULARISATION,
         interval_by_dataset={"domain_net": 1000},
@@ -145,10 +173,18 @@ KINDS: dict[str, Kind] = {
         quicker_way="Quicker: `compare --quick`, or on a CPU with bf16, -S frozen.embedding=bf16.",
         mild_space=_MILD_REGULARISATION,
     ),
+    "tuned": Kind(
+        pretrained=True,
+        on_pixels=True,
+        usual_interval=300,
+        quicker_way="Quicker: lower tuned.steps, tuned.batch_size or tuned.views.",
+        mild_space=_MILD_REGULARISATION,
+    ),
 }
 KIND_OF_SECTION: dict[str, KindName] = {
     "convnet": "convnet",
     "small_convnet": "convnet",
     "resnet": "resnet",
     "frozen": "frozen",
+    "tuned": "tuned",
 }

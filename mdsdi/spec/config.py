@@ -11,7 +11,7 @@ from pydantic import Field
 from mdsdi.errors import UserError, nearest
 from mdsdi.settings import Count, Natural, NonNegative, Positive, Probability, added, as_mapping, parse
 from mdsdi.spec import method_names
-from mdsdi.spec.backbone_config import ConvNet, Frozen, ResNet, SmallConvNet
+from mdsdi.spec.backbone_config import ConvNet, Frozen, ResNet, SmallConvNet, Tuned
 from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.data_config import Data, OwnDataset
 from mdsdi.spec.method_names import WRAPPERS, Diwa, Eoa, MixStyle, Swad, unwrap
@@ -34,7 +34,7 @@ class Grid:
     draws: Count = 1
     digits: Literal["auto", "sample", "full"] = "auto"
     digit_backbone: Literal["convnet", "small_convnet"] = "convnet"
-    photo_backbone: Literal["resnet", "frozen"] = "resnet"
+    photo_backbone: Literal["resnet", "frozen", "tuned"] = "resnet"
     recommend: bool = False
     searched: list[str] = field(default_factory=list)
     scale_warmups: bool = False
@@ -59,6 +59,7 @@ class Augmentation:
     """Of photos in training; the defaults are the paper's. `crop` is the least share of an image that a crop keeps.
 
     The paper's crops are nearly square. With `follow_shape`, those of a wide or tall picture are shaped like it.
+    With `turn`, a picture that may be flipped is also turned by right angles.
     """
 
     crop: Annotated[float, Field(gt=0, le=1)] = 0.7
@@ -69,6 +70,7 @@ class Augmentation:
     hue: Annotated[float, Field(ge=0, le=0.5)] = 0.3
     grey: Probability = 0.1
     follow_shape: bool = added(False)
+    turn: bool = added(False)
 
 
 @dataclass(frozen=True)
@@ -119,6 +121,7 @@ SECTIONS: dict[str, type] = {
     "small_convnet": SmallConvNet,
     "resnet": ResNet,
     "frozen": Frozen,
+    "tuned": Tuned,
     "augmentation": Augmentation,
     "mixstyle": MixStyle,
     "swad": Swad,
@@ -132,7 +135,7 @@ SECTIONS: dict[str, type] = {
 OTHER_KEYS = ("version", "own_datasets", "own_methods", "variants")
 # No user's method can bear these names. A section that came later gives way to one that does.
 RESERVED = [*"grid data convnet small_convnet resnet training report compute slurm".split(), *OTHER_KEYS]
-VARIANT_SECTIONS = "convnet small_convnet resnet frozen augmentation mixstyle swad diwa eoa training".split()
+VARIANT_SECTIONS = "convnet small_convnet resnet frozen tuned augmentation mixstyle swad diwa eoa training".split()
 
 
 @dataclass(frozen=True)
@@ -161,6 +164,7 @@ class Config:
     method_values: dict[str, dict[str, Any]]
     variants: dict[str, Variant]
     frozen: Frozen = Frozen()
+    tuned: Tuned = Tuned()
     augmentation: Augmentation = Augmentation()
     mixstyle: MixStyle = MixStyle()
     swad: Swad = Swad()

@@ -43,6 +43,7 @@ ENCODER = (
     "training.encoding",
     "models.embedding",
     "models.views",
+    "models.blocks",
     "models.resnet",
     "models.weights",
     "models.hub_vision",
@@ -51,12 +52,15 @@ ENCODER = (
 AROUND_THE_ENCODER = ("models.factory", "models.backbone", "models.layers", "spec.normalisation")
 ENCODER_KEYS = ("arch", "architecture", "weights", "weights_sha256", "image_size", "mean", "std")
 WORDED_FOLDERS = ("comparison", "evaluation", "new_site", "pages", "pipeline", "reporting", "stats")
+PRETRAINED = {
+    f"mdsdi.{name}" for name in "models.resnet models.weights models.tuned models.views training.tuning".split()
+}
 # The modules that only some backbone families run.
 FAMILY_MODULES = {
     "convnet": {"mdsdi.models.convnet", "mdsdi.models.kernels"},
-    "resnet": {"mdsdi.models.resnet", "mdsdi.models.weights"},
-    "timm": {"mdsdi.models.resnet", "mdsdi.models.weights"},
-    "transformers": {"mdsdi.models.resnet", "mdsdi.models.weights", "mdsdi.models.hub_vision"},
+    "resnet": PRETRAINED,
+    "timm": PRETRAINED,
+    "transformers": PRETRAINED | {"mdsdi.models.hub_vision"},
     "frozen": {f"mdsdi.{name}" for name in (*ENCODER, "models.adapter")},
 }
 
@@ -100,6 +104,8 @@ def encoder_key(backbone: BackboneSpec) -> str:
         network["embedding"] = backbone.embedding
     if backbone.views > 1:
         network["views"] = backbone.views
+    if backbone.blocks:
+        network["blocks"] = backbone.blocks
     modules = {f"mdsdi.{name}": module_digest(f"mdsdi.{name}") for name in (*ENCODER, *AROUND_THE_ENCODER)}
     return digest([network, _with_edits("features", modules | module_digests(["mdsdi.data.transforms"]))])
 

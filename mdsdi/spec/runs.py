@@ -12,6 +12,7 @@ from mdsdi.spec.backbone_config import KINDS, TIMM_PREFIX, Embedding, Kind, Kind
 from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.config import Augmentation, Training
 from mdsdi.spec.method_names import LINEAR_HEADS, MixStyle, Swad
+from mdsdi.spec.normalisation import IMAGENET_MEAN, IMAGENET_STD
 from mdsdi.spec.records import read_record, write_record
 from mdsdi.util.files import digest
 
@@ -25,6 +26,11 @@ ENCODER_FILE = "encoder.safetensors"  # beside a model on frozen features, once 
 # The result comes last: where it exists, the others are complete.
 RUN_FILES = (MODEL_FILE, PREDICTIONS_FILE, FEATURES_FILE, METHOD_FILE, RESULT_FILE)
 WITH_TEXT_TOWER = ("clip_vision_model", "siglip_vision_model")
+# The transformers whose blocks `frozen.blocks` can read, each with the name of its final normalisation.
+FINAL_NORMS = {"clip_vision_model": "post_layernorm", "dinov2": "layernorm", "vit": "layernorm"}
+AVERAGE = "average"  # the recipe of a model that `compare` joined from several candidates
+SPREAD_CURVE = "logit_spread"  # of a tuned run, on its validation images
+PROBED_IMAGES = 400
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,8 @@ class BackboneSpec:
     """The network and the budget. `arch` is "convnet" or a value of `resnet.arch`.
 
     Of the `kind` "frozen" that network does not train, and adapters train on its features. `architecture` is the
-    configuration of a transformers model. Without `mean` and `std`, photos get ImageNet's.
+    configuration of a transformers model. Without `mean` and `std`, photos get ImageNet's. The last `blocks` are those
+    that give a frozen network's features, or those of a tuned one that learn.
     """
 
     arch: str
@@ -52,6 +59,11 @@ class BackboneSpec:
     std: tuple[float, ...] | None = added(None)
     embedding: Embedding = added("float32")
     views: int = added(1)
+    blocks: int | None = added(None)
+    batch_norm: bool = added(False)
+    head_lr_factor: float = added(1.0)
+    bf16: bool = added(False)
+    is_tuned: bool = added(False)  # `kind` is no part of a key, so this tells it from a "resnet" there
     kind: KindName | Literal[""] = unkeyed("")
 
     def __post_init__(self) -> None:
@@ -68,9 +80,18 @@ class BackboneSpec:
         return KINDS[self.kind]
 
     @property
+    def normalisation(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        return self.mean or IMAGENET_MEAN, self.std or IMAGENET_STD
+
+    @property
+    def model_type(self) -> str | None:
+        """Of a transformers model."""
+        return dict(json.loads(self.architecture or "{}")).get("model_type")
+
+    @property
     def reads_text(self) -> bool:
         """Whether it is the vision tower of a pretrained model whose text tower we can use."""
-        return self.weights != "none" and json.loads(self.architecture or "{}").get("model_type") in WITH_TEXT_TOWER
+        return self.weights != "none" and self.model_type in WITH_TEXT_TOWER and not self.blocks
 
     @property
     def nameless(self) -> "BackboneSpec":
@@ -80,7 +101,7 @@ class BackboneSpec:
     @property
     def family(self) -> str:
         """Backbones of one family run through the same code."""
-        if self.kind != "resnet":
+        if self.kind not in ("resnet", "tuned"):
             return self.kind
         if self.architecture:
             return "transformers"
@@ -129,6 +150,20 @@ class RunSpec:
         if self.recipe:
             parts.append(self.recipe)
         return "_".join(parts)
+
+    def with_harmless_views(self) -> "RunSpec":
+        """Views mirror a picture and change its hue, so a run that may do neither in training takes none."""
+        if self.backbone.is_tuned and not (self.augmentation.flip and self.augmentation.hue):
+            members = tuple(replace(member, views=1) for member in self.members)
+            return replace(self, backbone=replace(self.backbone, views=1), members=members)
+        return self
+
+    def probed_steps(self, sources: int, classes: int) -> int:
+        """How many batches the first head of a tuned run is fitted on."""
+        if not self.backbone.is_tuned:
+            return 0
+        images = max(PROBED_IMAGES, 5 * classes)
+        return min(self.backbone.steps, -(-images // (sources * self.backbone.batch_size)))
 
     def ingredients(self, domains: Sequence[str]) -> list["RunSpec"]:
         """The runs that must finish first: its members, or one for each source with that source held out as well."""
@@ -214,6 +249,8 @@ class RunResult:
     def summary(self) -> str:
         if self.status == "diverged":
             return f"diverged at step {self.diverged_at}: the loss was not finite. Try a lower learning rate."
+        if self.spec.recipe == AVERAGE:
+            return f"the average of {len(self.spec.members)} candidate(s)"
         if not self.history:
             return "solved on all images"
         held_out = "" if self.test_accuracy is None else f", held-out {self.test_accuracy:.1f}%"

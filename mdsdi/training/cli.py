@@ -23,10 +23,11 @@ def train(
     params: Params = None,
     force: Annotated[bool, typer.Option("--force", help="Replace another finished run in DIR.")] = False,
     frozen: Annotated[bool, typer.Option("--frozen", help="Train on frozen features: seconds on a CPU.")] = False,
+    tuned: Annotated[bool, typer.Option("--tuned", help="Fine-tune briefly: minutes on a CPU.")] = False,
 ) -> None:
     """Train one run, without DVC or git. Repeat the command to resume it."""
     result = mdsdi.train(
-        data, out, test_env, method, seed, frozen=frozen, settings=assignments, params=params, force=force
+        data, out, test_env, method, seed, frozen=frozen, settings=assignments, params=params, force=force, tuned=tuned
     )
     if result.text:
         print(result.text)

@@ -61,6 +61,7 @@ def train(
     settings: Changes = None,
     params: Place | None = None,
     force: bool = False,
+    tuned: bool = False,
 ) -> ResultTable:
     """Train, resume or find one run. Returns a row with the selected step and the accuracies.
 
@@ -68,8 +69,10 @@ def train(
     """
     values, dataset = settings_with_source(data, params, settings)
     values, method = with_method(values, str(method))
-    if frozen:
-        values = merged(values, {"grid": {"photo_backbone": "frozen"}})
+    if frozen and tuned:
+        raise UserError("--frozen keeps the backbone as it is, and --tuned changes it. Leave one out.")
+    if frozen or tuned:
+        values = merged(values, {"grid": {"photo_backbone": "frozen" if frozen else "tuned"}})
     # Alone, a run may have every core. Adapters are too small to share out.
     checked = parse_without_methods(values)
     threads = 1 if checked.grid.photo_backbone == "frozen" else max(1, usable_cores() // checked.compute.processes)

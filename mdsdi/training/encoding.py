@@ -3,7 +3,7 @@
 import os
 import platform
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -90,16 +90,16 @@ def embed_rows(
     timed(Speed(sum(weight.numel() for weight in encoder.parameters()), len(rows), time.perf_counter() - start))
 
 
-def _speed_file(folder: Path, device: torch.device) -> Path:
-    return folder / f"speed-{digest([platform.node(), device.type])}.json"
+def _speed_file(folder: Path, device: torch.device, names: Sequence[str]) -> Path:
+    return folder / f"speed-{digest([platform.node(), device.type, *names])}.json"
 
 
-def read_speed(folder: Path, device: torch.device) -> Speed | None:
+def read_speed(folder: Path, device: torch.device, names: Sequence[str] = ()) -> Speed | None:
     try:
-        return read_record(_speed_file(folder, device), "speed", Speed)
+        return read_record(_speed_file(folder, device, names), "speed", Speed)
     except (FileNotFoundError, DamagedFileError):
         return None
 
 
-def write_speed(folder: Path, device: torch.device, speed: Speed) -> None:
-    write_record(_speed_file(folder, device), "speed", speed)
+def write_speed(folder: Path, device: torch.device, speed: Speed, names: Sequence[str] = ()) -> None:
+    write_record(_speed_file(folder, device, names), "speed", speed)

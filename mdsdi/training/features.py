@@ -107,6 +107,18 @@ def encoder_speed(
     return timed[0]
 
 
+def remembered_seconds(
+    store: Store, backbone: BackboneSpec, device: torch.device, names: list[str], measure: Callable[[], float]
+) -> float:
+    """What `measure` gave the first time on this machine, kept under these names among the backbone's features."""
+    folder = _folder(store, backbone)
+    speed = read_speed(folder, device, names)
+    if speed is None:
+        speed = Speed(weights=0, images=1, seconds=measure())
+        write_speed(folder, device, speed, names)
+    return speed.seconds
+
+
 def _folder(store: Store, backbone: BackboneSpec) -> Path:
     return store.root / "features" / encoder_key(backbone)
 

@@ -16,7 +16,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from mdsdi.errors import UserError
 from mdsdi.methods.base import Method
 from mdsdi.models.backbone import Backbone
+from mdsdi.models.embedding import bf16_is_quicker
 from mdsdi.spec.config import Compute
+from mdsdi.spec.runs import RunSpec
 from mdsdi.util.machine import spare_threads
 
 
@@ -71,6 +73,11 @@ def has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "mps" or torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+
+
+def computes_in_bf16(spec: RunSpec, device: torch.device) -> bool:
+    precision = spec.training.precision
+    return precision == "bf16" or (spec.backbone.bf16 and precision != "float64" and bf16_is_quicker(device))
 
 
 def any_process(accelerator: Accelerator, flag: bool) -> bool:

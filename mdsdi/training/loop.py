@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -18,9 +18,10 @@ from mdsdi.data.loading import balanced_rows, step_rows
 from mdsdi.evaluation.scoring import Scorer, seed_torch
 from mdsdi.evaluation.selection import by_oracle, by_validation
 from mdsdi.methods.base import Batch, Method
+from mdsdi.methods.shared.linear import logit_spread
 from mdsdi.models.backbone import Backbone
-from mdsdi.spec.runs import RunSpec, Validation
-from mdsdi.training import checkpoint
+from mdsdi.spec.runs import SPREAD_CURVE, RunSpec, Validation
+from mdsdi.training import checkpoint, tuning
 from mdsdi.training.averaging import add_to_mean, snapshot, with_weights
 from mdsdi.training.checkpoint import TrainingState, Weights
 from mdsdi.training.hardware import kernels_for
@@ -93,6 +94,10 @@ class Loop:
         # Made now, while every weight trains: they may pick their weights by that.
         assert self.method.optimizers is not None
         self.method.train()
+        if spec.backbone.is_tuned and self.state.step == 0:
+            seed_torch(self.scorer.images.placement.device, "probe", spec.seed)
+            steps = range(spec.probed_steps(len(self.train_rows), self.method.task.classes))
+            tuning.start_from_probe(self.method, self._drawn(steps, derive("probe", spec.seed)))
         self._validate_if_due()
         first_step = self.state.step
         for step, batch in self._batches():
@@ -119,12 +124,16 @@ class Loop:
         """Of the weights that the method has now."""
         step = self.state.step
         metric = self.spec.training.select_by
-        accuracy, loss = self.scorer.accuracy_and_loss(self.validation_rows)
+        answers = self.scorer.answers(self.validation_rows)
+        accuracy, loss = answers.accuracy, answers.loss
         if not math.isfinite(loss):
             raise DivergedError(step)
+        if self.spec.backbone.is_tuned:
+            spread = logit_spread(torch.cat(answers.logits).numpy())
+            self.state.log.setdefault(SPREAD_CURVE, []).append((step, spread))
         if self.left_out_scores is not None:
             return Validation(step, accuracy, loss, score=self.left_out_scores.get(step, 0.0))
-        score = None if metric == "accuracy" else self.scorer.metric(metric, self.validation_rows)
+        score = None if metric == "accuracy" else answers.metric(metric)
         return Validation(step, accuracy, loss, score=score)
 
     def save(self) -> None:
@@ -150,13 +159,15 @@ class Loop:
     def _batches(self) -> Iterator[tuple[int, Batch]]:
         start = self.state.step
         end = self.spec.backbone.steps
-        images = self.scorer.images
         parting = min(max(start, self.spec.training.head_steps), end)
         for steps in (range(start, parting), range(parting, end)):
-            seed = self._seed_at(steps.start)
-            rows_at = lru_cache(maxsize=16)(self._sampler(seed))  # the loader asks first, and then we do
-            for step, inputs in zip(steps, images.training(rows_at, steps, seed), strict=True):
-                yield step, Batch(inputs, images.labels(rows_at(step)), len(self.train_rows))
+            yield from zip(steps, self._drawn(steps, self._seed_at(steps.start)), strict=True)
+
+    def _drawn(self, steps: range, seed: int) -> Iterator[Batch]:
+        images = self.scorer.images
+        rows_at = lru_cache(maxsize=16)(self._sampler(seed))  # the loader asks first, and then we do
+        for step, inputs in zip(steps, images.training(rows_at, steps, seed), strict=True):
+            yield Batch(inputs, images.labels(rows_at(step)), len(self.train_rows))
 
     def _sampler(self, seed: int) -> Callable[[int], np.ndarray]:
         size = self.spec.backbone.batch_size
@@ -166,10 +177,17 @@ class Loop:
         by_class = [[rows[labels[rows] == label] for label in np.unique(labels[rows])] for rows in self.train_rows]
         return partial(balanced_rows, by_class, size, seed)
 
+    def _rates_at(self, step: int) -> AbstractContextManager[None]:
+        spec = self.spec
+        if spec.training.probe_lr and step < spec.training.head_steps:
+            return probing(self.method, spec.training.probe_lr)
+        if spec.backbone.is_tuned:
+            return tuning.scaled_rates(self.method, tuning.rate_share(step, spec.backbone.steps))
+        return nullcontext()
+
     def _step(self, batch: Batch, step: int) -> None:
         seed_torch(batch.images.device, "step", self._seed_at(step), step)
-        probe_lr = self.spec.training.probe_lr if step < self.spec.training.head_steps else None
-        with kernels_for(self.method), probing(self.method, probe_lr) if probe_lr else nullcontext():
+        with kernels_for(self.method), self._rates_at(step):
             logs = self.method.update(batch, step) or {}
         state = self.state
         start = self.spec.training.average_from
@@ -208,7 +226,7 @@ class Loop:
     def _record(self, entry: Validation) -> None:
         state = self.state
         if self.held_out:
-            accuracies = [self.scorer.accuracy_and_loss([rows])[0] for rows in self.held_out]
+            accuracies = [self.scorer.answers([rows]).accuracy for rows in self.held_out]
             by_domain = dict(zip(self.spec.held_out, accuracies, strict=True))
             entry = replace(entry, held_out_accuracy=round(fmean(accuracies), 9), held_out_by_domain=by_domain)
         state.history.append(entry)

@@ -10,7 +10,7 @@ from statistics import fmean
 import numpy as np
 from accelerate import Accelerator
 
-from mdsdi.data.loading import FrozenFeatures, Images, Placement, open_images
+from mdsdi.data.loading import FrozenFeatures, Images, Placement, SmallPhotoImages, open_images
 from mdsdi.data.splits import read_split, split_sources
 from mdsdi.data.stored import StoredDataset
 from mdsdi.data.transforms import photo_preprocessing
@@ -85,9 +85,8 @@ class Run:
         features = images.features.shape[1] if isinstance(images, FrozenFeatures) else None
         trained_on = dataset.marks_text(np.concatenate(split.train))
         self.card = ModelCard(spec, dataset.info.classes, split.sources, images.preprocessing, features, trained_on)
-        execution = Execution(
-            bf16=spec.training.precision == "bf16", save_memory=compute.save_memory, compile=compute.compile, team=team
-        )
+        self._in_bf16 = hardware.computes_in_bf16(spec, device)
+        execution = Execution(bf16=self._in_bf16, save_memory=compute.save_memory, compile=compute.compile, team=team)
         # Members that share a head phase share their start.
         if spec.member and not spec.training.head_steps:
             seed_torch(device, "start", spec.seed, spec.member)
@@ -122,6 +121,8 @@ class Run:
         job = self.job
         backbone = self.job.spec.backbone
         preprocessing = photo_preprocessing(backbone)
+        if backbone.is_tuned:
+            return SmallPhotoImages(self.dataset, placement, backbone.image_size, preprocessing, job.spec.augmentation)
         if backbone.traits.on_pixels:
             return open_images(self.dataset, placement, backbone.image_size, preprocessing, job.spec.augmentation)
 
@@ -200,6 +201,9 @@ class Run:
         spec = self.job.spec
         state = self.loop.state
         window = -(-spec.backbone.steps // CURVE_POINTS)
+        environment = hardware.environment(self.accelerator.device)
+        if spec.backbone.bf16:
+            environment["backbone"] = "bf16" if self._in_bf16 else spec.training.precision
         return RunResult(
             key=self.job.slot.key,
             spec=spec,
@@ -208,7 +212,7 @@ class Run:
             sources=self.card.sources,
             history=state.history,
             curves={name: _window_means(points, window) for name, points in state.log.items()},
-            environment=hardware.environment(self.accelerator.device),
+            environment=environment,
             members=self._members,
         )
 

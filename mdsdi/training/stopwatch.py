@@ -22,6 +22,7 @@ from mdsdi.training import hardware
 # Beyond this a CPU's time grows with the rows, so a few stand for all. A GPU gets the real batch.
 CPU_PIXELS_PER_SOURCE = 32 * 28 * 28
 FEWEST_ROWS = 2
+TUNED_ROWS = 16
 STEPS = 2  # DANN's two kinds of step alternate
 LEAST_SECONDS = 0.2
 
@@ -38,7 +39,7 @@ class Stopwatch:
     def seconds(self, spec: RunSpec, shape: Shape) -> float:
         """For a whole run, without starting it or loading its photos."""
         backbone = spec.backbone
-        network = (backbone.kind, backbone.arch, backbone.width, backbone.image_size)
+        network = (backbone.kind, backbone.arch, backbone.width, backbone.image_size, backbone.blocks)
         key = (spec.method, bool(spec.mixstyle), network, spec.training.precision)
         if key not in self._per_row:
             threads = torch.get_num_threads()
@@ -69,6 +70,8 @@ class Stopwatch:
         if self.device.type == "cpu" and backbone.traits.on_pixels:
             each = min(each, max(FEWEST_ROWS, CPU_PIXELS_PER_SOURCE // side**2))
             evaluated = max(SMALLEST_BATCH // 2, CPU_BATCH_PIXELS // side**2)
+            if backbone.is_tuned:  # so few rows would overstate what each step costs besides them
+                each = min(backbone.batch_size, max(each, TUNED_ROWS // sources))
         method = self._method(spec, sources, classes)
         step = self._step_seconds(method, spec, each)
         with evaluating(method):
@@ -95,7 +98,7 @@ class Stopwatch:
         preprocessing = Preprocessing(spec.backbone.image_size, (0,) * 3, (1,) * 3)
         card = ModelCard(spec, [""] * classes, [""] * sources, preprocessing, features)
         execution = Execution(
-            bf16=spec.training.precision == "bf16", save_memory=compute.save_memory, compile=compute.compile
+            bf16=hardware.computes_in_bf16(spec, self.device), save_memory=compute.save_memory, compile=compute.compile
         )
         hardware.set_precision(spec.training.precision, compute)
         return build_method(card, self.config.method_file(spec.method), execution, pretrained=False).to(self.device)

@@ -13,7 +13,7 @@ import mdsdi
 from mdsdi.comparison.holding_out import HeldOut
 from mdsdi.comparison.usability import flaws
 from mdsdi.evaluation.folds import Folds
-from mdsdi.models.views import VIEWS, AveragedViews
+from mdsdi.models.views import VIEWS, AveragedViews, Views
 from mdsdi.spec.backbone_config import MOST_VIEWS
 from mdsdi.training.encoding import Speed
 from tests.comparison.test_advice import folder_of
@@ -29,7 +29,9 @@ def normalised(pictures):
 def test_each_picture_gets_the_mean_of_its_own_views():
     colours = torch.tensor([[1.0, 0.0, 0.0], [0.2, 0.6, 0.4]])
     network = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
-    found = AveragedViews(network, MOST_VIEWS, MEAN, STD)(normalised(colours.view(2, 3, 1, 1).expand(2, 3, 16, 16)))
+    found = AveragedViews(network, Views(MOST_VIEWS, MEAN, STD))(
+        normalised(colours.view(2, 3, 1, 1).expand(2, 3, 16, 16))
+    )
     # Each channel is seen in the place of each other one, and once as grey.
     expected = (colours.sum(1) + colours @ torch.tensor([0.299, 0.587, 0.114])) / 4
     assert len(VIEWS) == MOST_VIEWS
@@ -38,7 +40,7 @@ def test_each_picture_gets_the_mean_of_its_own_views():
 
 def test_a_view_is_cropped_and_mirrored():
     ramp = torch.arange(16.0).expand(1, 3, 16, 16) / 16
-    both = AveragedViews(nn.Identity(), 2, (0, 0, 0), (1, 1, 1))(ramp)
+    both = AveragedViews(nn.Identity(), Views(2, (0, 0, 0), (1, 1, 1)))(ramp)
     second = 16 * (2 * both - ramp)[0, 0, 0]
     assert second[[0, -1]].tolist() == pytest.approx([13, 2], abs=1e-4)
 
@@ -67,9 +69,10 @@ def compared(cli, vit, tmp_path, monkeypatch):
 
 def test_views_are_tried_where_there_is_room_and_ship_if_they_win(compared):
     said, found, embedded = compared({1: 2, 4: 12})
-    assert embedded == [1, 4] and "with 4 views (about 8.0 minutes)" in said
+    assert embedded == [1, 4] and "with 4 views and 2 blocks, about 8.0 minutes" in said
     assert found["views"] == 4 and found["new_site_accuracy"] > 99
-    assert mdsdi.load("comparison/model").card.spec.backbone.views == 4
+    backbone = mdsdi.load("comparison/model").card.spec.backbone
+    assert (backbone.views, backbone.blocks, backbone.embedding) == (4, 2, "float32")
     assert compared({})[1:] == (found, [1, 4])  # again, it makes the same plan and embeds nothing
 
 
@@ -81,14 +84,14 @@ def test_views_that_lose_do_not_ship(compared):
     ]
 
 
-@pytest.mark.parametrize(("gap", "options"), [(12, []), (2, ["--quick"]), (2, ["--minutes", "9.9"])])
+@pytest.mark.parametrize(("gap", "options"), [(12, []), (2, ["--quick"]), (2, ["--minutes", "10.5"])])
 def test_views_are_not_tried_without_need_or_time(compared, gap, options):
     said, _, embedded = compared({1: gap}, *options)
-    assert embedded == [1] and ("add `--minutes 10`" in said) == ("--minutes" in options)
+    assert embedded == [1] and ("add `--minutes 11`" in said) == ("--minutes" in options)
 
 
 def test_the_advised_minutes_are_enough(compared):
-    assert compared({1: 2, 4: 2}, "--minutes", "10")[2] == [1, 4]
+    assert compared({1: 2, 4: 2}, "--minutes", "11")[2] == [1, 4]
 
 
 @pytest.mark.parametrize("options", ["--minutes 0", "--minutes nan", "--minutes 5 --quick", "--minutes 5 --fine-tune"])
@@ -123,7 +126,7 @@ def test_a_model_on_views_predicts_adapts_and_exports(cli, vit, tmp_path, embedd
     import onnxruntime
 
     data = make_folder(tmp_path / "data", domains="abc", count=6)
-    changes = {"frozen.views": 4, "frozen.embedding": embedding}
+    changes = {"frozen.views": 4, "frozen.blocks": 2, "frozen.embedding": embedding}
     mdsdi.compare(data, "out", ["probe"], backbones=[vit], settings=changes)
     assert mdsdi.inspect("out/model", data / "a").attrs["images"] == 12
     assert mdsdi.adapt("out/model", data / "a", "adapted", force=True)["used_unlabelled"]

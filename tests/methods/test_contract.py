@@ -13,7 +13,7 @@ from mdsdi.models.convnet import convnet
 from mdsdi.spec.method_names import PAPER_METHODS
 from mdsdi.spec.records import read_arrays
 from mdsdi.spec.runs import PREDICTIONS_FILE
-from tests.harness import in_new_process, make_job, predict_into, train
+from tests.harness import in_new_process, make_job, predict_into, script_validation, train
 from tests.toys import ALL_METHODS, BRIEF, build, linear_method, moved, random_batch, trained, weights
 
 
@@ -61,7 +61,6 @@ def test_which_of_the_papers_methods_take_one_source():
 def test_the_step_at_which_validation_peaks_is_what_a_new_process_loads(name, photos, tmp_path, monkeypatch):
     from mdsdi.evaluation.prediction import Classifier
     from mdsdi.evaluation.saved_model import ModelCard
-    from mdsdi.evaluation.scoring import Scorer
 
     job, seen = make_job(tmp_path, photos, name), []
     files = sorted((photos / "a").glob("*/*.png"))
@@ -71,7 +70,7 @@ def test_the_step_at_which_validation_peaks_is_what_a_new_process_loads(name, ph
         seen.append(Classifier(scorer.method, card).predict(files))
         return (90.0 if len(seen) == 1 else 80.0), 1.0
 
-    monkeypatch.setattr(Scorer, "accuracy_and_loss", peaks_first)
+    script_validation(monkeypatch, peaks_first)
     result = train(job)
     assert in_new_process(predict_into, job.slot.folder, files, tmp_path / "out.json") == 0
     classes, probabilities = json.loads((tmp_path / "out.json").read_text())

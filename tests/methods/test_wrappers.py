@@ -8,7 +8,6 @@ import torch
 
 import mdsdi
 from mdsdi.errors import UserError
-from mdsdi.evaluation.scoring import Scorer
 from mdsdi.models.backbone import Execution
 from mdsdi.models.factory import backbone_maker
 from mdsdi.models.mixstyle import mix_styles
@@ -19,7 +18,7 @@ from mdsdi.training.averaging import snapshot
 from mdsdi.training.combining import soup
 from mdsdi.training.loop import Loop
 from mdsdi.training.swad import find_window
-from tests.harness import make_job, same_bits, saved_weights, train
+from tests.harness import make_job, same_bits, saved_weights, script_validation, train
 
 FLOAT64 = {"training": {"precision": "float64"}}
 PATIENT = Swad(optimum_patience=3, overfit_patience=2, tolerance=0.3)
@@ -61,7 +60,7 @@ def test_swad_saves_the_mean_of_every_step_in_its_window(
     losses, window, steps_made, photos, tmp_path, after_each_step, monkeypatch
 ):
     script = iter([*losses, 0.5])
-    monkeypatch.setattr(Scorer, "accuracy_and_loss", lambda *_: (50.0, next(script)))
+    script_validation(monkeypatch, lambda *_: (50.0, next(script)))
     job = make_job(tmp_path, photos, "mdsdi_swad", **FLOAT64, convnet={"steps": 19}, swad={"overfit_patience": 2})
     result = train(job)
     assert (result.history[-1].window, len(after_each_step), result.validation_loss) == (window, steps_made, 0.5)

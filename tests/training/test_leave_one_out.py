@@ -1,9 +1,8 @@
 import pytest
 
 from mdsdi.errors import UserError
-from mdsdi.evaluation.scoring import Scorer
 from mdsdi.training.job import in_phases
-from tests.harness import make_job, train
+from tests.harness import make_job, script_validation, train
 from tests.pictures import make_folder
 
 RULE = {"report": {"selection": "leave_one_out"}, "convnet": {"steps": 3, "validate_every": 1}}
@@ -18,7 +17,7 @@ def test_the_step_is_chosen_by_the_left_out_sources_alone(photos, tmp_path, monk
             return 10.0 * done, 1.0
         return LEFT_OUT["abcd"[scorer.images.dataset.domains[domains[0][0]]]][done - 1], 1.0
 
-    monkeypatch.setattr(Scorer, "accuracy_and_loss", scripted)
+    script_validation(monkeypatch, scripted)
     result = train(make_job(tmp_path, photos, **RULE))
     assert ([entry.score for entry in result.history], result.selected_step) == ([50, 60, 55], 2)
     assert all(entry.held_out_accuracy is None for entry in result.history)

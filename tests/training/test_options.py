@@ -8,10 +8,9 @@ import pytest
 import torch
 
 from mdsdi.data.loading import PhotoImages, Placement
-from mdsdi.evaluation.scoring import Scorer
 from mdsdi.spec.config import Augmentation
 from mdsdi.training.loop import Loop
-from tests.harness import make_job, stored, train
+from tests.harness import make_job, script_validation, stored, train
 from tests.pictures import make_folder
 
 NONE = Augmentation(crop=1, flip=False, brightness=0, contrast=0, saturation=0, hue=0, grey=0)
@@ -42,8 +41,7 @@ def test_balancing_draws_a_rare_class_as_often_as_a_common_one(balanced, low, hi
 
 def test_selection_reads_the_measure_that_is_named(photos, tmp_path, monkeypatch):
     accuracies, scores = iter([90, 80]), iter([40, 70])
-    monkeypatch.setattr(Scorer, "accuracy_and_loss", lambda *_: (next(accuracies), 1.0))
-    monkeypatch.setattr(Scorer, "metric", lambda scorer, name, rows: next(scores) * (name == "macro_f1"))
+    script_validation(monkeypatch, lambda *_: (next(accuracies), 1.0), lambda name: next(scores) * (name == "macro_f1"))
     assert train(make_job(tmp_path, photos, training={"select_by": "macro_f1"})).selected_step == 4
 
 

@@ -55,7 +55,7 @@ def test_validation_is_the_unweighted_mean_over_domains(photos, tmp_path):
     always_cat = linear_method("erm")
     always_cat.forward = lambda images: torch.tensor([[1.0, 0.0]]).repeat(len(images), 1)
     scorer = Scorer(always_cat, open_images(stored(tmp_path, photos), Placement(torch.device("cpu")), 6), 4, 0)
-    assert scorer.accuracy_and_loss([np.arange(10), np.array([11])])[0] == 50
+    assert scorer.answers([np.arange(10), np.array([11])]).accuracy == 50
 
 
 def test_methods_that_read_their_batch_get_shuffled_groups_of_the_training_size():

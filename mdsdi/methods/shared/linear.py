@@ -20,6 +20,11 @@ def unit_length(features: np.ndarray) -> np.ndarray:
     return features / np.maximum(np.linalg.norm(features, axis=1, keepdims=True), 1e-12)
 
 
+def logit_spread(logits: np.ndarray) -> float:
+    """How far an image's logits typically lie from their mean. Dividing by it gives models a like say."""
+    return float(np.sqrt(logits.var(1).mean())) or 1.0
+
+
 def class_balancing_weights(labels: np.ndarray) -> np.ndarray:
     """A weight for each row, 1 on average, with which every class that occurs counts alike."""
     counts = np.bincount(labels)

@@ -1,0 +1,62 @@
+"""A pretrained network of which the last blocks learn, and which predicts from several views."""
+
+from collections.abc import Iterator
+
+from torch import Tensor, nn
+
+from mdsdi.errors import UserError
+from mdsdi.models.backbone import Backbone, Execution
+from mdsdi.models.recomputing import blocks_of
+from mdsdi.models.views import Views
+from mdsdi.spec.runs import BackboneSpec
+
+
+class TunedBackbone(Backbone):
+    """Where its BatchNorm learns, a row's features in training depend on the other rows."""
+
+    def __init__(self, stages: nn.Sequential, width: int, spec: BackboneSpec, execution: Execution) -> None:
+        super().__init__(stages, width, spec.dropout, execution)
+        self.views = Views.of(spec)
+        if spec.blocks:
+            _fix_all_before(stages, _first_tuned_block(stages, spec))
+        if execution.bf16 and spec.model_type:
+            # In bf16 a CPU's fused attention takes five times as long to differentiate as the plain products.
+            stages.get_submodule("0.model").set_attn_implementation("eager")  # type: ignore[operator]
+        self._learning_norms = list(_norms_that_learn(stages)) if spec.batch_norm else []
+        self.train()
+
+    def train(self, mode: bool = True) -> "TunedBackbone":
+        super().train(mode)
+        for norm in self._learning_norms:
+            norm.train(mode)
+        return self
+
+    def features(self, images: Tensor) -> Tensor:
+        # ARM adds a channel of context, which has no colour to change.
+        if self.training or images.shape[1] != 3:
+            return super().features(images)
+        return self.views.averaged(super().features, images)
+
+
+def _first_tuned_block(stages: nn.Sequential, spec: BackboneSpec) -> nn.Module:
+    assert spec.blocks
+    # A torchvision ResNet's stages are its stem, its blocks and the pooling. Any other network is one stage.
+    blocks = list(stages)[1:-1] or list(blocks_of(stages[0]))
+    if not blocks:
+        raise UserError(f"No blocks can be told apart in {spec.arch}. Set tuned.blocks: null, to tune all of it.")
+    return blocks[-spec.blocks :][0]
+
+
+def _fix_all_before(stages: nn.Sequential, block: nn.Module) -> None:
+    """The backward pass then ends at that block, which is what makes a step quick."""
+    first = next(block.parameters())
+    for weight in stages.parameters():
+        if weight is first:
+            return
+        weight.requires_grad_(False)
+
+
+def _norms_that_learn(stages: nn.Sequential) -> Iterator[nn.Module]:
+    for layer in stages.modules():
+        if isinstance(layer, nn.BatchNorm2d) and (layer.weight is None or layer.weight.requires_grad):
+            yield layer

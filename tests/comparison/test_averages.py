@@ -1,0 +1,181 @@
+"""Tunings among a comparison's candidates, and the average that ships."""
+
+import json
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import mdsdi
+from mdsdi.comparison import ladder
+from mdsdi.comparison.averaging import with_average
+from mdsdi.comparison.candidates import Candidate, HeldOutScores
+from mdsdi.comparison.choice import choose
+from mdsdi.evaluation.folds import Folds
+from mdsdi.models.average import Member
+from mdsdi.planning.params import parse_config
+from mdsdi.planning.planner import Planner
+from mdsdi.util.seeds import stream
+
+PROBE, VIEWS, TUNED = Candidate("probe", "x"), Candidate("probe", "x", 4), Candidate("tuned", "x")
+
+
+def chosen(scores, sites=4):
+    """`scores` has each candidate's at each site. Also returns what was asked for."""
+    folds = Folds.by_site(np.zeros(60 * sites, int), np.repeat(np.arange(sites), 60), np.arange(60 * sites))
+    asked = []
+
+    def standing(request):
+        asked.append(request)
+        by_site = np.mean([scores[part] for part in request.candidate.members or [request.candidate]], 0)
+        values = np.where(np.isin(np.arange(sites), request.folds), by_site, np.nan)[None]
+        return HeldOutScores(values, values)
+
+    evidence = SimpleNamespace(folds=folds, metric="accuracy", heads=[PROBE, VIEWS], methods=lambda head: [])
+    evidence.score = lambda requests: list(map(standing, requests))
+    return with_average(evidence, choose(evidence), [TUNED]), asked
+
+
+def test_those_near_the_best_are_averaged_and_a_clear_best_ships_alone():
+    assert chosen({PROBE: 40, VIEWS: 60, TUNED: 64})[0].shipped.members == (VIEWS, TUNED)
+    assert chosen({PROBE: 40, VIEWS: 50, TUNED: 64})[0].shipped == TUNED
+    assert chosen({PROBE: 93, VIEWS: 88, TUNED: 75})[0].shipped == PROBE
+
+
+def test_a_sites_own_score_has_no_part_in_the_choice_that_forecasts_it():
+    choice, asked = chosen({PROBE: [70] * 4, VIEWS: [30] * 4, TUNED: [0, 100, 100, 100]})
+    assert choice.by_fold[0] == TUNED and choice.new_site.by_site[0] == 0
+    judged = {(request.without, request.folds) for request in asked if request.candidate == TUNED}
+    assert {(fold, judges) for fold, judges in judged if fold is not None} == {
+        (0, (1, 3)),
+        (1, (0, 2)),
+        (2, (1, 3)),
+        (3, (0, 2)),
+    }
+
+
+def test_a_member_sees_the_picture_as_it_would_alone(vit):
+    config = parse_config({"grid": {"photo_backbone": "frozen"}, "frozen": {"arch": str(vit)}})
+    own = Planner(config, "probe").spec("pacs", None, 0).backbone
+    large = parse_config({"resnet": {"weights": "none", "image_size": 48}})
+    given = Planner(large, "erm").spec("pacs", None, 0).backbone
+    from mdsdi.data.transforms import photo_preprocessing
+
+    picture = Image.fromarray(stream("noise").randint(256, size=(48, 48, 3), dtype=np.uint8))
+    alone, together = (
+        (way := photo_preprocessing(spec)).inputs(way.pixels(picture)[None], torch.float32) for spec in (own, given)
+    )
+    member, seen = Member(own, given), []
+    member.backbone.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    member(together)
+    torch.testing.assert_close(seen[0], alone, atol=0.03, rtol=0)
+
+
+@pytest.mark.parametrize(("device", "last"), [("cpu", "tuned_longer"), ("cuda", "tuned_large")])
+def test_a_gpu_brings_a_larger_network_and_many_sites_no_larger_step(device, last):
+    config = parse_config({})
+    first = SimpleNamespace(arch=config.frozen.arch, image_size=224)
+    rungs = ladder.tuned_rungs(config, first, 8, torch.device(device))
+    assert rungs[-1].candidate.method == last and {rung.config.tuned.batch_size for rung in rungs} == {4}
+
+
+def murky_sites(root, sites):
+    """The brighter class overlaps the darker one, so that no model is near perfect."""
+    for site in sites:
+        for label, gain in (("dark", 0), ("light", 60)):
+            (root / site / label).mkdir(parents=True)
+            for index in range(160 // len(sites) // 2):
+                random = stream(site, label, index)
+                pixels = random.randint(0, 60, (16, 16, 3)) + gain + random.randint(100)
+                Image.fromarray(pixels.astype(np.uint8)).save(root / site / label / f"{index}.png")
+    return root
+
+
+def compare(cli, data, vit, *options):
+    code, said, error = cli("compare", data, "--backbones", vit, "--methods", "erm", "--seeds", 0, *options)
+    assert code == 0, error
+    return said, error, json.loads(Path("comparison/comparison.json").read_text())
+
+
+BRIEF = ["-S", "tuned.steps=6", "-S", "frozen.steps=10"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sites", ["ab", "abc"])
+def test_an_average_with_tunings_is_a_full_model(cli, vit, tmp_path, sites, monkeypatch):
+    import onnxruntime
+
+    monkeypatch.setattr("mdsdi.comparison.averaging.NEAR", 10)
+    data = murky_sites(tmp_path / "data", sites)
+    shutil.copytree(vit, tmp_path / "vit")
+    said, progress, found = compare(cli, data, "./vit", *BRIEF)
+    assert progress.index("tuned_turned on vit, about") < progress.index("Next: tuned on vit")
+    assert [member["method"] for member in found["members"]] == ["probe", "probe", "tuned", "tuned_turned"]
+    assert found["recommended"] == "average" and "Use the average of 4 candidates" in said
+    assert found["seconds_an_image"] > 0 and "The model takes" in said
+
+    _, again, repeated = compare(cli, data, "./vit", *BRIEF)
+    assert repeated == found and "held out" not in again  # the same plan, and nothing trained
+
+    shutil.rmtree(tmp_path / "vit")
+    model, new = "comparison/model", murky_sites(tmp_path / "new", "xyz") / "x"
+    files = sorted(new.glob("*/*"))
+    probabilities = mdsdi.load(model).predict(files)
+    assert (probabilities.argmax(1).numpy() == [file.parent.name == "light" for file in files]).mean() > 0.7
+    assert cli("predict", model, new)[0] == cli("evaluate", model, new)[0] == cli("inspect", model, new)[0] == 0
+    assert not mdsdi.adapt(model, new, "adapted", force=True)["kept_weights"]
+    assert mdsdi.adapt(model, [], "again", sources=data)["kept_weights"]
+    assert mdsdi.load("adapted").predict(files).shape == probabilities.shape
+    code, _, error = cli("export", model, "--out", "model.onnx")
+    assert code == 0, error
+    pixels = np.stack([np.asarray(Image.open(file)) for file in files])
+    exported = onnxruntime.InferenceSession("model.onnx").run(["probabilities"], {"images": pixels})[0]
+    np.testing.assert_allclose(exported, probabilities, atol=0.01)
+
+
+@pytest.mark.slow
+def test_the_shipped_average_gives_the_mean_of_its_members_scaled_logits(cli, vit, tmp_path, monkeypatch):
+    from mdsdi.comparison import delivery
+    from mdsdi.comparison.runs import spread_of
+
+    data, expected, join = murky_sites(tmp_path / "data", "ab"), [], delivery.join
+
+    def noted(scorer, members):
+        joined = join(scorer, members)
+        files = [data / name for name in scorer.dataset.names]
+        for member in members:
+            if member in scorer.tuned:
+                job = scorer.job(member, [], 0)
+                expected.append(mdsdi.load(job.slot.folder).logits(files)[0].numpy() / spread_of(job))
+            else:
+                logits = scorer.searches[member].head().logits(scorer.searches[member].features)
+                expected.append(logits / logits.var(1).mean() ** 0.5)
+        expected.append(files)
+        return joined
+
+    monkeypatch.setattr(delivery, "join", noted)
+    monkeypatch.setattr("mdsdi.comparison.averaging.NEAR", 10)
+    monkeypatch.setattr(ladder, "bf16_is_quicker", lambda device: False)
+    compare(cli, data, vit, *BRIEF, "-S", "augmentation.turn=true")
+    *members, files = expected
+    model = mdsdi.load("comparison/model")
+    assert len(members) == 3
+    np.testing.assert_allclose(model.logits(files)[0] * model.calibration.temperature, np.mean(members, 0), atol=1e-3)
+
+
+@pytest.mark.slow
+def test_an_exported_tuned_model_agrees_with_predict(cli, photos, vit):
+    changes = {"tuned.arch": str(vit), "tuned.steps": 4, "tuned.image_size": 16}
+    mdsdi.train(photos, "run", method="erm", tuned=True, settings=changes)
+    code, said, error = cli("export", "run", "--out", "model.onnx", "--check", photos / "a")
+    assert code == 0 and float(said.split("get the same class, within ")[1].split()[0].rstrip(".")) <= 0.01, error
+
+
+def test_a_second_default_backbone_that_does_not_fit_is_named_and_not_fetched(cli, vit, photos, monkeypatch):
+    monkeypatch.setattr("mdsdi.comparison.command.DEFAULT_BACKBONES", (str(vit), "far/away"))
+    code, said, error = cli("compare", photos, "--methods", "probe", "--minutes", 0.1)
+    assert code == 0 and "which also tries probe on away" in said and "left out" not in error
