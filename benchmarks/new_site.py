@@ -2,7 +2,8 @@
 
     python -m benchmarks.new_site FOLDER...
 
-The model is the linear probe of `mdsdi compare`. Features come from mdsdi's cache.
+The model is the linear probe of `mdsdi compare --quick`, and features come from mdsdi's cache. It adapts on one half of
+the site and is scored on the other, in balanced accuracy.
 """
 
 import argparse
@@ -11,60 +12,66 @@ from collections.abc import Sequence
 from statistics import fmean
 
 import numpy as np
+from sklearn.linear_model import LogisticRegression
 from tabulate import tabulate
 
+from mdsdi.comparison.leads import FEWEST_TO_TEST, forecast
 from mdsdi.data.stored import NO_GROUP
 from mdsdi.errors import friendly_exit
 from mdsdi.evaluation.folds import Folds
-from mdsdi.methods.shared.linear import LinearHead, unit_length
-from mdsdi.new_site.adaptation import UNLABELLED, t3a_head
+from mdsdi.evaluation.metrics import balanced_accuracy
+from mdsdi.methods.shared.linear import unit_length
+from mdsdi.new_site.adaptation import UNLABELLED
 from mdsdi.new_site.decision import decide
 from mdsdi.new_site.findings import doubt_labels
 from mdsdi.new_site.inspection import Inspection, inspect_site
 from mdsdi.new_site.rehearsal import uneven_rows
 from mdsdi.new_site.sample import Sample
 from mdsdi.new_site.study import SourceStudy, study_sources
-from mdsdi.training.probe_search import ProbeSearch
+from mdsdi.training.probe_search import ProbeSearch, one_blas_thread
 from mdsdi.util.progress import track
 from mdsdi.util.seeds import stream
 
-DRAWS = 10
-PICKS = 20
-NEW_CLASS_LABELS = 5
-POOL_SHARE = 0.8
+DRAWS = 5
 MAX_ERROR = 5.0
 CHANGED_LABELS = 0.02
 AUDITED = 0.04
 Figures = dict[str, float | str]
 
 
-def accuracy(head: LinearHead, site: Sample) -> float:
-    return 100 * float(np.mean(head.logits(site.features).argmax(1) == site.labels))
+def answers(study: SourceStudy, site: Sample) -> np.ndarray:
+    return np.asarray(study.statistics.head.logits(site.features).argmax(1))
 
 
-def compared(sources: Sample) -> SourceStudy:
-    """The probe that `mdsdi compare` would ship, with its statistics."""
+def score(study: SourceStudy, site: Sample) -> float:
+    return balanced_accuracy(site.labels, answers(study, site))
+
+
+def compared(sources: Sample) -> tuple[SourceStudy, tuple[float, float] | None]:
+    """The probe that `mdsdi compare` would ship, with its statistics, and the interval of its forecast."""
     classes = int(sources.labels.max()) + 1
-    sites = np.unique(sources.sites, return_inverse=True)[1]
-    folds = Folds.by_site(sources.labels, sites, np.full(len(sites), NO_GROUP))
-    search = ProbeSearch(sources.features, folds, classes, "accuracy")
+    names, sites = np.unique(sources.sites, return_inverse=True)
+    no_groups = np.full(len(sites), NO_GROUP)
+    has_sites = len(names) > 1
+    folds = Folds.by_site(sources.labels, sites, no_groups) if has_sites else Folds.at_random(sources.labels, no_groups)
+    search = ProbeSearch(sources.features, folds, classes, "balanced_accuracy")
     by_fold = search.calibrating_heads()
-    heads = {site: by_fold[fold] for site, fold in enumerate(folds.fold_of_site.tolist())}
-    class_names = [str(label) for label in range(classes)]
-    site_names = [str(site) for site in heads]
+    heads = {site: by_fold[fold] for site, fold in enumerate(folds.fold_of_site.tolist())} if has_sites else None
     logits = search.held_out_logits(by_fold)
-    return study_sources(sources.features, sources.labels, sites, class_names, site_names, logits, search.head(), heads)
+    study = study_sources(
+        sources.features, sources.labels, sites, [""] * classes, list(map(str, names)), logits, search.head(), heads
+    )
+    if len(names) < FEWEST_TO_TEST:
+        return study, None
+    return study, forecast(folds, folds.scores("balanced_accuracy", search.held_out_logits().argmax(1)))[1:]
 
 
-def adapted(study: SourceStudy, site: Sample, labelled: Sequence[int] = (), force: bool = False) -> SourceStudy:
+def adapted(study: SourceStudy, site: Sample, labelled: Sequence[int] = (), knows_mix: bool = False) -> SourceStudy:
     labels = np.full(len(site.labels), UNLABELLED)
     labels[list(labelled)] = site.labels[list(labelled)]
-    classes = max(len(study.statistics.head.bias), int(labels.max()) + 1)
-    return decide(study, site.features, labels, classes, force).study
-
-
-def gain(study: SourceStudy, site: Sample, force: bool = False) -> float:
-    return accuracy(adapted(study, site, force=force).statistics.head, site) - accuracy(study.statistics.head, site)
+    classes = len(study.statistics.head.bias)
+    mix = np.bincount(site.labels, minlength=classes) / len(labels) if knows_mix else None
+    return decide(study, site.features, labels, classes, mix=mix).study
 
 
 def inspected(study: SourceStudy, site: Sample, pick: int = 0) -> Inspection:
@@ -72,112 +79,56 @@ def inspected(study: SourceStudy, site: Sample, pick: int = 0) -> Inspection:
     return inspect_site(study, [""] * logits.shape[1], [""] * len(logits), site.features, logits, pick)
 
 
-def without_labels(study: SourceStudy, site: Sample) -> Figures:
-    head = study.statistics.head
-    random = stream("without labels")
-    half = random.rand(len(site.labels)) < 0.5
-    classes = np.unique(site.labels)
-    draws = range(DRAWS)
-    return {
-        "accuracy": accuracy(head, site),
-        "rehearsed gain": study.statistics.findings.rehearsal.as_json()["gain"],
-        "gain": gain(study, site),
-        "gain, --force": gain(study, site, force=True),
-        "gain of T3A": accuracy(t3a_head(head, site.features), site) - accuracy(head, site),
-        "gain on the other half": accuracy(adapted(study, site.take(half)).statistics.head, site.take(~half))
-        - accuracy(head, site.take(~half)),
-        "gain, classes 20 to 1": fmean(gain(study, site.take(uneven_rows(site.labels, random))) for _ in draws),
-        "gain, a class absent": fmean(gain(study, site.take(site.labels != label)) for label in classes),
-        "gain, 10 images": fmean(gain(study, site.take(random.permutation(len(half))[:10])) for _ in draws),
-        "gain, 30 images": fmean(gain(study, site.take(random.permutation(len(half))[:30])) for _ in draws),
-    }
+def by_scikit_learn(labelled: Sample, test: Sample) -> float:
+    model = LogisticRegression(C=10, class_weight="balanced", max_iter=1000).fit(labelled.features, labelled.labels)
+    return balanced_accuracy(test.labels, model.predict(test.features))
 
 
-def with_labels(study: SourceStudy, site: Sample) -> Figures:
-    """Picks are hard images, whose absence flatters the rest. Outside the pool, both meet the same images."""
+def adapting(study: SourceStudy, site: Sample) -> Figures:
+    """A half of under 100 images is labelled whole."""
     scores = defaultdict(list)
     for draw in range(DRAWS):
-        order = stream("with labels", draw).permutation(len(site.labels))
-        pool, outside = (site.take(rows) for rows in np.split(order, [int(POOL_SHARE * len(order))]))
-        for name, rows in (("picked", inspected(study, pool, PICKS).picks), ("random", list(range(PICKS)))):
-            head = adapted(study, pool, rows).statistics.head
-            rest = pool.take(np.delete(np.arange(len(pool.labels)), rows))
-            scores[f"{PICKS} {name} labels, on the rest"].append(accuracy(head, rest))
-            scores[f"{PICKS} {name} labels, outside the pool"].append(accuracy(head, outside))
-    return {name: fmean(values) for name, values in sorted(scores.items())}
+        random = stream("halving", draw)
+        pool, test = map(site.take, np.array_split(random.permutation(len(site.labels)), 2))
+        before = score(study, test)
+        scores["unadapted"].append(before)
+        scores["gain without labels"].append(score(adapted(study, pool), test) - before)
+        uneven = pool.take(uneven_rows(pool.labels, random))
+        scores["with classes 20 to 1"].append(score(adapted(study, uneven), test) - before)
+        scores["with its true --mix"].append(score(adapted(study, pool, knows_mix=True), test) - before)
+        for name, rows in (
+            ("20 picked", inspected(study, pool, 20).picks),
+            ("20 random", list(range(20))),
+            ("100 random", list(range(min(100, len(pool.labels))))),
+        ):
+            scores[f"{name}: adapt"].append(score(adapted(study, pool, rows), test))
+            scores[f"{name}: scikit-learn"].append(by_scikit_learn(pool.take(np.array(rows)), test))
+    means: Figures = {name: fmean(values) for name, values in scores.items()}
+    for name in ("20 picked", "20 random", "100 random"):
+        better = max(fmean(scores["unadapted"]), fmean(scores[f"{name}: scikit-learn"]))
+        means[f"{name}: lead over the better"] = fmean(scores[f"{name}: adapt"]) - better
+    return means
 
 
-def inspection(study: SourceStudy, site: Sample) -> Figures:
-    found = inspected(study, site)
-    expected = found.expectation
-    true = accuracy(study.statistics.head, site)
-    return {
-        "shift": found.shift.verdict,
-        "expected accuracy": expected.accuracy,
-        "its distance from the true one": abs(expected.accuracy - true),
-        "its interval": f"{expected.low:.0f} to {expected.high:.0f}",
-        "unfamiliar": 100 * float(found.is_unfamiliar.mean()),
-    }
-
-
-def like_the_sources(sources: Sample) -> Figures:
-    is_unseen = stream("like the sources").rand(len(sources.labels)) < 0.25
-    study = compared(sources.take(~is_unseen))
-    sites = [sources.take(is_unseen & (sources.sites == site)) for site in np.unique(sources.sites)]
-    alarms = sum(inspected(study, site).shift.is_alarm for site in sites)
-    return {
-        "gain, unseen images of a source": fmean(gain(study, site) for site in sites),
-        "alarms on those": f"{alarms} of {len(sites)}",
-    }
-
-
-def is_answered(study: SourceStudy, site: Sample) -> np.ndarray:
-    probabilities = study.calibration.probabilities(study.statistics.head.logits(site.features))
-    return probabilities.max(1) >= study.calibration.threshold(MAX_ERROR).confidence
-
-
-def abstention(study: SourceStudy, site: Sample, name: str) -> Figures:
-    kept = is_answered(study, site)
-    error = 100 - accuracy(study.statistics.head, site.take(kept)) if kept.any() else "none kept"
-    return {f"{name}: kept": 100 * float(kept.mean()), f"{name}: error": error}
-
-
-def unknown_class(sources: Sample, site: Sample) -> Figures:
-    """Each class in turn is taken out of the sources, and then taught with a few labels."""
-    taught = []
-    overall = []
-    answered = []
-    unfamiliar = []
-    for label in np.unique(site.labels):
-        known = sources.take(sources.labels != label)
-        study = compared(known._replace(labels=known.labels - (known.labels > label)))
-        strangers = site.take(site.labels == label)
-        answered += is_answered(study, strangers).tolist()
-        unfamiliar += inspected(study, strangers).is_unfamiliar.tolist()
-        last = sources.labels.max()
-        renamed = site._replace(labels=np.where(site.labels == label, last, site.labels - (site.labels > label)))
-        rows = np.flatnonzero(site.labels == label)
-        head = adapted(study, renamed, rows[:NEW_CLASS_LABELS].tolist()).statistics.head
-        taught.append(accuracy(head, renamed.take(rows[NEW_CLASS_LABELS:])))
-        overall.append(accuracy(head, renamed.take(site.labels != label)))
-    return {
-        "unknown class: got through": 100 * fmean(answered),
-        "unknown class: unfamiliar": 100 * fmean(unfamiliar),
-        f"its recall after {NEW_CLASS_LABELS} labels": fmean(taught),
-        "the other classes then": fmean(overall),
-    }
+def covering(interval: Sequence[float] | None, true: float) -> str:
+    if interval is None:
+        return "none"
+    low, high = interval
+    return f"{low:.0f} to {high:.0f} {'holds' if low <= true <= high else 'MISSES'} {true:.0f}"
 
 
 def new_site(sources: Sample, site: Sample) -> Figures:
-    study = compared(sources)
+    study, interval = compared(sources)
+    found = inspected(study, site)
+    is_right = answers(study, site) == site.labels
+    is_kept = found.probabilities.max(1) >= study.calibration.threshold(MAX_ERROR).confidence
     return {
-        **without_labels(study, site),
-        **like_the_sources(sources),
-        **with_labels(study, site),
-        **inspection(study, site),
-        **abstention(study, site, f"--max-error {MAX_ERROR:g}"),
-        **abstention(adapted(study, site), site, "the same, adapted"),
-        **unknown_class(sources, site),
+        **adapting(study, site),
+        "compare's interval": covering(interval, score(study, site)),
+        "inspect's interval": covering(found.expectation[1:3] if found.expectation else None, 100 * is_right.mean()),
+        "shift": found.shift.verdict,
+        f"--max-error {MAX_ERROR:g}: kept": 100 * float(is_kept.mean()),
+        f"--max-error {MAX_ERROR:g}: error": 100 - 100 * float(is_right[is_kept].mean()) if is_kept.any() else "",
     }
 
 
@@ -217,9 +168,7 @@ def main() -> None:
     from mdsdi.new_site.embed import embed_dataset
 
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "folders", nargs="+", help="each laid out as <domain>/<class>/<image>, with three domains or more"
-    )
+    parser.add_argument("folders", nargs="+", help="each laid out as <domain>/<class>/<image>")
     parser.add_argument("--backbone", help="in the place of DINOv2-small")
     parser.add_argument("--embedding", default="float32", help="as `frozen.embedding`")
     arguments = parser.parse_args()
@@ -232,5 +181,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    with friendly_exit():
+    with friendly_exit(), one_blas_thread():
         main()

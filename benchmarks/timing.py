@@ -1,7 +1,5 @@
 """Interleaved timing, and peak memory."""
 
-import ctypes
-import gc
 import multiprocessing
 import resource
 import statistics
@@ -18,15 +16,10 @@ import torch
 
 from mdsdi.spec.config import Compute
 from mdsdi.training import hardware
+from mdsdi.util.machine import release_memory
 
 Result = dict[str, Any]
 Work = Callable[[], object]
-
-
-def release_memory() -> None:
-    gc.collect()
-    if sys.platform == "linux":
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextmanager

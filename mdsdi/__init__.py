@@ -13,10 +13,23 @@ if TYPE_CHECKING:
     from mdsdi.new_site.adapt import adapt
     from mdsdi.new_site.audit import audit
     from mdsdi.new_site.embed import embed
+    from mdsdi.new_site.explain import explain
     from mdsdi.new_site.inspect import inspect
     from mdsdi.training.command import train
 
-__all__ = ["UserError", "__version__", "adapt", "audit", "compare", "embed", "evaluate", "inspect", "load", "train"]
+__all__ = [
+    "UserError",
+    "__version__",
+    "adapt",
+    "audit",
+    "compare",
+    "embed",
+    "evaluate",
+    "explain",
+    "inspect",
+    "load",
+    "train",
+]
 __version__ = "0.3.0"
 
 _MODULE_OF_COMMAND = {
@@ -25,6 +38,7 @@ _MODULE_OF_COMMAND = {
     "compare": "comparison.command",
     "embed": "new_site.embed",
     "evaluate": "evaluation.evaluate",
+    "explain": "new_site.explain",
     "inspect": "new_site.inspect",
     "train": "training.command",
 }

@@ -53,7 +53,7 @@ PANELS: dict[str, list[Callable[..., None]]] = {
         reporting.import_domainbed,
         execution.doctor,
     ],
-    "At a new site": [new_site.inspect, new_site.adapt],
+    "At a new site": [new_site.inspect, new_site.adapt, new_site.explain],
 }
 for panel, commands in PANELS.items():
     for command in commands:

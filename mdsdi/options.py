@@ -23,6 +23,9 @@ MaxError = Annotated[
     float | None,
     typer.Option(metavar="PERCENT", help="Mark answers as unsure, so that at most this share of the others is wrong."),
 ]
+Keep = Annotated[
+    float | None, typer.Option(metavar="PERCENT", help="Mark the other answers as unsure, in the place of --max-error.")
+]
 Params = Annotated[
     Path | None, typer.Option(metavar="FILE.yaml", help="Start from this params.yaml, not the defaults.")
 ]

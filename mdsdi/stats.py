@@ -1,9 +1,9 @@
-"""Spreads over seeds, and paired tests between methods."""
+"""Spreads over seeds, intervals of an accuracy, and paired tests between methods."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from mdsdi.spec.config import Spread
 
 K = TypeVar("K")
 ALPHA = 0.05
+COVERAGE = 0.9
 SPREAD_NAMES: dict[Spread, str] = {
     "standard_error": "the standard error",
     "sample_sd": "the sample standard deviation",
@@ -57,6 +58,37 @@ def critical_t(freedom: float) -> float:
 
 def effective_count(weights: np.ndarray) -> float:
     return float(weights.sum() ** 2 / np.square(weights).sum())
+
+
+class Interval(NamedTuple):
+    """In percent. It holds the true share with probability COVERAGE."""
+
+    share: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.share:.1f}% ({self.low:.0f} to {self.high:.0f})"
+
+
+def share_interval(hits: np.ndarray, weights: np.ndarray | None = None, units: np.ndarray | None = None) -> Interval:
+    """Wilson's, for as many images as these are worth. A group shares a number in `units`."""
+    from scipy.special import stdtrit
+
+    weights = np.full(len(hits), 1 / len(hits)) if weights is None else weights / weights.sum()
+    share = min(1.0, float(weights @ hits))
+    unit_of = np.arange(len(hits)) if units is None else np.unique(units, return_inverse=True)[1]
+    count = int(unit_of.max()) + 1
+    if count < 2:
+        return Interval(100 * share, 0.0, 100.0)
+    worth = effective_count(np.bincount(unit_of, weights))
+    variance = np.square(np.bincount(unit_of, weights * (hits - share))).sum() * count / (count - 1)
+    if count < len(hits) and variance > 1e-12:
+        worth = min(effective_count(weights), share * (1 - share) / variance)
+    pull = float(stdtrit(count - 1, (1 + COVERAGE) / 2)) ** 2 / worth
+    centre = (share + pull / 2) / (1 + pull)
+    reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    return Interval(100 * share, 100 * max(0.0, centre - reach), 100 * min(1.0, centre + reach))
 
 
 def paired_test(differences: np.ndarray, weights: np.ndarray | None = None, least_variance: float = 0) -> PairedTest:

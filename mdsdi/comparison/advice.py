@@ -7,14 +7,14 @@ import numpy as np
 from mdsdi.comparison.candidates import Candidate
 from mdsdi.comparison.choice import MARGIN
 from mdsdi.comparison.escalation import Untried
-from mdsdi.comparison.leads import COVERAGE, FEWEST_TO_TEST
+from mdsdi.comparison.leads import FEWEST_TO_TEST
 from mdsdi.comparison.recommendation import Recommendation
 from mdsdi.data.safeguards import is_uneven
 from mdsdi.errors import listed, shortened
 from mdsdi.evaluation.folds import FULL_WEIGHT_FROM, MOST_SINGLE_SITES
 from mdsdi.pages.tables import Table, TableCell
 from mdsdi.reporting.captions import budget_text
-from mdsdi.stats import effective_count, spread
+from mdsdi.stats import COVERAGE, effective_count, spread
 
 LOST_FROM = 0.4  # the share of a class that is missed at a site
 NAMED_WEAKNESSES = 3
@@ -178,6 +178,12 @@ def _expectation(found: Recommendation) -> str:
             f"such cluster expect {expected}. {interval} them. Each {nested}"
         )
     by_site = found.choice.new_site.by_site
+    if forecast.says_nothing:
+        return (
+            f"There is no forecast for a new site, for that takes {FEWEST_TO_TEST} sites of like size. Yours gave "
+            f"{by_site.min():.1f} to {by_site.max():.1f}. To measure the model there, label 30 random images: "
+            "`mdsdi inspect MODEL IMAGES --random 30`."
+        )
     return (
         f"On a new site expect {expected}; your {len(by_site)} sites gave {by_site.min():.1f} to {by_site.max():.1f}. "
         f"{interval} new sites, if they differ from yours as yours do from each other. Each site {nested}"

@@ -53,7 +53,7 @@ def deliver(scorer: CandidateScorer, shipped: Candidate, held_out_logits: np.nda
     folds = scorer.folds
     probe = scorer.searches.get(shipped._replace(method="probe"))
     if probe is None:
-        calibration = calibrate(held_out_logits, folds.labels, "held-out sites")
+        calibration = calibrate(held_out_logits, folds.labels, "held-out sites", as_units(folds.groups))
         return Delivery(tied(files | {CALIBRATION_FILE: calibration_text(calibration)}), [], {})
     search = None if shipped in scorer.planners else scorer.searches[shipped]
     heads = None
@@ -87,7 +87,9 @@ def _joined(scorer: CandidateScorer, members: tuple[Candidate, ...], folder: Pat
     units = as_units(scorer.folds.groups)[rows]
     study = study_sources(joined.features, labels[rows], numbers, info.classes, names, head=joined.head, units=units)
     # The runs without each site say more of a new one than probes on these features, which have seen them all.
-    study = study.calibrated_on(scorer.held_out_logits(Candidate.average_of(members)), labels, sites)
+    study = study.calibrated_on(
+        scorer.held_out_logits(Candidate.average_of(members)), labels, sites, as_units(scorer.folds.groups)
+    )
     files: dict[str, Content] = {name: folder / name for name in (MODEL_FILE, RESULT_FILE)}
     return Delivery(tied(files | study.files()), study.sentences, study.as_json(), seconds_an_image(scorer, joined))
 

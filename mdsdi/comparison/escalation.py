@@ -24,6 +24,7 @@ from mdsdi.spec.identity import encoder_key
 from mdsdi.spec.runs import RunSpec
 from mdsdi.training import features, hardware
 from mdsdi.training.stopwatch import Stopwatch
+from mdsdi.util.machine import release_memory
 from mdsdi.util.progress import duration
 
 USUAL_MINUTES = 20.0
@@ -66,6 +67,7 @@ class Escalator:
         """Returns whether the plain heads left room."""
         if (best := self.scorer.best_score()) >= GOOD_ENOUGH:
             return False
+        release_memory()
         _say(f"The best head has {best:.1f}, which leaves room. Timing dearer candidates.")
         plan = self._plan()
         _say(f"Within {self.minutes:g} minutes in all, until one has {GOOD_ENOUGH:g}:" if plan else "None fits.")
@@ -116,7 +118,7 @@ class Escalator:
             self.scorer.add_heads(embed_all(self._workspace, self.scorer.dataset, encoders, config=rung.config))
         else:
             pretrained_state(self._specs(rung)[0].backbone)  # fetched here, where a failure is told once
-            self.scorer.add_tuned(rung.candidate, Planner(rung.config, "erm"))
+            self.scorer.add_tuned(rung.candidate, Planner(rung.config, "erm"), self._held_out)
 
     def _embedding_seconds(self, encoder: Encoder) -> float:
         embedded = self.scorer.backbones[encoder]
@@ -133,14 +135,19 @@ class Escalator:
         speed = partial(features.encoder_speed, workspace.store, self.scorer.dataset, backbone, self._device, threads)
         return self._remembered(encoder_key(backbone), lambda: self._images * speed().seconds_an_image)
 
-    def _specs(self, rung: Rung) -> list[RunSpec]:
-        """Of the run on all sites, of that without each fold, and of those that judge a fold's choice."""
+    @property
+    def _held_out(self) -> list[tuple[int, ...]]:
+        """Each fold, and then each pair in which one judges the choice without the other."""
         count = self.scorer.folds.count
-        held_out = {(), *((fold,) for fold in range(count))}
-        if count > 2:
-            held_out |= {tuple(sorted((fold, judge))) for fold in range(count) for judge in neighbours(fold, count)}
+        pairs = {tuple(sorted((fold, judge))) for fold in range(count) for judge in neighbours(fold, count)}
+        return [*((fold,) for fold in range(count)), *(sorted(pairs) if count > 2 else [])]
+
+    def _specs(self, rung: Rung) -> list[RunSpec]:
+        """The run on all sites comes first."""
         planner = Planner(rung.config, "erm")
-        return [self.scorer.planned(planner, "erm", folds, self.scorer.seeds[0]).spec for folds in sorted(held_out)]
+        return [
+            self.scorer.planned(planner, "erm", folds, self.scorer.seeds[0]).spec for folds in ((), *self._held_out)
+        ]
 
     def _tuning_seconds(self, specs: list[RunSpec]) -> float:
         info = self._workspace.info

@@ -1,6 +1,7 @@
 """One model from the members of an average, each as it is when trained on all sites."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -42,38 +43,54 @@ class Joined(NamedTuple):
 
 
 def join(scorer: CandidateScorer, members: tuple[Candidate, ...]) -> Joined:
-    jobs = {member: scorer.job(member, [], scorer.seeds[0]) for member in members if member in scorer.tuned}
+    card, model, head = assembled(scorer, members)
+    rows = _unseen_rows(scorer, members)
+    parts: list[np.ndarray] = []
+    for member, network in zip(members, model.members, strict=True):
+        assert isinstance(network, Member)
+        if member in scorer.tuned:
+            part = _features(scorer, card, network, rows)
+            length = typical_length(part)
+            network.length.fill_(length)
+            start = sum(earlier.shape[1] for earlier in parts)
+            head.weight[:, start : start + part.shape[1]] *= length
+            parts.append(part / length)
+        else:
+            parts.append(scorer.searches[member].features[rows])
+    model.classifier.load_state_dict(_under("classifier.", linear_weights(head)))
+    return Joined(card, model, head, rows, np.hstack(parts))
+
+
+def assembled(
+    scorer: CandidateScorer, members: tuple[Candidate, ...], without: Sequence[int] = ()
+) -> tuple[ModelCard, Average, LinearHead]:
+    """The average as it is without these folds, and its last layer."""
+    jobs = {member: scorer.job(member, without, scorer.seeds[0]) for member in members if member in scorer.tuned}
     scorer.workspace.train([job for job in jobs.values() if not job.slot.finished])
     for job in jobs.values():
         if result_of(job).status == "diverged":
             raise UserError(f"{job.label}: {result_of(job).summary}")
     specs = [jobs[m].spec if m in jobs else scorer.backbones[m.encoder].heads[m.method] for m in members]
     card = _card(scorer, specs)
-    model = build_method(card, None, Execution(), pretrained=False).eval()
+    model = build_method(card, None, Execution(), pretrained=False).eval().requires_grad_(False)
     assert isinstance(model, Average)
-    rows = _unseen_rows(scorer, specs)
-    heads, parts = [], []
+    heads = []
     for member, spec, network in zip(members, specs, model.members, strict=True):
         assert isinstance(network, Member)
         if member in jobs:
             weights = read_model(jobs[member].slot.folder / MODEL_FILE)[1]
             network.backbone.load_state_dict(_under("backbone.", weights))
-            part = _features(scorer, card, network, rows)
-            length = typical_length(part)
-            network.length.fill_(length)
-            parts.append(part / length)
-            head = LinearHead(weights["classifier.weight"].numpy() * length, weights["classifier.bias"].numpy())
+            head = LinearHead(weights["classifier.weight"].numpy(), weights["classifier.bias"].numpy())
             spread = spread_of(jobs[member])
         else:
             network.backbone.load_state_dict(frozen_encoder(spec.backbone).state_dict())
             search = scorer.searches[member]
-            parts.append(search.features[rows])
-            head = search.head()
-            spread = logit_spread(head.logits(search.features))
+            head = search.head(frozenset(without))
+            spread = logit_spread(head.logits(search.features[scorer.folds.training_rows(without)]))
         heads.append(LinearHead(*(values / (spread * len(members)) for values in head)))
     head = LinearHead(np.hstack([head.weight for head in heads]), np.sum([head.bias for head in heads], 0))
     model.classifier.load_state_dict(_under("classifier.", linear_weights(head)))
-    return Joined(card, model, head, rows, np.hstack(parts))
+    return card, model, head
 
 
 def seconds_an_image(scorer: CandidateScorer, joined: Joined) -> float:
@@ -116,10 +133,11 @@ def _card(scorer: CandidateScorer, specs: list[RunSpec]) -> ModelCard:
     )
 
 
-def _unseen_rows(scorer: CandidateScorer, specs: list[RunSpec]) -> np.ndarray:
+def _unseen_rows(scorer: CandidateScorer, members: tuple[Candidate, ...]) -> np.ndarray:
     """A network bends the features of the images that it trains on. The tuned members share one split."""
-    for spec in specs:
-        if spec.backbone.is_tuned:
+    for member in members:
+        if member in scorer.tuned:
+            spec = scorer.job(member, [], scorer.seeds[0]).spec
             rows = np.concatenate(split_sources(scorer.dataset, [], spec.seed, spec.validation_fraction).validation)
             size = max(MOST_STUDIED_IMAGES, 5 * len(scorer.workspace.info.classes))
             return np.sort(stream("studied").permutation(rows)[:size])

@@ -11,11 +11,10 @@ from scipy.special import expit, logit, stdtrit
 
 from mdsdi.comparison.candidates import Candidate, HeldOutScores
 from mdsdi.evaluation.folds import Folds
-from mdsdi.stats import ALPHA, PairedTest, effective_count, holm, paired_test
+from mdsdi.stats import ALPHA, COVERAGE, PairedTest, effective_count, holm, paired_test
 
 FEWEST_TO_TEST = 3
 Pair = tuple[Candidate, Candidate]
-COVERAGE = 0.9
 
 
 @dataclass(frozen=True)
@@ -84,6 +83,10 @@ class Forecast(NamedTuple):
     score: float
     low: float
     high: float
+
+    @property
+    def says_nothing(self) -> bool:
+        return (self.low, self.high) == (0, 100)
 
 
 def forecast(folds: Folds, by_site: np.ndarray) -> Forecast:

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from mdsdi.comparison.advice import PARTS, accuracy_table, advice, metric_name
 from mdsdi.comparison.holding_out import HeldOut
+from mdsdi.comparison.mistake_maps import Heat
 from mdsdi.comparison.recommendation import Recommendation
 from mdsdi.data.stored import StoredDataset
 from mdsdi.methods.shared.linear import unit_length
@@ -34,6 +35,7 @@ def next_commands(found: Recommendation, model: Path) -> dict[str, str]:
     commands = {f"mdsdi predict {quoted} NEW_IMAGES > labels.csv": "label new images"}
     if found.speeds:
         commands[f"mdsdi inspect {quoted} NEW_IMAGES"] = "see whether a new site differs, without labels"
+    commands[f"mdsdi explain {quoted} NEW_IMAGES"] = "see what decides its answers"
     commands[f"mdsdi export {quoted} --out model.onnx"] = "take the model elsewhere"
     return commands
 
@@ -42,7 +44,7 @@ def markdown(found: Recommendation) -> str:
     return "\n\n".join([f"# {TITLE}", *map(markdown_text, advice(found)), tables.markdown(accuracy_table(found))])
 
 
-def html(found: Recommendation, dataset: StoredDataset, features: np.ndarray | None, model: Path) -> str:
+def html(found: Recommendation, dataset: StoredDataset, features: np.ndarray | None, model: Path, heat: Heat) -> str:
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
         chart = _encoded(candidates_by_site(found))
         site_map = None
@@ -51,7 +53,8 @@ def html(found: Recommendation, dataset: StoredDataset, features: np.ndarray | N
     mistakes = []
     for weakness in found.weaknesses[:PICTURED_WEAKNESSES]:
         examples = [] if dataset.info.digit_shape else weakness.examples
-        mistakes.append((str(weakness), gallery((dataset.picture(row), answer) for row, answer in examples)))
+        tiles = [tile for row, answer in examples for tile in ((dataset.picture(row), answer), *heat.get(row, ()))]
+        mistakes.append((str(weakness), gallery(tiles)))
     return render(
         "comparison/comparison",
         title=TITLE,

@@ -7,10 +7,10 @@ from mdsdi.comparison.candidates import Candidate, Encoder
 from mdsdi.comparison.choice import Choice
 from mdsdi.comparison.escalation import Untried
 from mdsdi.comparison.holding_out import HeldOut
-from mdsdi.comparison.leads import COVERAGE, Forecast, Lead, forecast
+from mdsdi.comparison.leads import FEWEST_TO_TEST, Forecast, Lead, forecast
 from mdsdi.comparison.mistakes import Weakness
 from mdsdi.comparison.runs import MethodRuns
-from mdsdi.stats import spread
+from mdsdi.stats import COVERAGE, spread
 from mdsdi.training.encoding import Speed
 
 
@@ -91,8 +91,9 @@ class Recommendation:
 
     @property
     def forecast(self) -> Forecast:
-        """The same in `metric`, with its interval."""
-        return forecast(self.held_out.folds, self.choice.new_site.by_site)
+        """The same in `metric`, with its interval. Two sites forecast nothing: each model knew only one."""
+        found = forecast(self.held_out.folds, self.choice.new_site.by_site)
+        return found if self.held_out.folds.count >= FEWEST_TO_TEST else found._replace(low=0.0, high=100.0)
 
     @property
     def _nested(self) -> dict[str, tuple[Candidate, float]]:

@@ -13,6 +13,7 @@ from mdsdi.spec.config import Config
 from mdsdi.spec.runs import SPREAD_CURVE, RunResult, read_result
 from mdsdi.store import Store
 from mdsdi.training.job import Job
+from mdsdi.util.machine import release_memory
 
 Announce = Callable[[list[Job]], None]
 
@@ -47,7 +48,10 @@ class Workspace:
 
     def train(self, jobs: Sequence[Job]) -> None:
         embed_beforehand(jobs)
-        train_locally(jobs, self.config.compute, quiet=not any(job.spec.backbone.traits.on_pixels for job in jobs))
+        on_pixels = any(job.spec.backbone.traits.on_pixels for job in jobs)
+        if on_pixels:
+            release_memory()  # what embedding and timing left here would stand beside every worker's
+        train_locally(jobs, self.config.compute, quiet=not on_pixels)
 
 
 def result_of(job: Job) -> RunResult:

@@ -65,9 +65,9 @@ class CandidateScorer:
                     break
                 self.searches[Candidate(name, *encoder)] = search
 
-    def add_tuned(self, candidate: Candidate, planner: Planner) -> None:
-        """Train it without each fold. It takes no part if that fails."""
-        jobs = [self.planned(planner, candidate.method, [fold], self.seeds[0]) for fold in range(self.folds.count)]
+    def add_tuned(self, candidate: Candidate, planner: Planner, held_out: Sequence[Sequence[int]]) -> None:
+        """Train it without each of these sets of folds, all side by side. It takes no part if that fails."""
+        jobs = [self.planned(planner, candidate.method, folds, self.seeds[0]) for folds in held_out]
         self.workspace.train([job for job in jobs if not job.slot.finished])
         self.planners[candidate] = planner
         self.tuned.append(candidate)

@@ -15,6 +15,7 @@ from mdsdi.comparison.choice import choose
 from mdsdi.comparison.delivery import MODEL_FILES, MODEL_FOLDER, deliver
 from mdsdi.comparison.escalation import Escalator
 from mdsdi.comparison.holding_out import MOST_CLUSTERS, HeldOut, by_clusters, by_sites, lone_sites
+from mdsdi.comparison.mistake_maps import mistake_maps
 from mdsdi.comparison.mistakes import weaknesses
 from mdsdi.comparison.recommendation import Recommendation
 from mdsdi.comparison.runs import Announce, Workspace
@@ -95,9 +96,11 @@ def compare_on(
             extras=delivery.extras,
         )
         of_shipped = scorer.backbones.get(choice.baseline.encoder)
+        # Building each fold's model again would be most of the time of a quick or an easy comparison.
+        heat = mistake_maps(scorer, choice.shipped, found.weaknesses) if has_room else {}
         reports = (
             page.markdown(found),
-            page.html(found, dataset, of_shipped.features if of_shipped else None, out / MODEL_FOLDER),
+            page.html(found, dataset, of_shipped.features if of_shipped else None, out / MODEL_FOLDER, heat),
             json.dumps(found.as_json(), indent=1) + "\n",
         )
         files: dict[str, Content] = {f"{MODEL_FOLDER}/{name}": content for name, content in delivery.files.items()}

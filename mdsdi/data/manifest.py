@@ -46,18 +46,23 @@ class _Rows(NamedTuple):
     remarks: Sequence[str] = ()
 
 
-def read_manifest(path: Path, entry: OwnDataset, section: str = COMMAND_LINE_SECTION) -> Source:
-    """Every value stays text. A relative image path starts at the manifest's folder."""
+def read_manifest(
+    path: Path, entry: OwnDataset, section: str = COMMAND_LINE_SECTION, may_be_unfilled: bool = False
+) -> Source:
+    """Every value stays text. A relative image path starts at the manifest's folder.
+
+    An empty label is an error, unless the sheet `may_be_unfilled`.
+    """
     text = read_text(path)
     if not text.strip():
         raise UserError(f"{path} is empty. Save it again, with a line for each image.")
     options = _options_by_column(entry)
     try:
-        return _source(_Rows(_rows(text, path, options, section)), path, entry, options, section)
+        return _source(_Rows(_rows(text, path, options, section)), path, entry, options, section, may_be_unfilled)
     except MissingColumnsError as error:
         aliases = [name for name in PATH_ALIASES if name in error.found]
         if "path" in error.missing and aliases and not (entry.image_column or entry.path_pattern):
-            return read_manifest(path, replace(entry, image_column=aliases[0]), section)
+            return read_manifest(path, replace(entry, image_column=aliases[0]), section, may_be_unfilled)
         # A column that the user has named must be there.
         optional = {name for name in ("domain", "label") if getattr(entry, f"{name}_column") == name}
         if not optional.issuperset(error.missing):
@@ -73,20 +78,23 @@ def read_manifest(path: Path, entry: OwnDataset, section: str = COMMAND_LINE_SEC
         option = to_type(section, "domain_column", "COLUMN")
         remark = f"{path.name} has no column `domain`. If another names the site: {option}"
         rows = rows._replace(remarks=[*rows.remarks, remark])
-    return _source(rows, path, entry, present, section)
+    return _source(rows, path, entry, present, section, may_be_unfilled)
 
 
-def _source(rows: _Rows, path: Path, entry: OwnDataset, options: dict[str, str], section: str) -> Source:
+def _source(
+    rows: _Rows, path: Path, entry: OwnDataset, options: dict[str, str], section: str, may_be_unfilled: bool
+) -> Source:
+    may_be_empty = ("group_column", "label_column") if may_be_unfilled else ("group_column",)
     domain = _column(entry.domain_column)
     label = _column(entry.label_column)
     group = _column(entry.group_column or "group")
     examples: list[Example] = []
     for line, row in rows.rows:
         for column, option in options.items():
-            if not row.get(column) and option != "group_column":
+            if not row.get(column) and option not in may_be_empty:
                 raise UserError(f"{path}, line {line}, has no {column}. Fill it in, or delete the line.")
         name = _image_path(row, entry).replace("\\", "/")
-        examples.append(Example(row.get(domain, NO_SITE), row[label], name, Path(), row.get(group) or None))
+        examples.append(Example(row.get(domain, NO_SITE), row.get(label, ""), name, Path(), row.get(group) or None))
     if not examples:
         raise UserError(f"{path} lists no image. Add a line for each, with {listed(options)}.")
     if entry.group_column and not any(example.group for example in examples):

@@ -18,8 +18,11 @@ from mdsdi.data.images import UnreadableImageError
 from mdsdi.data.names import class_finder
 from mdsdi.errors import UserError, listed
 from mdsdi.evaluation import metrics
+from mdsdi.evaluation.heat_maps import heat_tiles
 from mdsdi.evaluation.prediction import Classifier
-from mdsdi.util.progress import Bars
+from mdsdi.methods.shared.linear import class_balancing_weights
+from mdsdi.stats import share_interval
+from mdsdi.util.progress import Bars, track
 
 CHUNK = 64
 MEASURES = ("accuracy", "balanced_accuracy", "macro_f1", "auroc", "calibration_error")
@@ -32,12 +35,13 @@ class Assessment:
     """One entry for each scored image. `unseen` counts the images of classes that the model lacks, which are not.
 
     Pictures that the model trained on get no entry: `trained_on` has their names, and whether each was right.
-    `mistakes` are the most confident ones: their row, and a thumbnail.
+    `mistakes` are the most confident ones: their row, and a thumbnail. `heat` has its maps, where they were asked for.
     """
 
     classes: list[str]
     names: list[str] = field(default_factory=list)
     domains: list[str] = field(default_factory=list)
+    groups: list[str | None] = field(default_factory=list)
     labels: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     logits: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
     unseen: Counter[str] = field(default_factory=Counter)
@@ -45,6 +49,7 @@ class Assessment:
     trained_on: list[tuple[str, bool]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     mistakes: list[tuple[int, Image.Image]] = field(default_factory=list)
+    heat: dict[int, list[tuple[Image.Image, str]]] = field(default_factory=dict)
 
     @property
     def probabilities(self) -> np.ndarray:
@@ -67,6 +72,18 @@ class Assessment:
             "calibration_error": metrics.calibration_error(labels, probabilities),
         }
 
+    def intervals(self, domain: str | None = None) -> dict[str, list[float]]:
+        """Of the accuracy and the balanced one, had other images or groups been drawn from the same site."""
+        rows = np.flatnonzero([domain in (None, name) for name in self.domains])
+        if not len(rows):
+            return {}
+        labels = self.labels[rows]
+        hits = self.logits[rows].argmax(1) == labels
+        numbers: dict[str | int, int] = {}
+        units = np.array([numbers.setdefault(self.groups[row] or int(row), len(numbers)) for row in rows])
+        weights = {"accuracy": None, "balanced_accuracy": class_balancing_weights(labels)}
+        return {name: list(share_interval(hits, weights[name], units)[1:]) for name in weights}
+
     def as_json(self) -> dict[str, Any]:
         count = len(self.classes)
         confusion = np.bincount(self.labels * count + self.logits.argmax(1), minlength=count**2).reshape(count, count)
@@ -87,6 +104,7 @@ class Assessment:
             **self.measures(),
             "worst_domain": min(domains, key=lambda name: domains[name]["accuracy"], default=None),
             "domains": domains,
+            "intervals": {name: self.intervals(name) for name in domains} | {"(all)": self.intervals()},
             "classes": per_class,
             "confusion": confusion.tolist(),
             "unseen_classes": dict(sorted(self.unseen.items())),
@@ -109,7 +127,9 @@ def _auroc(labels: np.ndarray, probabilities: np.ndarray) -> float | None:
     return float(np.mean([roc_auc_score(labels == label, probabilities[:, label]) for label in present]))
 
 
-def assess(classifier: Classifier, examples: Iterable[Example], total: int | None = None) -> Assessment:
+def assess(
+    classifier: Classifier, examples: Iterable[Example], total: int | None = None, with_heat: bool = False
+) -> Assessment:
     """Images are read a few at a time."""
     found = Assessment(classifier.classes)
     number_of = class_finder(classifier.classes)
@@ -142,6 +162,7 @@ def assess(classifier: Classifier, examples: Iterable[Example], total: int | Non
                     wrong.append((-float(row.double().softmax(0).max()), len(labels), example))
                 found.names.append(example.name)
                 found.domains.append(example.domain)
+                found.groups.append(example.group)
                 labels.append(label)
                 logits.append(row.float().numpy())
             wrong = sorted(wrong)[:GALLERY_SIZE]
@@ -157,7 +178,12 @@ def assess(classifier: Classifier, examples: Iterable[Example], total: int | Non
         raise UserError(" ".join([cause, *found.notes]))
     found.labels = np.array(labels, int)
     found.logits = np.array(logits, np.float32).reshape(len(labels), len(classifier.classes))
-    found.mistakes = [(row, _thumbnail(classifier, example)) for _, row, example in wrong]
+    for _, row, example in track(wrong, "Drawing mistakes", len(wrong)):
+        picture = _picture(classifier, example)
+        if with_heat:
+            found.heat[row] = heat_tiles(classifier, picture, int(found.logits[row].argmax()), max(THUMBNAIL))
+        picture.thumbnail(THUMBNAIL)
+        found.mistakes.append((row, picture))
     return found
 
 
@@ -176,10 +202,8 @@ def _by_domain(examples: Iterable[Example], whole: bool) -> Iterator[list[Exampl
             yield [example for example in chunk if example.domain == domain]
 
 
-def _thumbnail(classifier: Classifier, example: Example) -> Image.Image:
+def _picture(classifier: Classifier, example: Example) -> Image.Image:
     try:
-        picture = classifier.open(example.image)
+        return classifier.open(example.image)
     except UnreadableImageError:  # it was replaced a moment ago
-        picture = Image.new("RGB", THUMBNAIL)
-    picture.thumbnail(THUMBNAIL)
-    return picture
+        return Image.new("RGB", THUMBNAIL)

@@ -4,6 +4,7 @@ The temperature is that of Guo et al., "On Calibration of Modern Neural Networks
 fixed-sequence testing from several starts, as in Angelopoulos et al., "Learn then Test", 2021.
 """
 
+import math
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
@@ -15,27 +16,40 @@ from mdsdi.errors import UserError
 from mdsdi.evaluation.model_folder import CALIBRATION_FILE, HOW_TO_ADD, part_of
 from mdsdi.settings import Positive
 from mdsdi.spec.records import read_record, seal
+from mdsdi.stats import effective_count
 
 TEMPERATURES = (0.01, 100.0)
 STEPS = 100  # thresholds that keep 1%, 2%, … of the images
 FIRST_STEPS = (14, 29, 49, 74)
 RISK = 0.1  # the chance that a threshold's true error is above the bound
 NEVER = 2.0  # a confidence that no answer reaches
-Basis = Literal["held-out sites", "cross-validation", "validation", "the site's labels"]
+ONLY_AN_ESTIMATE = (
+    "That is an estimate and no guarantee. For a bound, test this model on random labels of your site, with `mdsdi "
+    "adapt "
+    "--test-labels`."
+)
+Basis = Literal["held-out sites", "cross-validation", "validation", "the site's labels", "the site's test labels"]
+TESTED: Basis = "the site's test labels"  # the only basis that is of the shipped model, on random images of its site
+SHOWN_SHARES = (100, 90, 75, 50, 25, 10)
 DESCRIBED = {
     "held-out sites": "images of sites that were held out in turn",
     "cross-validation": "cross-validated images, which show no shift",
     "validation": "images that the model did not train on",
     "the site's labels": "labelled images of the new site, cross-validated",
+    TESTED: "random images of the new site, which this model did not train on",
 }
 
 
 class Step(NamedTuple):
-    """Of the calibrating images, `kept` were at least this confident, and `wrong` of those were mistaken."""
+    """Of the calibrating images, `kept` were at least this confident, and `wrong` of those were mistaken.
+
+    Where they come in groups, the kept ones are `worth` that many independent images.
+    """
 
     confidence: float
     kept: int
     wrong: int
+    worth: float | None = None
 
 
 class Threshold(NamedTuple):
@@ -63,36 +77,87 @@ class Calibration:
 
     def threshold(self, max_error: float) -> Threshold:
         """The lowest confidence at which the error is shown to be at most `max_error` percent."""
-        from scipy.special import bdtr
-
         if not 0 < max_error < 100:
             raise UserError(f"--max-error is {max_error:g}. Give a percentage above 0 and below 100, such as 2.")
         passed = []
         for first in FIRST_STEPS:
             for step in self.steps[first:]:
-                if bdtr(step.wrong, step.kept, max_error / 100) > RISK / len(FIRST_STEPS):
+                if _chance_of_so_few_errors(step, max_error / 100) > RISK / len(FIRST_STEPS):
                     break
                 passed.append(step)
-        if not passed:
-            return Threshold(NEVER, 0.0, None)
-        widest = max(passed, key=lambda step: step.kept)
-        return Threshold(widest.confidence, 100 * widest.kept / self.images, 100 * widest.wrong / widest.kept)
+        return self._at(max(passed, key=lambda step: step.kept)) if passed else Threshold(NEVER, 0.0, None)
+
+    def keeping(self, share: float) -> Threshold:
+        """The confidence that `share` percent of the answers reach."""
+        if not 0 < share <= 100:
+            raise UserError(f"--keep is {share:g}. Give a percentage above 0 and up to 100, such as 80.")
+        threshold = self._at(self.steps[math.ceil(share * STEPS / 100) - 1])
+        return threshold._replace(confidence=0.0) if share == 100 else threshold
+
+    def _at(self, step: Step) -> Threshold:
+        return Threshold(step.confidence, 100 * step.kept / self.images, 100 * step.wrong / step.kept)
 
     def promise(self, max_error: float) -> str:
         """What `max_error` will do, and how far that can be trusted."""
         threshold = self.threshold(max_error)
-        measured = f"{self.images:,} {DESCRIBED[self.basis]}"
         if threshold.error is None:
             return (
                 f"Every answer is unsure: no confidence kept the error within {max_error:g}% beyond chance, on "
-                f"{measured}. Allow more error, or calibrate on more labelled images."
+                f"{self._measured}. Allow more error, choose a share with --keep, or test on more labelled images."
             )
+        if self.basis == TESTED:
+            trust = f"At that site the error is within {max_error:g}% with {1 - RISK:.0%} confidence."
+            return f"{self.effect(threshold)} {trust} Elsewhere that is an estimate and no guarantee."
+        return f"{self.effect(threshold)} {ONLY_AN_ESTIMATE}"
+
+    def effect(self, threshold: Threshold) -> str:
         return (
             f"Answers below a probability of {threshold.confidence:.4f} are unsure: expect about "
-            f"{100 - threshold.kept:.0f}% of them. The others had {threshold.error:.1f}% errors on {measured}. "
-            f"On images like those the error is within {max_error:g}% with {1 - RISK:.0%} confidence. Under a "
-            "new shift, or with unknown classes, that is an estimate and no guarantee."
+            f"{100 - threshold.kept:.0f}% of them. The others had {threshold.error:.1f}% errors on {self._measured}."
         )
+
+    @property
+    def table(self) -> str:
+        """The share of the answers that is kept, against their error."""
+        thresholds = list(map(self.keeping, SHOWN_SHARES))
+        kept = "".join(f"{threshold.kept:7.0f}" for threshold in thresholds)
+        return f"kept (%) {kept}\nerror (%){''.join(f'{threshold.error:7.1f}' for threshold in thresholds)}"
+
+    @property
+    def _measured(self) -> str:
+        return f"{self.images:,} {DESCRIBED[self.basis]}"
+
+
+class Limit(NamedTuple):
+    """Answers below `confidence` are unsure. `promise` says what that will do, and `table` what other limits would."""
+
+    confidence: float
+    promise: str
+    table: str
+
+
+def chosen_limit(calibration: Calibration | None, max_error: float | None, keep: float | None) -> Limit | None:
+    """By the error that is allowed, or by the share to `keep`. None where neither is given."""
+    if max_error is None and keep is None:
+        return None
+    if calibration is None:
+        raise UserError(f"--max-error and --keep need a calibration, and this model holds none. {HOW_TO_ADD}")
+    if max_error is not None and keep is not None:
+        raise UserError("--max-error and --keep each set the limit of an unsure answer. Leave one out.")
+    if max_error is not None:
+        return Limit(calibration.threshold(max_error).confidence, calibration.promise(max_error), calibration.table)
+    assert keep is not None
+    threshold = calibration.keeping(keep)
+    return Limit(threshold.confidence, f"{calibration.effect(threshold)} That is an estimate.", calibration.table)
+
+
+def _chance_of_so_few_errors(step: Step, error: float) -> float:
+    """The binomial test. A group counts as one image, for all of its answers may be wrong together."""
+    from scipy.special import betainc
+
+    count = step.worth or step.kept
+    wrong = step.wrong * count / step.kept
+    return float(betainc(count - wrong, wrong + 1, 1 - error)) if step.wrong < step.kept else 1.0
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
@@ -117,8 +182,8 @@ def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
     return float(np.exp(minimize_scalar(loss, bounds=np.log(TEMPERATURES), method="bounded").x))
 
 
-def calibrate(logits: np.ndarray, labels: np.ndarray, basis: Basis) -> Calibration:
-    """`logits` must be of images that the model behind them did not train on."""
+def calibrate(logits: np.ndarray, labels: np.ndarray, basis: Basis, units: np.ndarray | None = None) -> Calibration:
+    """`logits` must be of images that the model behind them did not train on. A group shares a number in `units`."""
     temperature = fit_temperature(logits, labels)
     confidence = softmax(logits.astype(np.float64) / temperature).max(1)
     is_wrong = logits.argmax(1) != labels
@@ -126,7 +191,8 @@ def calibrate(logits: np.ndarray, labels: np.ndarray, basis: Basis) -> Calibrati
     steps = []
     for least in np.quantile(confidence, 1 - shares, method="lower"):
         is_kept = confidence >= least
-        steps.append(Step(float(least), int(is_kept.sum()), int(is_wrong[is_kept].sum())))
+        worth = None if units is None else effective_count(np.unique(units[is_kept], return_counts=True)[1])
+        steps.append(Step(float(least), int(is_kept.sum()), int(is_wrong[is_kept].sum()), worth))
     return Calibration(temperature, basis, steps)
 
 
@@ -139,9 +205,3 @@ def read_calibration(model_file: Path) -> Calibration | None:
     """The calibration beside this model, if it has one."""
     file = part_of(model_file, CALIBRATION_FILE)
     return read_record(file, "calibration", Calibration) if file else None
-
-
-def required(calibration: Calibration | None) -> Calibration:
-    if calibration is None:
-        raise UserError(f"--max-error needs a calibration, and this model holds none. {HOW_TO_ADD}")
-    return calibration

@@ -9,7 +9,7 @@ import typer
 
 import mdsdi
 from mdsdi.errors import UserError
-from mdsdi.options import SOURCE_HELP, AsJson, Assignments, MaxError, MethodFile, Model, Params, show
+from mdsdi.options import SOURCE_HELP, AsJson, Assignments, Keep, MaxError, MethodFile, Model, Params, show
 from mdsdi.util.machine import uncollected
 
 
@@ -32,13 +32,14 @@ def predict(
     ] = False,
     max_error: MaxError = None,
     assignments: Assignments = None,
+    keep: Keep = None,
 ) -> None:
     """Print each image's class and the probability of every class, as CSV."""
     if "torch" not in sys.modules and not method_file:  # this process is the command's alone
         _import_quickly(model)
     from mdsdi.evaluation import predict as command
 
-    command.predict(model, images, sys.stdout, method_file, error_column, max_error, assignments)
+    command.predict(model, images, sys.stdout, method_file, error_column, max_error, assignments, keep)
 
 
 def evaluate(
@@ -75,6 +76,7 @@ def export(
     ] = False,
     max_error: MaxError = None,
     assignments: Assignments = None,
+    keep: Keep = None,
 ) -> None:
     """Write a model as ONNX, with its preprocessing and class names, checked under onnxruntime."""
     from mdsdi.evaluation import export as command
@@ -82,6 +84,6 @@ def export(
 
     print(
         f"Wrote {out}.",
-        command.export(model, out, check or [], method_file, portable, max_error, assignments),
+        command.export(model, out, check or [], method_file, portable, max_error, assignments, keep),
         f"\n{CONTRACT}",
     )

@@ -56,7 +56,7 @@ def evaluate(
     with tempfile.TemporaryDirectory() as work:
         source = _with_site_named(open_source(recipe, Path(work, name)), recipe)
         examples = _as_pictures(source) if recipe.digits else source.examples
-        found = assess(classifier, examples, source.total)
+        found = assess(classifier, examples, source.total, with_heat=out is not None)
     if recipe.own and not recipe.own.exact_names:
         _unify_sites(found, recipe.section)
         refuse_near_misses(found.unseen, classifier.classes, recipe.section)

@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from mdsdi.errors import UserError, listed, warn
+from mdsdi.evaluation.calibration import chosen_limit
 from mdsdi.evaluation.onnx_model import (
     TOLERANCE,
     Exported,
@@ -41,6 +42,7 @@ def export(
     portable: bool = False,
     max_error: float | None = None,
     changes: Changes = None,
+    keep: float | None = None,
 ) -> str:
     """`mdsdi export`. The images in `check` must get the same classes too. Returns what was checked."""
     if out.is_dir():
@@ -52,7 +54,7 @@ def export(
             warn(note)
         classifier = load_classifier(model, method_file, in_float32=True)
         reading.apply_to(classifier)
-        content = to_onnx(classifier, {"method": classifier.card.spec.method}, portable, max_error)
+        content = to_onnx(classifier, {"method": classifier.card.spec.method}, portable, max_error, keep)
         if out.exists() and out.read_bytes() != content:
             raise UserError(f"{out} exists, and is not this model's export. Remove it, or choose another --out.")
         exported = Exported(content)
@@ -67,8 +69,8 @@ def export(
     if intensity := classifier.preprocessing.intensity:
         checked += f"\nBring pictures of more than 8 bits to 0-255 before you feed them: {intensity}."
     write_file(out, content)
-    if classifier.calibration and max_error is not None:
-        checked += f"\nIts output `unsure` follows --max-error. {classifier.calibration.promise(max_error)}"
+    if limit := chosen_limit(classifier.calibration, max_error, keep):
+        checked += f"\nIt has the output `unsure`. {limit.promise}\n{limit.table}"
     return checked
 
 

@@ -16,7 +16,7 @@ from PIL import Image, ImageOps
 from torch import Tensor, nn
 
 from mdsdi.errors import UserError, require_library
-from mdsdi.evaluation.calibration import required
+from mdsdi.evaluation.calibration import chosen_limit
 from mdsdi.evaluation.prediction import Classifier
 from mdsdi.util.seeds import stream
 
@@ -53,11 +53,15 @@ class _FromPixels(nn.Module):
 
 
 def to_onnx(
-    classifier: Classifier, metadata: dict[str, str], portable: bool = False, max_error: float | None = None
+    classifier: Classifier,
+    metadata: dict[str, str],
+    portable: bool = False,
+    max_error: float | None = None,
+    keep: float | None = None,
 ) -> bytes:
     """A `portable` file resizes by matrix products, for runtimes whose Resize cannot antialias.
 
-    With `max_error` there is a third output, `unsure`, as in `mdsdi predict`.
+    With `max_error` or `keep` there is a third output, `unsure`, as in `mdsdi predict`.
     """
     for library in ("onnx", "onnxscript", "onnxruntime"):
         require_library(library, "mdsdi export", install="onnx onnxscript onnxruntime")
@@ -71,11 +75,10 @@ def to_onnx(
     least_confidence = None
     if classifier.calibration:
         metadata = metadata | {"temperature": str(classifier.calibration.temperature)}
-    if max_error is not None:
-        calibration = required(classifier.calibration)
-        least_confidence = calibration.threshold(max_error).confidence
-        promise = calibration.promise(max_error)
-        metadata = metadata | {"max_error": str(max_error), "threshold": str(least_confidence), "promise": promise}
+    if limit := chosen_limit(classifier.calibration, max_error, keep):
+        least_confidence = limit.confidence
+        asked = {"keep": str(keep)} if max_error is None else {"max_error": str(max_error)}
+        metadata = metadata | asked | {"threshold": str(least_confidence), "promise": limit.promise}
     model = _traced(_FromPixels(classifier, least_confidence).eval(), size)
     graph = model.graph
     for position, node in enumerate(resizing_nodes("images", "pixels", size, portable)):

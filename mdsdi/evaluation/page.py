@@ -11,6 +11,7 @@ from mdsdi.evaluation.assessment import THUMBNAIL, Assessment
 from mdsdi.pages.escaping import csv_text
 from mdsdi.pages.html import Section, Tile, page
 from mdsdi.pages.tables import Table, TableCell
+from mdsdi.stats import COVERAGE
 
 MEASURES = {
     "accuracy": "Accuracy",
@@ -27,6 +28,11 @@ def _number(value: float | None, digits: int = 1) -> str:
     return "n/a" if value is None else f"{value:.{digits}f}"
 
 
+def _score(measures: dict[str, Any], key: str, intervals: dict[str, list[float]]) -> str:
+    text = _number(measures[key], 3 if key == "auroc" else 1)
+    return "{} ({:.0f} to {:.0f})".format(text, *intervals[key]) if key in intervals else text
+
+
 def _table(title: str, caption: str, header: list[str], rows: list[list[str]]) -> Table:
     return Table(title, title, caption, header, [list(map(TableCell, row)) for row in rows])
 
@@ -41,10 +47,11 @@ def _tables(summary: dict[str, Any]) -> list[Table]:
     return [
         _table(
             "Scores",
-            "In percent, but for AUROC. The calibration error is the mean gap between confidence and accuracy.",
+            "In percent, but for AUROC. The calibration error is the mean gap between confidence and accuracy. "
+            f"The intervals are for {COVERAGE:.0%} of other draws from the same site, by group where there are groups.",
             ["Domain", "Images", *MEASURES.values()],
             [
-                [name, f"{of['images']:,}", *(_number(of[key], 3 if key == "auroc" else 1) for key in MEASURES)]
+                [name, f"{of['images']:,}", *(_score(of, key, summary["intervals"][name]) for key in MEASURES)]
                 for name, of in scopes
             ],
         ),
@@ -115,7 +122,9 @@ def as_text(found: Assessment, summary: dict[str, Any]) -> str:
 
 
 def as_page(found: Assessment, summary: dict[str, Any]) -> str:
-    tiles = [Tile(picture, caption) for (_, picture), caption in zip(found.mistakes, _mistakes(found), strict=True)]
+    tiles = []
+    for (row, picture), caption in zip(found.mistakes, _mistakes(found), strict=True):
+        tiles += [Tile(picture, caption), *(Tile(*pair) for pair in found.heat.get(row, []))]
     sections = [Section("The most confident mistakes", [("", tiles)])] if tiles else []
     return page("Evaluation", remarks(found, summary), sections, max(THUMBNAIL), _tables(summary))
 

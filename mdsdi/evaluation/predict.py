@@ -10,7 +10,7 @@ from typing import TextIO
 from mdsdi.data.doubts import Doubts
 from mdsdi.data.unlabelled import FoundImages
 from mdsdi.errors import UserError, listed, warn
-from mdsdi.evaluation.calibration import required
+from mdsdi.evaluation.calibration import Limit, chosen_limit
 from mdsdi.evaluation.prediction import Classifier, Prediction, load_classifier
 from mdsdi.evaluation.reading import Reading
 from mdsdi.pages.escaping import csv_text
@@ -28,36 +28,35 @@ def predict(
     error_column: bool = False,
     max_error: float | None = None,
     changes: Changes = None,
+    keep: float | None = None,
 ) -> None:
     """Write a row for every image, as it is done. Unreadable ones get no label, and are raised at the end.
 
     A last column, `error`, says why: with `error_column`, or if one of the first rows is such a one.
-    With `max_error`, in percent, the column `unsure` marks the answers that a person should check.
+    With `max_error` or `keep`, in percent, the column `unsure` marks the answers that a person should check.
     """
     reading = Reading.of(changes)
     with reading.find(images) as found:
         classifier = load_classifier(model, method_file)
         for note in found.notes + reading.apply_to(classifier):
             warn(note)
-        _write_rows(classifier, found, output, error_column, max_error)
+        _write_rows(classifier, found, output, error_column, chosen_limit(classifier.calibration, max_error, keep))
 
 
 def _write_rows(
-    classifier: Classifier, found: FoundImages, output: TextIO, error_column: bool, max_error: float | None
+    classifier: Classifier, found: FoundImages, output: TextIO, error_column: bool, limit: Limit | None
 ) -> None:
     files = found.names
-    least_confidence = None
-    if max_error is not None:
-        calibration = required(classifier.calibration)
-        least_confidence = calibration.threshold(max_error).confidence
-        print(calibration.promise(max_error), file=sys.stderr)
+    least_confidence = limit.confidence if limit else None
+    if limit:
+        print(limit.promise, limit.table, sep="\n", file=sys.stderr)
     doubts = Doubts()
     predictions = classifier.stream(found.files, look=lambda position, picture: doubts.look(files[position], picture))
     first = list(islice(predictions, 0 if error_column else ROWS_BEFORE_HEADER))
     if any(prediction.problem for prediction in first):
         error_column = True
     header = ["path", "label", "probability", *(f"p({name})" for name in classifier.classes)]
-    if max_error is not None:
+    if limit:
         header.append("unsure")
     if error_column:
         header.append("error")
@@ -77,7 +76,7 @@ def _write_rows(
                 warn(f"{problems[-1]}, so its row has no label. --error-column puts the reason in the row.")
     for note in doubts.notes():
         warn(note)
-    if max_error is not None:
+    if limit:
         print(f"{unsure:,} of {len(files):,} answers ({unsure / len(files):.0%}) are unsure.", file=sys.stderr)
     if problems:
         raise UserError(

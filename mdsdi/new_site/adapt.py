@@ -12,17 +12,19 @@ import torch
 
 from mdsdi.data import marks
 from mdsdi.errors import UserError
+from mdsdi.evaluation.calibration import TESTED, calibrate
 from mdsdi.evaluation.model_folder import CALIBRATION_FILE, STATISTICS_FILE, tied
 from mdsdi.evaluation.reading import Reading
 from mdsdi.evaluation.saved_model import ModelCard, build_method, write_linear_model, write_model
 from mdsdi.models.backbone import Execution
 from mdsdi.new_site.adaptation import UNLABELLED
 from mdsdi.new_site.decision import Decision, decide
-from mdsdi.new_site.labels import SiteLabels, read_labels
+from mdsdi.new_site.labels import SiteLabels, read_labels, read_mix, read_test_labels
 from mdsdi.new_site.site_model import SiteModel, SourceData
 from mdsdi.new_site.study import SourceStudy
 from mdsdi.spec.command_line import Changes, Place, as_list, optional_path
 from mdsdi.spec.runs import ENCODER_FILE, METHOD_FILE, MODEL_FILE
+from mdsdi.stats import share_interval
 from mdsdi.util.outputs import Content, Outputs
 
 SUMMARY_FILE = "adaptation.json"
@@ -59,6 +61,9 @@ def adapt(
     settings: Changes = None,
     params: Place | None = None,
     method_file: Place | None = None,
+    new_classes: Sequence[str] | None = None,
+    test_labels: Place | None = None,
+    mix: str | None = None,
 ) -> dict[str, Any]:
     """Write a copy of a model that is fitted to a new site. Returns what --json prints.
 
@@ -69,30 +74,47 @@ def adapt(
     images = as_list(images)
     labels = optional_path(labels)
     method_file = optional_path(method_file)
-    if not (images or labels or sources):
+    has_site = bool(images or labels or test_labels)
+    if not (has_site or sources):
         raise UserError("Give the new site's images, --labels FILE, or both.")
+    if new_classes and not labels:
+        raise UserError("--new-class needs images of that class. Give them in --labels FILE.")
+    if mix is not None and (labels or not images):
+        raise UserError(
+            "--mix is for a site's images without --labels, since labels say more than it does. Leave it out."
+        )
     _check_out(model, out)
     reading = Reading.of(settings, params, only_reading=sources is None)
     with reading.find(images) as found:
         site_model = SiteModel(model, reading, method_file)
         classes = site_model.card.classes
-        given = (
-            read_labels(labels, classes, site_model.classifier.open, reading.labels) if labels else SiteLabels(classes)
-        )
+        given, tests = _read_sheets(site_model, reading, labels, as_list(new_classes), optional_path(test_labels))
         if images or labels:
             _check_adaptable(site_model, given.classes, method_file)
         study = site_model.study(None if sources is None else SourceData(sources, settings, params))
         decision = Decision(study, False, False, [study.statistics.findings.rehearsal.verdict])
         notes = []
         count = changed = 0
-        if images or labels:
-            pictures = site_model.pictures(found, given.files)
-            notes = pictures.notes + given.notes
+        if has_site:
+            shares = None if mix is None else read_mix(mix, classes, study.statistics.class_sizes)
+            pictures = site_model.pictures(found, [*given.files, *tests.files])
+            notes = pictures.notes + given.notes + tests.notes
             features, logits = site_model.see(pictures.files, study.statistics.findings.scale)
+            answers = logits.argmax(1)
             known = np.array([given.by_digest.get(digest, UNLABELLED) for digest in pictures.digests])
-            decision = decide(study, features, known, len(given.classes), force)
+            decision = Decision(study, False, False, [])
+            # An image that tests the model takes no part in making it, not even without its label.
+            used = np.flatnonzero([digest not in tests.by_digest for digest in pictures.digests])
+            if len(used):
+                units = given.units(pictures.digests)[used]
+                decision = decide(
+                    study, features[used], known[used], len(given.classes), force, shares, units, answers[used]
+                )
             if decision.is_changed:
-                changed = int((decision.study.statistics.head.logits(features).argmax(1) != logits.argmax(1)).sum())
+                logits = decision.study.statistics.head.logits(features)
+            if test_labels:
+                decision = _tested(decision, answers, logits, *tests.among(pictures.digests))
+            changed = int((logits.argmax(1) != answers).sum())
             count = len(features)
     done = Adaptation(
         images=count,
@@ -108,6 +130,37 @@ def adapt(
     )
     _write(site_model, _card_with(site_model.card, given), decision, done, out)
     return done.as_json()
+
+
+def _read_sheets(
+    site_model: SiteModel, reading: Reading, labels: Path | None, new_classes: list[str], test_labels: Path | None
+) -> tuple[SiteLabels, SiteLabels]:
+    """The labels that teach, and those that test."""
+    classes, open_image = site_model.card.classes, site_model.classifier.open
+    given = read_labels(labels, classes, open_image, reading.labels, new_classes) if labels else SiteLabels(classes)
+    if not test_labels:
+        return given, SiteLabels(given.classes)
+    tests = read_test_labels(test_labels, given.classes, open_image, reading.labels)
+    site_model.refuse_if_trained_on(tests.files)
+    if given.by_digest.keys() & tests.by_digest.keys() or set(given.groups.values()) & set(tests.groups.values()):
+        raise UserError(
+            f"{labels} and {test_labels} share an image or a group, which would flatter the test. Keep it in one."
+        )
+    return given, tests
+
+
+def _tested(
+    decision: Decision, answers: np.ndarray, logits: np.ndarray, rows: np.ndarray, labels: np.ndarray, units: np.ndarray
+) -> Decision:
+    """`answers` are from before adapting, and `logits` from after."""
+    before, after = (share_interval(given[rows] == labels, units=units) for given in (answers, logits.argmax(1)))
+    calibration = calibrate(logits[rows], labels, TESTED, units)
+    sentences = [sentence for sentence in decision.sentences if not sentence.startswith("Its probabilities")]
+    sentences += [
+        f"On the {len(rows):,} test labels the accuracy was {before}, and is now {after}. They calibrate the model:",
+        calibration.table,
+    ]
+    return decision._replace(study=replace(decision.study, calibration=calibration), sentences=sentences)
 
 
 def _check_out(model: Path, out: Path) -> None:

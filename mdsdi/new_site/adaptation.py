@@ -38,6 +38,7 @@ class Geometry:
         for _ in range(ROUNDS):
             means = group_means(features - offsets[sites], labels, classes)
             offsets = group_means(features - means[labels], sites, len(offsets))
+        self.offsets = offsets
         self.is_known = np.bincount(labels, minlength=classes) > 0
         self.centre = means[self.is_known].mean(0)
         self.directions = means - self.centre
@@ -110,12 +111,23 @@ def adapted_head(geometry: Geometry, head: LinearHead, features: np.ndarray, lab
     return scaled_like(LinearHead(own.weight + say * nearest.weight, own.bias + say * nearest.bias), head)
 
 
+def centred_head(geometry: Geometry, head: LinearHead, features: np.ndarray, mix: np.ndarray) -> LinearHead:
+    """Where each class's share of the site is known, the site's mean says how far it is offset."""
+    offset = features.mean(0) - geometry.centre - mix @ geometry.directions
+    return LinearHead(head.weight, (head.bias - head.weight @ offset).astype(head.bias.dtype))
+
+
+def widened(head: LinearHead, classes: int) -> LinearHead:
+    """Any further classes get a logit of 0."""
+    added = classes - len(head.bias)
+    return LinearHead(np.pad(head.weight, ((0, added), (0, 0))), np.pad(head.bias, (0, added)))
+
+
 def taught_head(
     sources: Sample, head: LinearHead, features: np.ndarray, labels: np.ndarray, classes: int
 ) -> LinearHead:
     """From the site's labelled images alone, beside the sources'. It stays near `head`, and keeps its scale."""
-    added = classes - len(head.bias)
-    anchor = LinearHead(np.pad(head.weight, ((0, added), (0, 0))), np.pad(head.bias, (0, added)))
+    anchor = widened(head, classes)
     is_labelled = labels != UNLABELLED
     both = sources.with_site(features[is_labelled], labels[is_labelled])
     weights = np.concatenate([np.ones(len(sources.labels)), np.full(is_labelled.sum(), LABEL_WEIGHT)])

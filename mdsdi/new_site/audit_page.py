@@ -37,7 +37,7 @@ class NamedAudit:
     def _doubtful(self) -> np.ndarray:
         """The head of the ranking, and every flagged image below it. One whose label wins is no finding."""
         doubts = self.audit.doubts
-        ranking = doubts.ranking
+        ranking = doubts.ranking[:0] if doubts.is_too_weak else doubts.ranking
         is_near_top = np.arange(len(ranking)) < LISTED_SHARE * len(self.dataset.labels)
         is_contested = doubts.suggested[ranking] != self.dataset.labels[ranking]
         return ranking[(is_near_top & is_contested) | doubts.is_flagged[ranking]]
@@ -91,6 +91,13 @@ class NamedAudit:
             f"Near copies: {len(copies) - across:,} within a site, and {across:,} across sites"
             + (", which flatter the held-out scores." if across else "."),
         ]
+        if doubts.is_too_weak:
+            agreed = np.mean((doubts.suggested == dataset.labels)[doubts.is_checked])
+            lines[0] = (
+                f"The probe is too weak to judge these labels: it agrees with {agreed:.0%} of them. Try a backbone "
+                "that "
+                "was made for your field, with --backbone."
+            )
         if unchecked := int((~doubts.is_checked).sum()):
             lines.append(f"{unchecked:,} label(s) were not checked: their class has too few distinct images or groups.")
         if giveaways:
@@ -109,6 +116,7 @@ class NamedAudit:
             "version": 1,
             "images": len(self.dataset.labels),
             "unchecked_labels": int((~self.audit.doubts.is_checked).sum()),
+            "too_weak_to_judge": self.audit.doubts.is_too_weak,
             "findings": self.rows(),
         }
 

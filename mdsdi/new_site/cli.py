@@ -1,4 +1,4 @@
-"""The command line of `mdsdi inspect`, `adapt`, `embed` and `data audit`."""
+"""The command line of `mdsdi inspect`, `adapt`, `explain`, `embed` and `data audit`."""
 
 import json
 import shlex
@@ -15,6 +15,12 @@ Sources = Annotated[
     str | None, typer.Option(metavar="DATA", help="The data that the model trained on, if it lacks their statistics.")
 ]
 Data = Annotated[str, typer.Argument(metavar="DATA", help=SOURCE_HELP)]
+TrainingData = Annotated[
+    str | None, typer.Option("--data", metavar="DATA", help="The data that the model trained on, to show its pictures.")
+]
+TestLabels = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A table of path and label, of random images. They only test.")
+]
 Backbone = Annotated[
     str | None, typer.Option(metavar="NAME", help="The network that gives the features, if not DINOv2-small.")
 ]
@@ -32,19 +38,38 @@ def inspect(
     assignments: Assignments = None,
     params: Params = None,
     method_file: MethodFile = None,
+    random: Annotated[int, typer.Option(metavar="N", help="Draw N images at random, whose labels test the model.")] = 0,
+    test_labels: TestLabels = None,
+    data: TrainingData = None,
 ) -> None:
     """Say whether a new site's images differ from the sources, and what accuracy to expect."""
-    from mdsdi.new_site.inspect import PICKS_FILE
+    from mdsdi.new_site.inspect import DRAWS, PICKS
 
-    if pick and out is None:  # picks are of no use unless they are written
+    if (pick or random or data) and out is None:  # they are of no use unless they are written
         out = Path("inspection")
     result = mdsdi.inspect(
-        model, images, out, pick=pick, sources=sources, settings=assignments, params=params, method_file=method_file
+        model,
+        images,
+        out,
+        pick=pick,
+        sources=sources,
+        settings=assignments,
+        params=params,
+        method_file=method_file,
+        random=random,
+        test_labels=test_labels,
+        data=data,
     )
     show(result, as_json)
-    if out and pick and not as_json:
-        sheet = out / PICKS_FILE
-        words = ["mdsdi", "adapt", model, *images, "--labels", sheet, "--out", "adapted"]
+    if out and (pick or random) and not as_json:
+        words: list[object] = ["mdsdi", "adapt" if pick else "inspect", model, *images]
+        pages = []
+        for count, option, stem in ((pick, "--labels", PICKS), (random, "--test-labels", DRAWS)):
+            if count:
+                words += [option, out / f"{stem}.csv"]
+                pages.append(str(out / f"{stem}.html"))
+        if pick:
+            words += ["--out", "adapted"]
         if sources:
             words += ["--sources", sources]
         for assignment in assignments or []:
@@ -52,7 +77,8 @@ def inspect(
         for option, value in (("--params", params), ("--method-file", method_file)):
             if value:
                 words += [option, value]
-        print(f"Fill in the labels of {sheet}, then run: {shlex.join(map(str, words))}")
+        print(f"Label the images in {' and '.join(pages)}, or fill in the sheet beside each.")
+        print(f"With the filled sheets in those places, run: {shlex.join(map(str, words))}")
 
 
 def adapt(
@@ -60,7 +86,7 @@ def adapt(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Receives the adapted model.")],
     images: Annotated[list[Path] | None, typer.Argument(metavar="IMAGE...", help=IMAGES_HELP)] = None,
     labels: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A table of path and label. A label may name a new class.")
+        Path | None, typer.Option(metavar="FILE", help="A table of path and label. Empty labels are left out.")
     ] = None,
     force: Annotated[
         bool, typer.Option("--force", help="Use the unlabelled images even where no gain is to be expected.")
@@ -70,6 +96,14 @@ def adapt(
     assignments: Assignments = None,
     params: Params = None,
     method_file: MethodFile = None,
+    new_class: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A class that the labels add to the model. Repeatable.")
+    ] = None,
+    test_labels: TestLabels = None,
+    mix: Annotated[
+        str | None,
+        typer.Option(metavar="CLASS=N,...", help="The site's mix of classes, if you know it, or `training`."),
+    ] = None,
 ) -> None:
     """Write a copy of a model that is fitted to a new site."""
     done = mdsdi.adapt(
@@ -82,6 +116,9 @@ def adapt(
         settings=assignments,
         params=params,
         method_file=method_file,
+        new_classes=new_class,
+        test_labels=test_labels,
+        mix=mix,
     )
     if as_json:
         print(json.dumps(done, indent=1))
@@ -91,6 +128,23 @@ def adapt(
         print(f"The model in {out} has the weights that it was given.")
     else:
         print(f"{done['changed']:,} of {done['images']:,} images now get another class. The adapted model is in {out}.")
+
+
+def explain(
+    model: Model,
+    images: Annotated[
+        list[Path], typer.Argument(metavar="IMAGE...", help="Image files, or folders, archives or sheets.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Receives the page.")] = Path("explanation"),
+    data: TrainingData = None,
+    as_json: AsJson = False,
+    assignments: Assignments = None,
+    params: Params = None,
+    method_file: MethodFile = None,
+) -> None:
+    """Write a page that shows what decided each answer, and the most similar training pictures."""
+    result = mdsdi.explain(model, images, out, data=data, settings=assignments, params=params, method_file=method_file)
+    show(result, as_json)
 
 
 def embed(

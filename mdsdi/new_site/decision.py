@@ -5,17 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mdsdi.evaluation.calibration import DESCRIBED, calibrate
-from mdsdi.methods.shared.linear import LinearHead
-from mdsdi.new_site.adaptation import LEAST_IMAGES, UNLABELLED, Geometry, adapted_head, taught_head
-from mdsdi.new_site.sample import FOLDS, folds
-from mdsdi.new_site.shift import measure_shift
-from mdsdi.new_site.study import SourceStudy, Statistics
-from mdsdi.util.progress import track
+from mdsdi.errors import listed
+from mdsdi.evaluation.calibration import DESCRIBED, TESTED, calibrate
+from mdsdi.methods.shared.linear import LinearHead, class_balancing_weights
+from mdsdi.new_site.adaptation import LEAST_IMAGES, UNLABELLED, Geometry, adapted_head, centred_head, taught_head
+from mdsdi.new_site.shift import distance_to_nearest, measure_shift
+from mdsdi.new_site.study import LABELLED_SITE, SourceStudy, Statistics
+from mdsdi.new_site.teaching import Taught, teach
+from mdsdi.stats import share_interval
 
+LEAST_LABELS_TO_CHOOSE = 10
 LEAST_LABELS_TO_CALIBRATE = 100
 MOST_TAKEN_FOR_NEW = 0.05
-LABELLED_SITE = "labelled at a new site"
+LEAST_OF_A_CLASS = 3
+MOST_UNFAMILIAR = 0.5
 
 
 class Decision(NamedTuple):
@@ -27,56 +30,116 @@ class Decision(NamedTuple):
     sentences: list[str]
 
 
-def decide(study: SourceStudy, features: np.ndarray, labels: np.ndarray, classes: int, force: bool = False) -> Decision:
-    """`labels` is UNLABELLED for any or all of the site's images. `classes` counts new ones too."""
+def decide(
+    study: SourceStudy,
+    features: np.ndarray,
+    labels: np.ndarray,
+    classes: int,
+    force: bool = False,
+    mix: np.ndarray | None = None,
+    units: np.ndarray | None = None,
+    answers: np.ndarray | None = None,
+) -> Decision:
+    """`labels` is UNLABELLED for any or all of the site's images. `classes` counts new ones too.
+
+    `mix` has each class's share of the site, `units` each image's group, and `answers` the model's own, if known.
+    """
     statistics = study.statistics
-    findings = statistics.findings
     is_labelled = labels != UNLABELLED
-    labelled = int(is_labelled.sum())
-    unlabelled = len(labels) - labelled
-    objection = _objection(statistics, features) if unlabelled else None
+    units = np.arange(len(labels)) if units is None else units
+    if len(np.unique(units[is_labelled])) >= LEAST_LABELS_TO_CHOOSE and len(np.unique(labels[is_labelled])) > 1:
+        answers = statistics.head.logits(features).argmax(1) if answers is None else answers
+        return _by_labels(study, features, labels, classes, units, answers)
+    unlabelled = int((~is_labelled).sum())
+    objection = _objection(statistics, features, mix is not None) if unlabelled else None
     uses_unlabelled = unlabelled > 0 and (force or objection is None)
     sentences = []
+    findings = statistics.findings
     if uses_unlabelled:
-        reason = f"That was forced. {objection}" if objection else findings.rehearsal.outcome
-        sentences.append(f"Used {unlabelled:,} unlabelled image(s). {reason}")
+        reason = (
+            findings.rehearsal.outcome if mix is None else "The site is centred by the mix of classes that you gave."
+        )
+        sentences.append(
+            f"Used {unlabelled:,} unlabelled image(s). {f'That was forced. {objection}' if objection else reason}"
+        )
     elif unlabelled:
         sentences.append(f"Did not use the {unlabelled:,} unlabelled image(s). {objection} --force overrides that.")
-    if not (labelled or uses_unlabelled):
+    if is_labelled.any():
+        sentences.append(
+            f"Used {is_labelled.sum():,} labelled image(s). With {LEAST_LABELS_TO_CHOOSE} or more, of several classes, "
+            "they would choose how to adapt."
+        )
+    if uses_unlabelled and mix is not None and not is_labelled.any():
+        head = centred_head(Geometry(statistics.sample, classes), statistics.head, features, mix)
+        findings = replace(findings, misses=[])
+    elif uses_unlabelled:
+        head = adapted_head(Geometry(statistics.sample, classes), statistics.head, features, labels)
+        calibration = findings.rehearsal.calibration or findings.head_calibration
+        findings = replace(findings, head_calibration=calibration, misses=findings.rehearsal.misses)
+    elif is_labelled.any():
+        head = taught_head(statistics.sample, statistics.head, features, labels, classes)
+    else:
         return Decision(study, False, False, sentences)
+    return _changed(replace(statistics, findings=findings), head, features, labels, uses_unlabelled, sentences)
 
-    geometry = Geometry(statistics.sample, classes) if uses_unlabelled else None
 
-    def fit(known: np.ndarray) -> LinearHead:
-        if geometry:
-            return adapted_head(geometry, statistics.head, features, known)
-        return taught_head(statistics.sample, statistics.head, features, known, classes)
+def _by_labels(
+    study: SourceStudy, features: np.ndarray, labels: np.ndarray, classes: int, units: np.ndarray, answers: np.ndarray
+) -> Decision:
+    statistics = study.statistics
+    rows = np.flatnonzero(labels != UNLABELLED)
+    taught = teach(Geometry(statistics.sample, classes), statistics.head, features, labels, units)
+    if len(rows) >= LEAST_LABELS_TO_CALIBRATE:
+        calibration = calibrate(taught.logits, labels[rows], "the site's labels", units[rows])
+        statistics = replace(statistics, findings=replace(statistics.findings, head_calibration=calibration))
+    shares = sorted(taught.shares.items(), key=lambda item: -item[1])
+    sentences = [
+        f"Used {len(rows):,} labelled and {len(labels) - len(rows):,} unlabelled image(s). The labels chose this "
+        "blend: "
+        f"{listed((f'{share:.0%} {way}' for way, share in shares), None)}.",
+        *_before_and_after(taught, answers[rows], labels[rows], units[rows]),
+    ]
+    return _changed(statistics, taught.head, features, labels, len(rows) < len(labels), sentences)
 
-    calibration = findings.head_calibration
-    if uses_unlabelled and findings.rehearsal.calibration:
-        calibration = findings.rehearsal.calibration
-        findings = replace(findings, misses=findings.rehearsal.misses)
-    sample = statistics.sample
-    if labelled:
-        sentences.append(f"Used {labelled:,} labelled image(s).")
+
+def _before_and_after(taught: Taught, answers: np.ndarray, labels: np.ndarray, units: np.ndarray) -> list[str]:
+    weights = class_balancing_weights(labels)
+    before, with_half, after = (
+        share_interval(given == labels, weights, units)
+        for given in (answers, taught.with_half.argmax(1), taught.logits.argmax(1))
+    )
+    gain = after.share - with_half.share
+    outlook = f"up to about {gain:.0f} points" if gain >= 1 else "little"
+    return [
+        f"On the labelled images the balanced accuracy was {before}. Cross-validated, it is now {after}. Picked images "
+        "are harder than the rest.",
+        f"With half of the labels it is {with_half.share:.1f}%, so twice as many would probably bring {outlook}.",
+    ]
+
+
+def _changed(
+    before: Statistics,
+    head: LinearHead,
+    features: np.ndarray,
+    labels: np.ndarray,
+    used_unlabelled: bool,
+    sentences: list[str],
+) -> Decision:
+    sample, findings = before.sample, before.findings
+    is_labelled = labels != UNLABELLED
+    if is_labelled.any():
         sample = sample.with_site(features[is_labelled], labels[is_labelled])
-        findings = replace(findings, sites=[*findings.sites, LABELLED_SITE])
-    if labelled >= LEAST_LABELS_TO_CALIBRATE:
-        rows = np.flatnonzero(is_labelled)
-        logits = np.zeros((labelled, classes), np.float32)
-        for is_hidden in track(folds(rows, labels[rows]), "Calibrating", FOLDS):
-            known = labels.copy()
-            known[rows[is_hidden]] = UNLABELLED
-            logits[is_hidden] = fit(known).logits(features[rows[is_hidden]])
-        calibration = calibrate(logits, labels[rows], "the site's labels")
-        accuracy = 100 * np.mean(logits.argmax(1) == labels[rows])
-        sentences.append(f"Cross-validated on those, the adapted model scores {accuracy:.1f}%.")
-    sentences.append(f"Its probabilities are calibrated on {calibration.images:,} {DESCRIBED[calibration.basis]}.")
-    if 0 < labelled < LEAST_LABELS_TO_CALIBRATE:
-        sentences[-1] += f" Calibrating on the new site takes {LEAST_LABELS_TO_CALIBRATE} labels."
-    adapted = Statistics(sample, fit(labels), replace(findings, head_calibration=calibration))
-    sentences += _confusion_with_new_classes(statistics, adapted.head)
-    return Decision(SourceStudy(adapted, calibration), True, uses_unlabelled, sentences)
+        findings = replace(findings, sites=[*findings.sites, LABELLED_SITE], misses=[])
+    calibration = findings.head_calibration
+    if calibration.basis == TESTED:  # it was another head that was tested
+        calibration = replace(calibration, basis="validation")
+    sentences = [
+        *sentences,
+        f"Its probabilities are calibrated on {calibration.images:,} {DESCRIBED[calibration.basis]}.",
+    ]
+    sentences += _confusion_with_new_classes(before, head)
+    adapted = Statistics(sample, head, replace(findings, head_calibration=calibration))
+    return Decision(SourceStudy(adapted, calibration), True, used_unlabelled, sentences)
 
 
 def _confusion_with_new_classes(before: Statistics, head: LinearHead) -> list[str]:
@@ -90,13 +153,24 @@ def _confusion_with_new_classes(before: Statistics, head: LinearHead) -> list[st
     ]
 
 
-def _objection(statistics: Statistics, features: np.ndarray) -> str | None:
+def _objection(statistics: Statistics, features: np.ndarray, knows_mix: bool) -> str | None:
     """Why no gain is to be expected from the site's unlabelled images."""
-    rehearsal = statistics.findings.rehearsal
-    if not rehearsal.helps:
-        return rehearsal.outcome
+    findings = statistics.findings
+    if not (knows_mix or findings.rehearsal.helps):
+        return findings.rehearsal.outcome
     if len(features) < LEAST_IMAGES:
         return f"They are too few: it takes {LEAST_IMAGES}."
-    if measure_shift(statistics.sample, features, statistics.head.logits(features).argmax(1)).verdict == "none":
+    answers = statistics.head.logits(features).argmax(1)
+    if measure_shift(statistics.sample, features, answers).verdict == "none":
         return "They look like the model's sources, so there is no shift to adapt to."
+    if knows_mix:
+        return None
+    classes = len(statistics.head.bias)
+    if 2 * (seen := int((np.bincount(answers) >= LEAST_OF_A_CLASS).sum())) <= classes:
+        return f"They seem to show only {seen} of the {classes} classes, so the site cannot be told from its classes."
+    if (
+        np.mean(distance_to_nearest(features, statistics.sample.features) > findings.familiar_distance)
+        > MOST_UNFAMILIAR
+    ):
+        return "Most of them resemble nothing in training."
     return None

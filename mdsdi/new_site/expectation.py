@@ -7,8 +7,8 @@ import numpy as np
 
 from mdsdi.evaluation.calibration import fit_temperature, softmax
 from mdsdi.new_site.sample import folds
+from mdsdi.stats import COVERAGE
 
-COVERAGE = 0.9
 LEAST_SITE_IMAGES = 10
 
 

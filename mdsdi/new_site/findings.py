@@ -6,11 +6,13 @@ import numpy as np
 
 from mdsdi.data.copies import Copy, find_copies
 from mdsdi.evaluation.calibration import softmax
+from mdsdi.evaluation.metrics import balanced_accuracy
 from mdsdi.methods.shared.linear import class_balancing_weights, fit_probe
 from mdsdi.new_site.sample import FOLDS, Sample, folds
 from mdsdi.util.progress import track
 
 STRENGTH = 10.0  # scikit-learn's C, on features of length 1
+LEAST_SKILL = 0.4  # of the way from guessing to agreeing with every label
 GIVEAWAY_SHARE = 0.9
 LEAST_GIVEAWAY_IMAGES = 5
 
@@ -18,13 +20,14 @@ LEAST_GIVEAWAY_IMAGES = 5
 class LabelDoubts(NamedTuple):
     """For each image: the probability of its label, the likeliest class, and whether the label is likely wrong.
 
-    `is_checked` is false where no other fold had an image of its class.
+    `is_checked` is false where no other fold had an image of its class. A probe that `is_too_weak` flags none.
     """
 
     quality: np.ndarray
     suggested: np.ndarray
     is_flagged: np.ndarray
     is_checked: np.ndarray
+    is_too_weak: bool = False
 
     @property
     def ranking(self) -> np.ndarray:
@@ -76,7 +79,14 @@ def doubt_labels(features: np.ndarray, labels: np.ndarray, groups: np.ndarray) -
         is_flagged[is_checked] = find_label_issues(dense_labels, checked, filter_by="confident_learning", n_jobs=1)
     else:
         is_checked[:] = False
-    return LabelDoubts(quality, probabilities.argmax(1), is_flagged, is_checked)
+    suggested = probabilities.argmax(1)
+    is_too_weak = is_checked.any() and _is_too_weak(labels[is_checked], suggested[is_checked])
+    return LabelDoubts(quality, suggested, is_flagged & (not is_too_weak), is_checked, bool(is_too_weak))
+
+
+def _is_too_weak(labels: np.ndarray, suggested: np.ndarray) -> bool:
+    chance = 100 / len(np.unique(labels))
+    return balanced_accuracy(labels, suggested) < chance + LEAST_SKILL * (100 - chance)
 
 
 def _cross_validated(features: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -7,16 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from mdsdi.new_site.expectation import COVERAGE, Expectation, expect
+from mdsdi.new_site.expectation import Expectation, expect
+from mdsdi.new_site.rehearsal import FEWEST_SITES
 from mdsdi.new_site.shift import Shift, distance_to_nearest, measure_shift
-from mdsdi.new_site.study import SourceStudy
+from mdsdi.new_site.study import LABELLED_SITE, SourceStudy
+from mdsdi.stats import COVERAGE, Interval
 
 LEAST_DOUBT = 1e-3
+# A class is missed if its share in training would make this many of the images.
+FEWEST_TO_MISS = 5
 
 
 @dataclass(frozen=True)
 class Inspection:
-    """`names`, `probabilities` and `distances` to the nearest source image have a row for each. `picks` are rows."""
+    """`names`, `probabilities` and `distances` to the nearest source image have a row for each. `picks` are rows.
+
+    There is an `expectation` only where it was rehearsed on sites as far off. `measured` is from random labels.
+    """
 
     classes: list[str]
     names: list[str]
@@ -24,10 +31,12 @@ class Inspection:
     distances: np.ndarray
     is_unfamiliar: np.ndarray
     shift: Shift
-    expectation: Expectation
+    expectation: Expectation | None
     picks: list[int]
     rehearsal: str
     notes: list[str]
+    vanished: list[str]
+    measured: Interval | None = None
 
     @property
     def predicted(self) -> list[str]:
@@ -47,6 +56,7 @@ class Inspection:
 
     def as_json(self) -> dict[str, Any]:
         shift = self.shift
+        expected = self.expectation._asdict() if self.expectation else dict.fromkeys(Expectation._fields)
         return {
             "format": "mdsdi-inspection",
             "version": 1,
@@ -57,7 +67,9 @@ class Inspection:
                 "distance": shift.distance,
                 "between_sources": shift.between_sources,
             },
-            "expected_accuracy": self.expectation._asdict() | {"coverage": COVERAGE},
+            "expected_accuracy": expected | {"coverage": COVERAGE},
+            "measured_accuracy": self.measured._asdict() if self.measured else None,
+            "vanished_classes": self.vanished,
             "class_mix": self.class_mix,
             "unfamiliar": [self.names[row] for row in self.unfamiliar],
             "picks": [self.names[row] for row in self.picks],
@@ -73,23 +85,37 @@ def inspect_site(
     logits: np.ndarray,
     pick: int = 0,
     notes: Sequence[str] = (),
+    not_to_pick: Sequence[int] = (),
 ) -> Inspection:
     """`logits` are the model's, before calibration."""
     statistics = study.statistics
     probabilities = study.calibration.probabilities(logits)
     distances = distance_to_nearest(features, statistics.sample.features)
+    free = np.setdiff1d(np.arange(len(names)), not_to_pick)
+    shift = measure_shift(statistics.sample, features, logits.argmax(1))
+    due = len(names) * statistics.class_sizes / statistics.class_sizes.sum()
+    is_missed = (due >= FEWEST_TO_MISS) & (np.bincount(logits.argmax(1), minlength=len(classes)) == 0)
     return Inspection(
         classes=classes,
         names=names,
         probabilities=probabilities,
         distances=distances,
         is_unfamiliar=distances > statistics.findings.familiar_distance,
-        shift=measure_shift(statistics.sample, features, logits.argmax(1)),
-        expectation=expect(probabilities, statistics.findings.misses),
-        picks=pick_rows(features, probabilities, pick),
+        shift=shift,
+        vanished=[classes[label] for label in np.flatnonzero(is_missed)],
+        expectation=expect(probabilities, statistics.findings.misses) if _can_forecast(study, shift) else None,
+        picks=free[pick_rows(features[free], probabilities[free], pick)].tolist(),
         rehearsal=statistics.findings.rehearsal.verdict,
         notes=list(notes),
     )
+
+
+def _can_forecast(study: SourceStudy, shift: Shift) -> bool:
+    findings = study.statistics.findings
+    if LABELLED_SITE in findings.sites or shift.is_beyond_the_sources:
+        return False
+    is_calibrated_without_shift = study.calibration.basis in ("cross-validation", "validation")
+    return len(findings.misses) >= FEWEST_SITES or (shift.verdict == "none" and is_calibrated_without_shift)
 
 
 def pick_rows(features: np.ndarray, probabilities: np.ndarray, count: int) -> list[int]:

@@ -1,18 +1,29 @@
-"""The labels that a person gave to some images of a new site."""
+"""What a person says of a new site: the labels of some images, and the mix of its classes."""
 
 import hashlib
+import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
 
+import numpy as np
+
+from mdsdi.data.example import Example
 from mdsdi.data.images import UnreadableImageError
 from mdsdi.data.manifest import read_manifest
-from mdsdi.data.names import class_finder, refuse_near_misses, usual_names
-from mdsdi.data.sifting import refuse_joined_labels
-from mdsdi.errors import UserError, warn
+from mdsdi.data.names import class_finder, outline, refuse_near_misses
+from mdsdi.data.sifting import NO_LABEL, refuse_joined_labels
+from mdsdi.errors import UserError, listed, nearest, warn
+from mdsdi.pages.escaping import csv_text
 from mdsdi.spec.data_config import LABELS_SECTION, OwnDataset
+from mdsdi.util.files import read_text
+
+# What labellers write where they have no answer, unless it is a class.
+NO_ANSWER = NO_LABEL | {"na", "none", "skip", "skipped", "unknown", "unsure", "unclear", "todo"}
+PICKED = "picked_as_doubtful"  # marks the rows of a sheet that are no random draw
+LEAST_BESIDE_A_NEW_CLASS = 5
 
 
 @dataclass(frozen=True)
@@ -22,49 +33,140 @@ class SiteLabels:
     classes: list[str]
     files: list[Path] = field(default_factory=list)
     by_digest: dict[bytes, int] = field(default_factory=dict)
+    groups: dict[bytes, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
+    def units(self, digests: Sequence[bytes]) -> np.ndarray:
+        """A number for each image, which those of one group share."""
+        numbers: dict[str | bytes, int] = {}
+        return np.array([numbers.setdefault(self.groups.get(digest, digest), len(numbers)) for digest in digests])
 
-def read_labels(file: Path, known: list[str], open_image: Callable[[Path], object], entry: OwnDataset) -> SiteLabels:
-    """From a table with the columns path and label. `entry` says how to read it."""
+    def among(self, digests: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The positions of the labelled images, their labels and their units."""
+        rows = np.flatnonzero([digest in self.by_digest for digest in digests])
+        return rows, np.array([self.by_digest[digests[row]] for row in rows]), self.units(digests)[rows]
+
+
+def read_labels(
+    file: Path,
+    known: list[str],
+    open_image: Callable[[Path], object],
+    entry: OwnDataset,
+    new_classes: Sequence[str] = (),
+    option: str = "--labels",
+) -> SiteLabels:
+    """From a table with the columns path and label, and perhaps group. `entry` says how to read it."""
     if not file.is_file():
-        raise UserError(f"--labels {file} is no file. Give a CSV with the columns path and label.")
-    examples = list(read_manifest(file, entry, LABELS_SECTION).examples)
-    found = SiteLabels([*known, *_new_classes(Counter(example.label for example in examples), known, entry)])
-    number_of = class_finder(found.classes)
+        raise UserError(f"{option} {file} is no file. Give a CSV with the columns path and label.")
+    found = SiteLabels([*known, *(name for name in dict.fromkeys(new_classes) if name not in known)])
+    rows = list(read_manifest(file, entry, LABELS_SECTION, may_be_unfilled=True).examples)
+    number_of = _finder(found.classes, entry)
+    examples = [row for row in rows if number_of(row.label) is not None or not _is_unfilled(row.label)]
+    if not examples:
+        raise UserError(f"{file} has no label in any of its {len(rows):,} row(s). Fill in the column label.")
+    if unfilled := len(rows) - len(examples):
+        found.notes.append(f"Left out {unfilled:,} row(s) of {file.name} that have no label.")
+    _refuse_unknown(
+        {example.label for example in examples if number_of(example.label) is None}, found.classes, file, entry
+    )
     first_names: dict[bytes, str] = {}
     for example in examples:
         label = number_of(example.label)
-        assert label is not None
-        assert isinstance(example.image, Path)
-        try:
-            open_image(example.image)
-        except UnreadableImageError as error:
-            raise UserError(
-                f"{file} labels {example.name}, which {error}. Correct the line: a relative path starts at the "
-                "folder of that file."
-            ) from None
-        digest = hashlib.sha256(example.read()).digest()
+        assert label is not None and isinstance(example.image, Path)
+        digest = _digest_if_readable(example, file, open_image)
         first_name = first_names.setdefault(digest, example.name)
         if found.by_digest.setdefault(digest, label) != label:
             raise UserError(f"{file} gives one image two labels, as {first_name} and {example.name}. Keep one.")
         found.files.append(example.image)
-    counts = Counter(found.by_digest.values())
-    for number, name in enumerate(found.classes[len(known) :], len(known)):
-        note = f"'{name}' is a new class, with {counts[number]:,} labelled image(s)."
-        for alike in get_close_matches(name, known, n=1):
-            note += f" If you meant '{alike}', correct {file.name} and repeat the command."
-        found.notes.append(note)
+        if example.group:
+            found.groups[digest] = example.group
+    found.notes.extend(_on_new_classes(found, len(known), file))
+    for note in found.notes:
         warn(note)
     return found
 
 
-def _new_classes(counts: Counter[str], known: list[str], entry: OwnDataset) -> list[str]:
-    if entry.exact_names:
-        return [label for label in counts if label not in known]
-    number_of = class_finder(known)
-    unknown = {label: count for label, count in counts.items() if number_of(label) is None}
-    refuse_joined_labels(unknown, known, LABELS_SECTION)
-    refuse_near_misses(unknown, known, LABELS_SECTION)
-    rarer = usual_names(unknown)
-    return [label for label in unknown if label not in rarer]
+def read_test_labels(
+    file: Path, known: list[str], open_image: Callable[[Path], object], entry: OwnDataset
+) -> SiteLabels:
+    if file.is_file() and PICKED in read_text(file):
+        raise UserError(
+            f"The images of {file} were picked as doubtful, so they cannot test a model. Give them as --labels of "
+            "`mdsdi adapt`, and draw others with `mdsdi inspect --random 30`."
+        )
+    return read_labels(file, known, open_image, entry, option="--test-labels")
+
+
+def _finder(classes: list[str], entry: OwnDataset) -> Callable[[str], int | None]:
+    """It also knows a class as our own tables write it, with an apostrophe against formulas."""
+    written = {text: number for number, name in enumerate(classes) for text in (csv_text(name), name)}
+    spelt = class_finder([] if entry.exact_names else classes)
+    return lambda label: written.get(label, spelt(label))
+
+
+def _is_unfilled(label: str) -> bool:
+    return not label.strip("?-–—. ") or outline(label) in NO_ANSWER
+
+
+def _refuse_unknown(unknown: set[str], classes: list[str], file: Path, entry: OwnDataset) -> None:
+    if not unknown:
+        return
+    if not entry.exact_names:
+        refuse_joined_labels(unknown, classes, LABELS_SECTION)
+        refuse_near_misses(unknown, classes, LABELS_SECTION)
+    named = []
+    for label in sorted(unknown):
+        named.append(f"'{label}'" + "".join(f" (is it '{name}'?)" for name in get_close_matches(label, classes, n=1)))
+    raise UserError(
+        f"{file} has labels that are no class of the model: {listed(named, 5)}. Correct them. To teach the model a new "
+        "class, name it with `mdsdi adapt --new-class NAME`."
+    )
+
+
+def _digest_if_readable(example: Example, file: Path, open_image: Callable[[Path], object]) -> bytes:
+    assert isinstance(example.image, Path)
+    try:
+        open_image(example.image)
+    except UnreadableImageError as error:
+        raise UserError(
+            f"{file} labels {example.name}, which {error}. Correct the line: a relative path starts at the folder of "
+            "that file."
+        ) from None
+    return hashlib.sha256(example.read()).digest()
+
+
+def _on_new_classes(found: SiteLabels, known: int, file: Path) -> list[str]:
+    """Beside labels of a new class alone, all that sets the site apart would be taken for that class."""
+    counts = Counter(found.by_digest.values())
+    new = {name: counts[number] for number, name in enumerate(found.classes[known:], known)}
+    if absent := [name for name, count in new.items() if not count]:
+        raise UserError(f"{file} labels no image as {listed(absent)}. Label some, or leave out that --new-class.")
+    wanted = max(LEAST_BESIDE_A_NEW_CLASS, min(known, 20))
+    if new and (old := counts.total() - sum(new.values())) < wanted:
+        raise UserError(
+            f"{file} labels {old} image(s) of the model's own classes, so the new class would swallow them at this "
+            f"site. Label a few of each class too, and at least {wanted} in all."
+        )
+    return [f"'{name}' is a new class, with {count:,} labelled image(s)." for name, count in new.items()]
+
+
+def read_mix(text: str, classes: list[str], in_training: np.ndarray) -> np.ndarray:
+    """Each class's share, from `training` or from `cat=3,dog=1`."""
+    if text.strip().lower() == "training":
+        return np.asarray(in_training / in_training.sum())
+    amounts = np.zeros(len(classes))
+    number_of = class_finder(classes)
+    for part in filter(str.strip, text.split(",")):
+        name, _, amount = (word.strip() for word in part.rpartition("="))
+        try:
+            value = float(amount.removesuffix("%"))
+        except ValueError:
+            value = math.nan
+        if not (name and 0 <= value < math.inf):
+            raise UserError(f"--mix has '{part.strip()}'. Write `training`, or amounts such as cat=70,dog=30.")
+        if (number := number_of(name)) is None:
+            raise UserError(f"--mix names '{name}', which is no class of the model. {nearest(name, classes)}")
+        amounts[number] += value
+    if not amounts.any():
+        raise UserError("--mix gives no class any share. Write `training`, or amounts such as cat=70,dog=30.")
+    return amounts / amounts.sum()

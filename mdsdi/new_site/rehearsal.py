@@ -16,10 +16,13 @@ from mdsdi.util.progress import track
 from mdsdi.util.seeds import stream
 
 MOST_SITES = 8
+# With two, each rehearsal trains on a single site. On blood cells its gain then had the wrong sign every time.
+FEWEST_SITES = 3
 UNEVENNESS = 20  # the commonest class to the rarest
 UNEVEN_DRAWS = 4
 LEAST_GAIN = 0.25
 MOST_LOSS = 0.5
+MOST_LOSS_AT_A_SITE = 1.0
 
 
 @dataclass(frozen=True)
@@ -36,19 +39,19 @@ class Rehearsal:
 
     @property
     def helps(self) -> bool:
-        if not self.even:
+        if len(self.even) < FEWEST_SITES or min(self.even.values()) < -MOST_LOSS_AT_A_SITE:
             return False
         return fmean(self.even.values()) >= LEAST_GAIN and fmean(self.uneven.values()) >= -MOST_LOSS
 
     @property
     def outcome(self) -> str:
-        if not self.even:
-            return (
-                f"Adapting without labels could not be rehearsed, which takes two sites, one of {LEAST_IMAGES} images."
-            )
+        if len(self.even) < FEWEST_SITES:
+            needed = f"{FEWEST_SITES} sites of {LEAST_IMAGES} images"
+            return f"Adapting without labels could not be rehearsed, which takes {needed}."
         return (
             f"Rehearsed on {len(self.even)} of the model's own sites, adapting without labels changed the accuracy by "
-            f"{fmean(self.even.values()):+.1f} points, and by {fmean(self.uneven.values()):+.1f} with classes "
+            f"{fmean(self.even.values()):+.1f} points ({min(self.even.values()):+.1f} at the worst), and by "
+            f"{fmean(self.uneven.values()):+.1f} with classes "
             f"{UNEVENNESS} to 1."
         )
 
@@ -82,6 +85,8 @@ def rehearse(
     held_out_logits: np.ndarray,
     held_out_heads: Mapping[int, LinearHead],
     site_names: Sequence[str],
+    units: np.ndarray,
+    is_in_real_mix: np.ndarray,
 ) -> Rehearsal:
     """On the largest sites. The gain is over `held_out_logits`; a site without a held-out head gets a probe.
 
@@ -91,7 +96,7 @@ def rehearse(
     sizes = np.bincount(sample.sites)
     largest = np.argsort(-sizes, kind="stable")[:MOST_SITES]
     sites = [int(site) for site in np.sort(largest) if LEAST_IMAGES <= sizes[site] < len(sample.sites)]
-    if not sites:
+    if len(sites) < FEWEST_SITES:
         return Rehearsal({}, {}, None, [])
     was_right = held_out_logits.argmax(1) == sample.labels
     adapted_logits = np.zeros(held_out_logits.shape, np.float32)
@@ -112,8 +117,8 @@ def rehearse(
                 adapted_logits[rows] = logits
         even[site_names[site]] = gains[0]
         uneven[site_names[site]] = fmean(gains[1:])
-    is_rehearsed = np.isin(sample.sites, sites)
+    is_rehearsed = np.isin(sample.sites, sites) & is_in_real_mix
     logits = adapted_logits[is_rehearsed]
     labels = sample.labels[is_rehearsed]
-    site_misses = misses(logits, labels, sample.sites[is_rehearsed]) if len(sites) > 1 else []
-    return Rehearsal(even, uneven, calibrate(logits, labels, "held-out sites"), site_misses)
+    site_misses = misses(logits, labels, sample.sites[is_rehearsed])
+    return Rehearsal(even, uneven, calibrate(logits, labels, "held-out sites", units[is_rehearsed]), site_misses)

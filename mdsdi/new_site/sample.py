@@ -28,15 +28,22 @@ class Sample(NamedTuple):
         return Sample(*(np.concatenate(pair) for pair in zip(self, (features, labels, sites), strict=True)))
 
 
-def sample_rows(labels: np.ndarray, sites: np.ndarray) -> np.ndarray:
+def sample_rows(labels: np.ndarray, sites: np.ndarray, size: int = SAMPLE_SIZE) -> np.ndarray:
     """The rows that stand for a dataset of any size. Each class of each site gives one in turn."""
-    size = max(SAMPLE_SIZE, LEAST_FOR_A_CLASS * len(np.unique(labels)))
+    size = max(size, LEAST_FOR_A_CLASS * size // SAMPLE_SIZE * len(np.unique(labels)))
     cells = labels.astype(np.int64) * (sites.max() + 1) + sites
     shuffled = stream("sample").permutation(len(labels))
     by_cell = shuffled[np.argsort(cells[shuffled], kind="stable")]
     turn = np.empty(len(labels), int)
     turn[by_cell] = np.arange(len(labels)) - np.searchsorted(cells[by_cell], cells[by_cell])
     return np.sort(shuffled[np.argsort(turn[shuffled], kind="stable")[:size]])
+
+
+def in_real_mix(labels: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """A mask that thins the sample `rows`, which favours rare classes, back to the mix of all `labels`."""
+    sampled = np.bincount(labels[rows], minlength=labels.max() + 1)
+    stands_for = np.bincount(labels) / np.maximum(sampled, 1)
+    return np.asarray(stream("real mix").rand(len(rows)) < stands_for[labels[rows]] / stands_for.max())
 
 
 def group_sums(features: np.ndarray, groups: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -14,6 +14,9 @@ LEAST_IMAGES = 10
 NEGLIGIBLE = 0.1  # of the distance from a source's image to its class's mean there
 FAMILIAR_ACROSS_SITES = 0.95
 FAMILIAR_WITHIN_A_SITE = 0.99
+# Sites are taken to differ in this many ways. The fewer, the more the distance of one varies by chance.
+WAYS_SITES_DIFFER = 4
+FALSE_ALARMS = 0.07
 SUM_TO_ONE = 100.0  # the weight of that equation in a least-squares fit
 Verdict = Literal["none", "usual", "large", "unmeasured", "too few"]
 
@@ -48,6 +51,11 @@ class Shift(NamedTuple):
     def is_alarm(self) -> bool:
         return self.verdict in ("large", "unmeasured")
 
+    @property
+    def is_beyond_the_sources(self) -> bool:
+        """Then no site that was held out lay as far off, though chance may explain that."""
+        return self.verdict != "none" and (self.between_sources is None or self.distance > self.between_sources)
+
 
 def measure_shift(sources: Sample, features: np.ndarray, predicted: np.ndarray) -> Shift:
     from scipy.spatial.distance import pdist
@@ -70,7 +78,15 @@ def measure_shift(sources: Sample, features: np.ndarray, predicted: np.ndarray) 
         return Shift("none", distance, between)
     if between is None:
         return Shift("unmeasured", distance, between)
-    return Shift("large" if distance > between else "usual", distance, between)
+    return Shift("large" if distance > _usual_ratio(len(centres)) * between else "usual", distance, between)
+
+
+def _usual_ratio(sources: int) -> float:
+    """A site drawn like the sources seldom lies further from them than this many times their own distance."""
+    from scipy.special import fdtri
+
+    ratio = fdtri(WAYS_SITES_DIFFER, WAYS_SITES_DIFFER * (sources - 1), 1 - FALSE_ALARMS)
+    return float(np.sqrt(((sources + 1) * ratio + sources - 1) / (2 * sources)))
 
 
 def _mean_root(squares: np.ndarray) -> float:

@@ -27,7 +27,7 @@ from mdsdi.evaluation.reading import Reading
 from mdsdi.evaluation.scoring import SMALLEST_BATCH, batch_positions, evaluating, in_first_order
 from mdsdi.methods.probe import LinearProbe
 from mdsdi.methods.shared.linear import LinearHead, unit_length
-from mdsdi.new_site.sample import sample_rows
+from mdsdi.new_site.sample import in_real_mix, sample_rows
 from mdsdi.new_site.study import SourceStudy, read_statistics, study_sources
 from mdsdi.spec.command_line import Changes, Place, settings_with_source
 from mdsdi.spec.config import parse_without_methods
@@ -115,10 +115,11 @@ class SiteModel:
 
     def see(self, files: Sequence[Path], scale: float) -> tuple[np.ndarray, np.ndarray]:
         """Features like those of the statistics, and logits before any calibration."""
-        features, logits = self._outputs(len(files), lambda row: files[row].read_bytes())
+        features, logits = self.outputs(len(files), lambda row: files[row].read_bytes())
         return unit_length(features) if self.is_frozen else features / scale, logits
 
-    def _outputs(self, count: int, content: Content) -> tuple[np.ndarray, np.ndarray]:
+    def outputs(self, count: int, content: Content) -> tuple[np.ndarray, np.ndarray]:
+        """Raw features and logits. `content` gives each image's file by its position."""
         method = self.classifier.method
         spec = self.card.spec
         size = FEATURE_BATCH if self.is_frozen else SMALLEST_BATCH
@@ -149,6 +150,29 @@ class SiteModel:
         digests = [pixels_digest(content(row), preprocessing.size, preprocessing.intensity) for row in range(count)]
         return cached_features(dataset_cache(), backbone, digests, embed)
 
+    def training_data(self, data: SourceData) -> StoredDataset:
+        """To show its pictures. An adapted model may know further classes."""
+        dataset = data.open()
+        if not set(self.card.sources) <= dataset.info.domains.keys():
+            raise UserError(
+                f"The model trained at {listed(self.card.sources)}, but --data has {listed(dataset.info.domains)}. "
+                "Give "
+                "the data that it trained on."
+            )
+        return dataset
+
+    def refuse_if_trained_on(self, files: Sequence[Path]) -> None:
+        trained_on = marks.from_text(self.card.trained_on or "")
+        seen = [
+            file
+            for file in files
+            if len(trained_on) and marks.any_among(marks.marks_of_file(file.read_bytes()), trained_on)
+        ]
+        if seen:
+            raise UserError(
+                f"The model trained on {listed(seen, 3)}, which so cannot test it. Take that out of --test-labels."
+            )
+
     def _study_anew(self, sources: SourceData) -> SourceStudy:
         dataset = sources.open()
         card = self.card
@@ -166,9 +190,12 @@ class SiteModel:
             raise UserError(
                 "The model trained on every image of --sources. Give all of its data, with those that validated it."
             )
-        rows = rows[sample_rows(dataset.labels[rows], dataset.domains[rows])]
+        sampled = sample_rows(dataset.labels[rows], dataset.domains[rows])
+        is_real = in_real_mix(dataset.labels[rows], sampled)
+        class_sizes = np.bincount(dataset.labels[rows], minlength=len(card.classes)).tolist()
+        rows = rows[sampled]
         labels = dataset.labels[rows]
-        features, logits = self._outputs(len(rows), lambda position: dataset.content(rows[position]))
+        features, logits = self.outputs(len(rows), lambda position: dataset.content(rows[position]))
         scale = 1.0 if self.is_frozen else typical_length(features)
         features = unit_length(features) if self.is_frozen else features / scale
         present, sites = np.unique(dataset.domains[rows], return_inverse=True)
@@ -177,11 +204,15 @@ class SiteModel:
         study = study_sources(
             features, labels, sites, card.classes, names, head=head, units=as_units(groups_across_sites(dataset))[rows]
         )
-        unseen = is_validation[rows]
+        unseen = is_validation[rows] & is_real
         calibration = self._sound_calibration()
         if calibration is None:
-            calibration = calibrate(logits[unseen], labels[unseen], "validation") if unseen.any() else study.calibration
-        findings = replace(study.statistics.findings, scale=scale)
+            calibration = (
+                calibrate(logits[unseen], labels[unseen], "validation", dataset.units[rows][unseen])
+                if unseen.any()
+                else study.calibration
+            )
+        findings = replace(study.statistics.findings, scale=scale, class_sizes=class_sizes)
         if head:
             findings = replace(findings, head_calibration=calibration)
         return SourceStudy(replace(study.statistics, findings=findings), calibration)

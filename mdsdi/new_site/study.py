@@ -1,7 +1,7 @@
 """All that a model needs at a new site, worked out once from its sources, and kept in sources.safetensors."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +13,12 @@ from mdsdi.methods.shared.linear import LinearHead, fit_probe
 from mdsdi.new_site.adaptation import STRENGTH, scaled_like
 from mdsdi.new_site.expectation import misses
 from mdsdi.new_site.rehearsal import Rehearsal, rehearse
-from mdsdi.new_site.sample import Sample, folds, sample_rows
+from mdsdi.new_site.sample import Sample, folds, in_real_mix, sample_rows
 from mdsdi.new_site.shift import familiar_distance
 from mdsdi.spec.records import as_record, read_arrays, sealed_arrays
 
 SHOWN_ERROR = 5.0
+LABELLED_SITE = "labelled at a new site"
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Findings:
     misses: list[float]
     rehearsal: Rehearsal
     scale: float = 1.0
+    class_sizes: list[int] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,13 @@ class Statistics:
     sample: Sample
     head: LinearHead
     findings: Findings
+
+    @property
+    def class_sizes(self) -> np.ndarray:
+        """In training. The sample stands in where they were not kept, or a class was added since."""
+        if len(self.findings.class_sizes) == len(self.head.bias):
+            return np.array(self.findings.class_sizes)
+        return np.bincount(self.sample.labels, minlength=len(self.head.bias))
 
 
 def statistics_bytes(statistics: Statistics) -> bytes:
@@ -72,12 +81,19 @@ class SourceStudy:
     statistics: Statistics
     calibration: Calibration
 
-    def calibrated_on(self, held_out_logits: np.ndarray, labels: np.ndarray, sites: np.ndarray) -> "SourceStudy":
+    def calibrated_on(
+        self, held_out_logits: np.ndarray, labels: np.ndarray, sites: np.ndarray, units: np.ndarray
+    ) -> "SourceStudy":
         """For a model whose own head is in the statistics."""
         has_sites = len(np.unique(sites)) > 1
-        calibration = calibrate(held_out_logits, labels, self.calibration.basis)
+        calibration = calibrate(held_out_logits, labels, self.calibration.basis, units)
         found = misses(held_out_logits, labels, sites) if has_sites else []
-        findings = replace(self.statistics.findings, head_calibration=calibration, misses=found)
+        findings = replace(
+            self.statistics.findings,
+            head_calibration=calibration,
+            misses=found,
+            class_sizes=np.bincount(labels, minlength=held_out_logits.shape[1]).tolist(),
+        )
         return SourceStudy(replace(self.statistics, findings=findings), calibration)
 
     def files(self) -> dict[str, bytes]:
@@ -128,6 +144,7 @@ def study_sources(
     everything = Sample(features.astype(np.float32, copy=False), labels.astype(int), sites.astype(int))
     rows = sample_rows(everything.labels, everything.sites)
     sample = everything.take(rows)
+    is_real = in_real_mix(everything.labels, rows)
     units = np.arange(len(labels)) if units is None else units
     has_sites = len(np.unique(sites)) > 1
     basis: Basis = "held-out sites" if has_sites else "cross-validation"
@@ -135,19 +152,19 @@ def study_sources(
     head = head or fit_probe(sample.features, sample.labels, len(classes), STRENGTH)
     if held_out_logits is None:
         held_out_logits = _held_out_by_probes(everything, units, head, has_sites)
-        calibration = head_calibration = calibrate(held_out_logits, labels, basis)
+        calibration = head_calibration = calibrate(held_out_logits, labels, basis, units)
     else:
-        calibration = head_calibration = calibrate(held_out_logits, labels, basis)
+        calibration = head_calibration = calibrate(held_out_logits, labels, basis, units)
         if is_stand_in:
-            head_calibration = calibrate(
-                _held_out_by_probes(sample, units[rows], head, has_sites), sample.labels, basis
-            )
+            logits = _held_out_by_probes(sample, units[rows], head, has_sites)
+            head_calibration = calibrate(logits[is_real], sample.labels[is_real], basis, units[rows][is_real])
     findings = Findings(
         sites=list(site_names),
         familiar_distance=familiar_distance(sample),
         head_calibration=head_calibration,
         misses=misses(held_out_logits, everything.labels, everything.sites) if has_sites else [],
-        rehearsal=rehearse(sample, head, held_out_logits[rows], held_out_heads or {}, site_names),
+        rehearsal=rehearse(sample, head, held_out_logits[rows], held_out_heads or {}, site_names, units[rows], is_real),
+        class_sizes=np.bincount(everything.labels, minlength=len(classes)).tolist(),
     )
     return SourceStudy(Statistics(sample, head, findings), calibration)
 

@@ -71,6 +71,13 @@ def keep_freed_memory() -> None:
         mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
 
 
+def release_memory() -> None:
+    """Hand back to the system what is no longer used."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 @contextmanager
 def uncollected() -> Iterator[None]:
     """For imports: they make many objects that live to the end, which the collector would search again and again."""

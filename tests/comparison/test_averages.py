@@ -118,6 +118,8 @@ def test_an_average_with_tunings_is_a_full_model(cli, vit, tmp_path, sites, monk
     assert found["recommended"] == "average" and "Use the average of 4 candidates" in said
     assert found["seconds_an_image"] > 0 and "The model takes" in said
 
+    assert "what decided<" in Path("comparison/report.html").read_text()
+
     _, again, repeated = compare(cli, data, "./vit", *BRIEF)
     assert repeated == found and "held out" not in again  # the same plan, and nothing trained
 
@@ -127,6 +129,7 @@ def test_an_average_with_tunings_is_a_full_model(cli, vit, tmp_path, sites, monk
     probabilities = mdsdi.load(model).predict(files)
     assert (probabilities.argmax(1).numpy() == [file.parent.name == "light" for file in files]).mean() > 0.7
     assert cli("predict", model, new)[0] == cli("evaluate", model, new)[0] == cli("inspect", model, new)[0] == 0
+    assert len(mdsdi.explain(model, files[:2], data=data).nearest.iloc[0]) == 3
     assert not mdsdi.adapt(model, new, "adapted", force=True)["kept_weights"]
     assert mdsdi.adapt(model, [], "again", sources=data)["kept_weights"]
     assert mdsdi.load("adapted").predict(files).shape == probabilities.shape

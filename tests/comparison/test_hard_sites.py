@@ -53,10 +53,12 @@ def compared(cli, vit, tmp_path, monkeypatch):
 
     def run(gaps, *options):
         def embed_rows(dataset, rows, backbone, device, threads, heartbeat=None, timed=None):
-            embedded.append(backbone.views)
+            if len(rows) == 120:  # and not the few that are timed
+                embedded.append(backbone.views)
             timed(Speed(1, 16, 16.0 * backbone.views))
-            gap = np.broadcast_to(gaps[backbone.views], 3)[dataset.domains] * (dataset.labels - 0.5)
+            gap = np.broadcast_to(gaps.get(backbone.views, 0), 3)[dataset.domains] * (dataset.labels - 0.5)
             features = 3 + np.random.RandomState(0).randn(120, 16) + gap[:, None] * np.eye(16)[0]
+            features = np.tile(features, 2 * backbone.blocks if backbone.blocks else 1)
             return iter(features.astype(np.float32)[rows])
 
         monkeypatch.setattr("mdsdi.training.features.embed_rows", embed_rows)

@@ -89,12 +89,15 @@ def test_images_are_embedded_once(cli, models, site, monkeypatch):
 def test_an_adapted_model_learns_a_new_class_and_is_a_model_like_any_other(cli, models, site, kind):
     for shade in range(8):
         Image.new("RGB", (12, 12), (255 - 3 * shade, shade, 0)).save(site / f"red{shade}.png")
-    labels = write_labels([("site/new/cat/0.png", "CAT."), *((f"site/new/red{n}.png", "red") for n in range(4))])
+    old = [(f"site/new/{name}/{n}.png", name.upper() + ".") for name in ("cat", "dog") for n in range(3)]
+    labels = write_labels([*old, *((f"site/new/red{n}.png", "red") for n in range(4))])
     before = contents(models / kind)
-    code, out, err = cli("adapt", models / kind, site, "--labels", labels, "--force", "--out", "adapted", "--json")
+    code, out, err = cli(
+        "adapt", models / kind, site, "--labels", labels, "--new-class", "red", "--out", "adapted", "--json"
+    )
     done = json.loads(out)
     assert code == 0 and "'red' is a new class" in err and contents(models / kind) == before
-    assert (done["images"], done["labelled"], done["new_classes"]) == (48, 5, ["red"])
+    assert (done["images"], done["labelled"], done["new_classes"]) == (48, 10, ["red"])
     model = mdsdi.load("adapted")
     answers = [each.predict(sorted(site.rglob("*.png"))).argmax(1) for each in (model, mdsdi.load(models / kind))]
     assert 8 <= done["changed"] == (answers[0] != answers[1]).sum() < 12

@@ -70,8 +70,8 @@ def test_the_rehearsal_is_against_the_shipped_models_own_answers():
     perfect = 10 * np.eye(CLASSES)[sample.labels]
     rehearsal = study_sources(*sample, list("abcd"), list("xyz"), perfect).statistics.findings.rehearsal
     assert list(rehearsal.even) == list("xyz") and max(rehearsal.even.values()) <= 0 and not rehearsal.helps
-    assert replace(rehearsal, even={"x": 3.0}, uneven={"x": -0.4}).helps
-    assert not replace(rehearsal, even={"x": 3.0}, uneven={"x": -0.6}).helps
+    assert replace(rehearsal, even=dict.fromkeys("xyz", 3.0), uneven={"x": -0.4}).helps
+    assert not replace(rehearsal, even=dict.fromkeys("xyz", 3.0), uneven={"x": -0.6}).helps
 
 
 @pytest.mark.parametrize("alone", [False, True], ids=["among unlabelled images", "alone"])
@@ -209,4 +209,4 @@ def test_the_benchmark_reports_a_gain_that_is_there(monkeypatch):
     monkeypatch.setattr(new_site, "DRAWS", 1)
     lines = new_site.report(sources(4), list("wxyz")).splitlines()
     means = {cells[1].strip(): cells[-2] for line in lines[2:] if len(cells := line.split("|")) > 2}
-    assert float(means["gain"]) > 5 and float(means["gain, 10 images"]) == 0
+    assert float(means["gain without labels"]) > 5 and float(means["20 random: lead over the better"]) > 0

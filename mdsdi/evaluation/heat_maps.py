@@ -1,0 +1,99 @@
+"""Which parts of a picture decided a model's answer.
+
+In each block of a network's later half, the activations are multiplied by the answer's gradient there, and summed at
+each place. That takes one backward pass, where covering each part in turn would take fifty forward ones.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
+from math import isqrt
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image, ImageOps
+from torch import Tensor, nn
+
+from mdsdi.evaluation.prediction import Classifier
+from mdsdi.methods.mdsdi import FEATURE_NAMES, MDSDI
+from mdsdi.models.backbone import Backbone
+from mdsdi.models.recomputing import blocks_of
+
+WHOLE = "what decided"
+SIDE = 56
+
+
+def heat_maps(classifier: Classifier, picture: Image.Image, label: int) -> dict[str, np.ndarray]:
+    """[SIDE, SIDE] maps of what speaks for the class, by name. mDSDI has one for Z_I and one for Z_S.
+
+    They share a scale, on which the highest value is 1. There are none for a network whose places cannot be told.
+    """
+    activations: list[Tensor] = []
+    branches: dict[str, Tensor] = {}
+
+    def note_branch(name: str, _module: nn.Module, _inputs: Any, output: Tensor) -> None:
+        branches[FEATURE_NAMES[name]] = output
+
+    with ExitStack() as hooks, torch.enable_grad():
+        for layer in _watched_layers(classifier):
+            hooks.enter_context(layer.register_forward_hook(lambda _, __, output: activations.append(output)))
+        if isinstance(classifier.method, MDSDI):
+            for name, backbone in classifier.method.backbones.items():
+                hooks.enter_context(backbone.register_forward_hook(partial(note_branch, name)))
+        logits = classifier(classifier.preprocess([picture]).requires_grad_())[0]
+        margin = logits[label] - logits.mean()
+        activations = [part for part in activations if isinstance(part, Tensor) and part.dim() in (3, 4)]
+        if not activations:
+            return {}
+        maps = {}
+        for name, through in (branches or {WHOLE: margin}).items():
+            [slope] = torch.autograd.grad(margin, through, retain_graph=True)
+            slopes = torch.autograd.grad(through, activations, slope, retain_graph=True, allow_unused=True)
+            pairs = [(part, slope) for part, slope in zip(activations, slopes, strict=True) if slope is not None]
+            maps[name] = sum((_of_places(*pair) for pair in pairs), torch.zeros(SIDE, SIDE)).clamp_min(0).numpy()
+    highest = max(float(values.max()) for values in maps.values()) or 1.0
+    return {name: values / highest for name, values in maps.items()}
+
+
+def _watched_layers(classifier: Classifier) -> Iterator[nn.Module]:
+    """In a transformer's block it is the first LayerNorm, for at the block's input each token's product is nearly 0."""
+    for backbone in (classifier.encoder or classifier.method).modules():
+        if isinstance(backbone, Backbone):
+            stages = backbone.network.stages
+            while len(stages) == 1 and isinstance(inner := getattr(stages[0], "network", None), nn.Sequential):
+                stages = inner  # within the views
+            blocks = list(stages)[1:-1] or list(blocks_of(stages[0]))
+            for block in blocks[len(blocks) // 2 :]:
+                yield next((layer for layer in block.modules() if type(layer) is nn.LayerNorm), block)
+
+
+def _of_places(activations: Tensor, slopes: Tensor) -> Tensor:
+    """The first row is the picture as it is, and any others are its views."""
+    activations, slopes = (_as_map(values[0].detach().float().cpu()) for values in (activations, slopes))
+    evidence = ((activations - activations.mean((1, 2), keepdim=True)) * slopes).sum(0)
+    return F.interpolate(evidence[None, None], SIDE, mode="bilinear")[0, 0]
+
+
+def _as_map(values: Tensor) -> Tensor:
+    """[channels, side, side]. Of tokens, the patches come last."""
+    if values.dim() == 2:
+        side = isqrt(len(values))
+        return values[-side * side :].T.unflatten(1, (side, side))
+    return values if values.shape[1] == values.shape[2] else values.permute(2, 0, 1)
+
+
+def overlaid(picture: Image.Image, heat: np.ndarray) -> Image.Image:
+    """The picture in dim grey, glowing from red to yellow where the heat is."""
+    strength = Image.fromarray((255 * heat).astype(np.uint8)).resize(picture.size, Image.Resampling.BICUBIC)
+    glow = ImageOps.colorize(strength, "red", "yellow", mid="orangered")
+    dim = picture.convert("L").point(lambda value: 0.6 * value).convert("RGB")
+    return Image.composite(glow, dim, strength.point(lambda value: 0.8 * value))
+
+
+def heat_tiles(classifier: Classifier, picture: Image.Image, label: int, side: int) -> list[tuple[Image.Image, str]]:
+    """Each map over the picture, shrunk to fit `side`, with its name."""
+    small = picture.copy()
+    small.thumbnail((side, side))
+    return [(overlaid(small, heat), name) for name, heat in heat_maps(classifier, picture, label).items()]

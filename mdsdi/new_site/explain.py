@@ -1,0 +1,106 @@
+"""`mdsdi explain`: for each picture, what decided the answer, and the training pictures that are most like it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mdsdi.data.stored import StoredDataset
+from mdsdi.evaluation.calibration import read_calibration, softmax
+from mdsdi.evaluation.heat_maps import heat_tiles
+from mdsdi.evaluation.reading import Reading
+from mdsdi.new_site.inspection_page import SIDE, tile
+from mdsdi.new_site.sample import sample_rows
+from mdsdi.new_site.shift import similarity_blocks
+from mdsdi.new_site.site_model import SiteModel, SourceData
+from mdsdi.pages.html import Section, Tile, page
+from mdsdi.pages.results import ResultTable, with_summary
+from mdsdi.spec.command_line import Changes, Place, as_list, optional_path
+from mdsdi.util.outputs import Outputs
+from mdsdi.util.progress import track
+
+REPORT_FILE = "report.html"
+MOST_PICTURES = 60
+NEIGHBOURS = 3
+# A tuned model's features are not kept, so fewer pictures are searched.
+MOST_SEARCHED_BY_A_NETWORK = 300
+ABOUT_THE_MAPS = (
+    "A map glows where the picture speaks for the answer. It comes from the model's gradients, so it is a guide and no "
+    "proof. A glow on a stamp, a border or the background suggests that the model reads those."
+)
+
+
+def explain(
+    model: Place,
+    images: Place | Sequence[Place],
+    out: Place = "explanation",
+    *,
+    data: Place | None = None,
+    settings: Changes = None,
+    params: Place | None = None,
+    method_file: Place | None = None,
+) -> ResultTable:
+    """Write a page with a heat map for each picture. Returns a row for each, with its answer.
+
+    With the `data` that the model trained on, the page also shows the nearest training pictures.
+    """
+    out = Path(out)
+    paths = list(map(Path, as_list(images)))
+    outputs = Outputs(out, "explain", paths)
+    outputs.check([REPORT_FILE])
+    reading = Reading.of(settings, params, only_reading=data is None)
+    with reading.find(paths) as given:
+        site_model = SiteModel(Path(model), reading, optional_path(method_file))
+        dataset = None if data is None else site_model.training_data(SourceData(data, settings, params))
+        pictures = site_model.pictures(given)
+        shown = np.unique(np.linspace(0, len(pictures.files) - 1, MOST_PICTURES).round().astype(int))
+        files = [pictures.files[row] for row in shown]
+        features, logits = site_model.see(files, 1)
+        calibration = read_calibration(site_model.file)
+        probabilities = calibration.probabilities(logits) if calibration else softmax(logits)
+        notes = [ABOUT_THE_MAPS, *pictures.notes]
+        if len(shown) < len(pictures.files):
+            notes.append(f"Of the {len(pictures.files):,} pictures, {len(shown)} are shown, spread evenly.")
+        nearest = np.zeros((len(shown), 0), int)
+        if dataset:
+            nearest, searched = _nearest(site_model, dataset, features)
+            notes.append(f"The nearest pictures are from {searched:,} of the sources' pictures.")
+        else:
+            notes.append("With `--data DATA`, the nearest training pictures are shown too.")
+        rows: list[dict[str, Any]] = []
+        galleries = []
+        for place in track(range(len(shown)), "Explaining", len(shown)):
+            label = int(probabilities[place].argmax())
+            name, answer = pictures.names[shown[place]], site_model.card.classes[label]
+            picture = site_model.classifier.open(files[place])
+            heats = [Tile(*pair) for pair in heat_tiles(site_model.classifier, picture, label, SIDE)]
+            alike = [_training_tile(dataset, row) for row in nearest[place] if dataset]
+            chance = float(probabilities[place, label])
+            galleries.append((f"{name}: {answer} ({chance:.0%})", [tile(picture, "the picture"), *heats, *alike]))
+            names = [dataset.names[row] for row in nearest[place] if dataset]
+            rows.append({"path": name, "predicted": answer, "probability": chance, "nearest": names})
+    outputs.write(
+        {REPORT_FILE: page("Why the model answers as it does", notes, [Section("Pictures", galleries)], SIDE)}
+    )
+    summary = {"format": "mdsdi-explanation", "version": 1, "pictures": rows, "notes": notes[1:]}
+    text = "\n".join([*notes[1:], f"The page is {out / REPORT_FILE}."])
+    return with_summary(pd.DataFrame(rows).set_index("path"), summary, text)
+
+
+def _nearest(site_model: SiteModel, dataset: StoredDataset, features: np.ndarray) -> tuple[np.ndarray, int]:
+    """The dataset's nearest rows for each picture, and how many were searched."""
+    rows = np.concatenate([dataset.rows_of(domain) for domain in site_model.card.sources])
+    if not site_model.is_frozen:
+        rows = rows[sample_rows(dataset.labels[rows], dataset.domains[rows], MOST_SEARCHED_BY_A_NETWORK)]
+    known, _ = site_model.outputs(len(rows), lambda place: dataset.content(rows[place]))
+    blocks = similarity_blocks(features, known, "Comparing images")
+    order = np.concatenate([np.argsort(-similarities, 1, kind="stable")[:, :NEIGHBOURS] for _, similarities in blocks])
+    return rows[order], len(rows)
+
+
+def _training_tile(dataset: StoredDataset, row: int) -> Tile:
+    info = dataset.info
+    site = list(info.domains.values())[dataset.domains[row]]
+    return tile(dataset.picture(row), f"in training: {info.classes[dataset.labels[row]]} at {site}")
