@@ -72,11 +72,11 @@ class Interval(NamedTuple):
 
 
 def share_interval(hits: np.ndarray, weights: np.ndarray | None = None, units: np.ndarray | None = None) -> Interval:
-    """Wilson's, for as many images as these are worth. A group shares a number in `units`."""
-    from scipy.special import stdtrit
+    """Clopper and Pearson's, for as many images as these are worth. A group shares a number in `units`."""
+    from scipy.special import betaincinv, ndtri, stdtrit
 
     weights = np.full(len(hits), 1 / len(hits)) if weights is None else weights / weights.sum()
-    share = min(1.0, float(weights @ hits))
+    share = float(np.average(hits, weights=weights))
     unit_of = np.arange(len(hits)) if units is None else np.unique(units, return_inverse=True)[1]
     count = int(unit_of.max()) + 1
     if count < 2:
@@ -85,10 +85,13 @@ def share_interval(hits: np.ndarray, weights: np.ndarray | None = None, units: n
     variance = np.square(np.bincount(unit_of, weights * (hits - share))).sum() * count / (count - 1)
     if count < len(hits) and variance > 1e-12:
         worth = min(effective_count(weights), share * (1 - share) / variance)
-    pull = float(stdtrit(count - 1, (1 + COVERAGE) / 2)) ** 2 / worth
-    centre = (share + pull / 2) / (1 + pull)
-    reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
-    return Interval(100 * share, 100 * max(0.0, centre - reach), 100 * min(1.0, centre + reach))
+    tail = (1 - COVERAGE) / 2
+    if count < len(hits):
+        worth *= float(ndtri(tail) / stdtrit(count - 1, tail)) ** 2  # few groups tell their spread roughly
+    right, wrong = share * worth, (1 - share) * worth
+    low = betaincinv(right, wrong + 1, tail) if right > 1e-9 else 0
+    high = betaincinv(right + 1, wrong, 1 - tail) if wrong > 1e-9 else 1
+    return Interval(100 * share, 100 * float(low), 100 * float(high))
 
 
 def paired_test(differences: np.ndarray, weights: np.ndarray | None = None, least_variance: float = 0) -> PairedTest:

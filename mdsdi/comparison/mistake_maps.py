@@ -25,7 +25,7 @@ def mistake_maps(scorer: CandidateScorer, shipped: Candidate, weaknesses: Sequen
     for weakness in weaknesses[:MAPPED_WEAKNESSES]:
         for row, answer in weakness.examples[:MAPS_OF_EACH]:
             by_fold[int(scorer.folds.of_image[row])].append((row, scorer.workspace.info.classes.index(answer)))
-    heat = {}
+    heat: Heat = {}
     for fold, mistakes in track(by_fold.items(), "Drawing heat maps", len(by_fold)):
         classifier = _without(scorer, shipped, fold)
         heat |= {row: heat_tiles(classifier, scorer.dataset.picture(row), label, SIDE) for row, label in mistakes}

@@ -1,7 +1,7 @@
 """Which parts of a picture decided a model's answer.
 
-In each block of a network's later half, the activations are multiplied by the answer's gradient there, and summed at
-each place. That takes one backward pass, where covering each part in turn would take fifty forward ones.
+After each block of a network's later half, what sets a place apart from the average place is multiplied by the answer's
+gradient there. That takes one backward pass, where covering each part in turn would take fifty forward ones.
 """
 
 from collections.abc import Iterator
@@ -33,12 +33,15 @@ def heat_maps(classifier: Classifier, picture: Image.Image, label: int) -> dict[
     activations: list[Tensor] = []
     branches: dict[str, Tensor] = {}
 
+    def note_block(_module: nn.Module, _inputs: Any, output: Any) -> None:
+        activations.append(output[0] if isinstance(output, tuple) else output)
+
     def note_branch(name: str, _module: nn.Module, _inputs: Any, output: Tensor) -> None:
         branches[FEATURE_NAMES[name]] = output
 
     with ExitStack() as hooks, torch.enable_grad():
-        for layer in _watched_layers(classifier):
-            hooks.enter_context(layer.register_forward_hook(lambda _, __, output: activations.append(output)))
+        for block in _later_blocks(classifier):
+            hooks.enter_context(block.register_forward_hook(note_block))
         if isinstance(classifier.method, MDSDI):
             for name, backbone in classifier.method.backbones.items():
                 hooks.enter_context(backbone.register_forward_hook(partial(note_branch, name)))
@@ -57,22 +60,24 @@ def heat_maps(classifier: Classifier, picture: Image.Image, label: int) -> dict[
     return {name: values / highest for name, values in maps.items()}
 
 
-def _watched_layers(classifier: Classifier) -> Iterator[nn.Module]:
-    """In a transformer's block it is the first LayerNorm, for at the block's input each token's product is nearly 0."""
+def _later_blocks(classifier: Classifier) -> Iterator[nn.Module]:
     for backbone in (classifier.encoder or classifier.method).modules():
         if isinstance(backbone, Backbone):
             stages = backbone.network.stages
             while len(stages) == 1 and isinstance(inner := getattr(stages[0], "network", None), nn.Sequential):
                 stages = inner  # within the views
             blocks = list(stages)[1:-1] or list(blocks_of(stages[0]))
-            for block in blocks[len(blocks) // 2 :]:
-                yield next((layer for layer in block.modules() if type(layer) is nn.LayerNorm), block)
+            yield from blocks[(len(blocks) - 1) // 2 :]
 
 
 def _of_places(activations: Tensor, slopes: Tensor) -> Tensor:
     """The first row is the picture as it is, and any others are its views."""
+    has_tokens = activations.dim() == 3
     activations, slopes = (_as_map(values[0].detach().float().cpu()) for values in (activations, slopes))
+    if not has_tokens:
+        slopes = slopes.mean((1, 2), keepdim=True)  # as in Grad-CAM, for a ConvNet's own gradients are ragged
     evidence = ((activations - activations.mean((1, 2), keepdim=True)) * slopes).sum(0)
+    evidence *= evidence.numel()  # a finer map spreads the same evidence over more places
     return F.interpolate(evidence[None, None], SIDE, mode="bilinear")[0, 0]
 
 

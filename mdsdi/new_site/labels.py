@@ -44,7 +44,7 @@ class SiteLabels:
     def among(self, digests: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The positions of the labelled images, their labels and their units."""
         rows = np.flatnonzero([digest in self.by_digest for digest in digests])
-        return rows, np.array([self.by_digest[digests[row]] for row in rows]), self.units(digests)[rows]
+        return rows, np.array([self.by_digest[digests[row]] for row in rows.tolist()]), self.units(digests)[rows]
 
 
 def read_labels(

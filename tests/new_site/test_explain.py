@@ -17,7 +17,7 @@ from tests.new_site.test_commands import models, site  # noqa: F401
 
 CELL = 28
 CELLS = 4
-RESNET = {"arch": "resnet18", "weights": "timm/resnet18.a1_in1k"}
+RESNET = {"arch": "resnet18", "weights": "timm/resnet18.a1_in1k", "image_size": 224}
 
 
 def drawn(label, seed, stamped=False):
@@ -72,7 +72,7 @@ def test_the_peak_lies_on_the_clue_and_not_with_random_weights(cli, tmp_path, se
     for number in range(60):
         (folder := tmp_path / f"data/site/class{number % 2}").mkdir(parents=True, exist_ok=True)
         drawn(number % 2, number, stamped)[0].save(folder / f"{number}.png")
-    settings = {section: values | {"image_size": CELLS * CELL}, "augmentation": {"crop": 1.0}}
+    settings = {section: {"image_size": CELLS * CELL} | values, "augmentation": {"crop": 1.0}}
     method = "probe" if section == "frozen" else "erm"
     mdsdi.train(tmp_path / "data/site", "run", method=method, settings=settings, **{section: True})
     model = mdsdi.load("run")
@@ -104,12 +104,12 @@ def test_mdsdi_has_a_map_for_each_of_its_representations(cli, photos, vit, secti
     model = mdsdi.load("run")
     with torch.no_grad():
         model.method.F.weight[:, 16:] = 0
-    maps = heat_maps(model, model.open(photos / "a/cat/0.png"), 0)
-    assert {name: heat.max() for name, heat in maps.items()} == {"Z_I": 1, "Z_S": 0}
+    maps = [heat_maps(model, model.open(photos / "a/cat/0.png"), label) for label in (0, 1)]
+    assert {name: max(heat[name].max() for heat in maps) for name in maps[0]} == {"Z_I": 1, "Z_S": 0}
 
 
 def test_evaluate_maps_its_mistakes_and_gives_intervals(cli, models, site):  # noqa: F811
     (site / "dog/0.png").rename(site / "cat/wrong.png")
     found = mdsdi.evaluate(models / "frozen", site, "report")
     assert Path("report/report.html").read_text().count("what decided<") == 1
-    assert "97.5 (89 to 99)" in found.text and found.attrs["intervals"]["new"]["accuracy"][0] < 90
+    assert "97.5 (89 to 100)" in found.text and found.attrs["intervals"]["new"]["accuracy"][0] < 90

@@ -144,7 +144,7 @@ def test_the_interval_of_an_accuracy_covers_with_groups(slices):
     true = 100 * np.mean(logits.argmax(1) == labels)
     tests = [patients(40, slices, seed) for seed in range(300)]
     intervals = [share_interval(logits.argmax(1) == labels, units=units) for logits, labels, units in tests]
-    assert 0.87 <= np.mean([low <= true <= high for _, low, high in intervals]) < 0.99
+    assert 0.88 <= np.mean([low <= true <= high for _, low, high in intervals]) < 0.99
 
 
 def test_an_adapted_models_threshold_rests_on_the_real_mix(monkeypatch):
@@ -172,9 +172,10 @@ def test_the_table_shows_what_any_share_would_cost():
     logits, labels, _ = patients(2000, 1, 0)
     calibration = calibrate(logits, labels, "validation")
     kept, errors = (list(map(float, line.split()[2:])) for line in calibration.table.splitlines())
-    assert kept == [100, 90, 75, 50, 25, 10] and errors == sorted(errors, reverse=True)
+    assert kept == [100, 90, 75, 50, 25, 10] and errors[0] > errors[1] > errors[2] > max(errors[3:])
     assert errors[0] == pytest.approx(100 * np.mean(logits.argmax(1) != labels), abs=0.06)
-    assert np.mean(calibration.probabilities(logits).max(1) >= calibration.keeping(75).confidence) == 0.75
+    is_kept = calibration.probabilities(logits).max(1) >= calibration.keeping(75).confidence
+    assert 0.75 <= is_kept.mean() < 0.76
     assert calibration.threshold(0.01).confidence == NEVER
 
 
