@@ -34,7 +34,8 @@ def test_compare_recommends_trains_on_all_domains_and_repeats_from_the_cache(cli
     assert (found["recommended"], found["model"]) == ("probe", str(tmp_path / "out/model"))
     assert read_result(Path("out/model")).sources == list("abcd")
     assert "none has a better held-out average" in Path("out/report.html").read_text()
-    assert cli(*command)[1:] == (said, "88 images, 4 domains, 2 classes.\n")
+    _, repeated, progress = cli(*command)
+    assert repeated == said and "to train" not in progress and "Embedding" not in progress
     shutil.rmtree(model)
     assert mdsdi.load("out/model").predict([photos / "a/dog/0.png"]).argmax() == 1
 

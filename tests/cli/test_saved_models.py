@@ -81,7 +81,8 @@ def test_every_metric_is_scikit_learns_and_unseen_classes_are_counted(cli, model
     by_site = {site: np.mean((labels == guesses)[[f.parts[-3] == site for f in files]]) for site in "xy"}
     assert (found["worst_domain"], found["unseen_classes"]) == (min(by_site, key=by_site.get), {"<owl>": 14})
     page = Path("out/report.html").read_text()
-    assert page.count("<img") == (labels != guesses).sum() and "&lt;owl&gt;" in page and "<owl>" not in page
+    assert page.count("<img") == 3 * (labels != guesses).sum()  # each with the maps of Z_I and Z_S
+    assert "&lt;owl&gt;" in page and "<owl>" not in page
     assert len(Path("out/predictions.csv").read_text().splitlines()) == 1 + len(files)
 
 
@@ -148,7 +149,7 @@ def test_max_error_marks_the_doubtful_answers_and_says_what_that_promises(cli, m
     marks = [row["unsure"] == "true" for row in rows_of(said)]
     assert code == 0 and marks == [float(row["probability"]) < least for row in rows_of(said)]
     assert 0 < sum(marks) < 108 and f"{sum(marks)} of 108 answers" in error and "no guarantee" in error
-    for folder, bound, complaint in ((model, 2, "needs a calibration"), (calibrated, 0, "above 0")):
+    for folder, bound, complaint in ((model, 2, "need a calibration"), (calibrated, 0, "above 0")):
         code, said, error = cli("predict", folder, sites, "--max-error", bound)
         assert (code, said) == (1, "") and complaint in error
 

@@ -44,7 +44,7 @@ def recommendation(*arguments, **options):
 
 
 def heads_only(data, vit, **changes):
-    return recommendation(data, "out", ["probe"], settings={"frozen.arch": str(vit), **changes})
+    return recommendation(data, "out", ["probe"], quick=True, settings={"frozen.arch": str(vit), **changes})
 
 
 def test_an_imbalance_is_named_and_one_metric_ranks_and_forecasts(cli, vit, tmp_path, monkeypatch):

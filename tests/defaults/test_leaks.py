@@ -151,13 +151,13 @@ def test_adapt_never_calibrates_on_training_pictures_after_images_are_added(cli,
     training = {before.content(row) for row in np.concatenate(split_sources(before, [], 0, 0.2).train)}
     write_files(data, {f"a/cat/00{index}.png": picture("added", index) for index in range(4)})
     shown = []
-    outputs = site_model.SiteModel._outputs
+    outputs = site_model.SiteModel.outputs
 
     def watched(self, count, content):
         shown.extend(map(content, range(count)))
         return outputs(self, count, content)
 
-    monkeypatch.setattr(site_model.SiteModel, "_outputs", watched)
+    monkeypatch.setattr(site_model.SiteModel, "outputs", watched)
     assert cli("adapt", "run", "--sources", data, "--out", "adapted")[0] == 0
     assert len(shown) == 48 - len(training) and training.isdisjoint(shown)
 

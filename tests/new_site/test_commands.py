@@ -235,22 +235,22 @@ def test_only_a_single_run_is_adapted():
 
 @pytest.mark.slow
 def test_the_manuals_commands_run(cli, vit, tmp_path):
-    make_folder(tmp_path / "photos", domains="abc", count=20)
-    site = make_folder(tmp_path / "site", domains=["new"], count=20) / "new"
-    site.rename("warehouse")
+    make_folder(tmp_path / "labs", domains="ab", count=20)
+    site = make_folder(tmp_path / "site", domains=["new"], count=30) / "new"
+    site.rename("jiangxi")
     manual = (ROOT / "docs/new-site.md").read_text()
     lines = [line for block in re.findall(r"```sh\n(.*?)```", manual, re.DOTALL) for line in block.splitlines()]
     tiny = {"compare": ["--backbones", vit], "embed": ["--backbone", vit], "data": ["--backbone", vit]}
     for line in lines:
         program, command, *arguments = shlex.split(line, comments=True)
-        if "--labels" in arguments:
-            sheet = pd.read_csv("inspection/to_label.csv")
+        for file in (argument for argument in arguments if argument.endswith(".csv")):
+            sheet = pd.read_csv(file)
             sheet["label"] = [Path(path).parent.name for path in sheet.path]
-            sheet.to_csv("inspection/to_label.csv", index=False)
+            sheet.to_csv(file, index=False)
         code, out, err = cli(command, *arguments, *tiny.get(command, []))
         assert (program, code) == ("mdsdi", 0), err
         if command == "predict":
             rows = list(csv.DictReader(out.splitlines()))
-    assert len(rows) == 40 and "unsure" in rows[0] and all(row["label"] in row["path"] for row in rows)
+    assert len(rows) == 60 and "unsure" in rows[0] and all(row["label"] in row["path"] for row in rows)
     assert json.loads(Path("adapted/adaptation.json").read_text())["labelled"] == 20
-    assert Path("adapted.onnx").stat().st_size > 0 and mdsdi.evaluate("adapted", "warehouse").attrs["accuracy"] == 100
+    assert Path("adapted.onnx").stat().st_size > 0 and mdsdi.evaluate("adapted", "jiangxi").attrs["accuracy"] == 100

@@ -23,7 +23,7 @@ FREE_TEXT = {
     "probe_names.prompt",
 }
 # These are read only by a run that uses them, since that may take the network.
-WEIGHTS = {"resnet.weights", "frozen.weights", "erm_plus_plus.resnet_weights"}
+WEIGHTS = {"resnet.weights", "frozen.weights", "tuned.weights", "erm_plus_plus.resnet_weights"}
 WORDS = st.text("abcdefghijklmnopqrstuvwxyz", min_size=9, max_size=12)
 
 
