@@ -10,7 +10,7 @@ grid:
   test_envs: [colored_mnist/flip10, colored_mnist/flip20, colored_mnist/flip90, rotated_mnist/rot0,
       rotated_mnist/rot15, rotated_mnist/rot30, rotated_mnist/rot45, rotated_mnist/rot60, rotated_mnist/rot75,
       background_colored_mnist/orange]
-  methods: [erm, mdsdi]
+  methods: [erm, erm_two_backbones, mdsdi]
   ablation_envs: [background_colored_mnist/orange]
   ablations: [di, di_meta, ds, ds_meta, dsdi_no_ld, dsdi_no_meta, dsdi_meta, dsdi_meta_di, mdsdi]
   seeds: [0, 1, 2]
@@ -122,7 +122,7 @@ mdsdi:
   lambda_ZI: 1.0  # Eq. 8: the domain discriminator on Z_I
   lambda_ZS: 1.0  # Eq. 8: the domain classifier on Z_S
   lambda_D: 1.0  # Eq. 8: disentanglement; Table 3's "adversary weight"
-  disentangle: released  # released, covariance or adversarial
+  disentangle: released  # released, covariance, correlation or adversarial
   meta_rule: released  # released (first order) or paper (second order)
   resnet_dropout: 0.5  # in the released code and not in the paper; replaces resnet.dropout
 irm:

@@ -16,13 +16,14 @@ from mdsdi.data.stored import as_units
 from mdsdi.data.transforms import photo_preprocessing
 from mdsdi.errors import UserError
 from mdsdi.evaluation.calibration import calibrate, calibration_text
-from mdsdi.evaluation.model_folder import CALIBRATION_FILE, STATISTICS_FILE, tied
+from mdsdi.evaluation.model_folder import CALIBRATION_FILE, STATISTICS_FILE, naming_parts, tied
 from mdsdi.evaluation.saved_model import ModelCard, linear_weights, write_model
 from mdsdi.new_site.study import study_sources
 from mdsdi.spec.records import write_record
 from mdsdi.spec.runs import ENCODER_FILE, METHOD_FILE, MODEL_FILE, RESULT_FILE, RunResult
 from mdsdi.training import hardware
 from mdsdi.training.features import stored_encoder
+from mdsdi.util.machine import release_memory
 from mdsdi.util.outputs import Content
 
 MODEL_FOLDER = "model"
@@ -78,8 +79,8 @@ def deliver(scorer: CandidateScorer, shipped: Candidate, held_out_logits: np.nda
 
 
 def _joined(scorer: CandidateScorer, members: tuple[Candidate, ...], folder: Path) -> Delivery:
+    release_memory()
     joined = join(scorer, members)
-    _write(scorer, folder, joined.card, joined.model.state_dict())
     info = scorer.workspace.info
     labels, sites, rows = scorer.folds.labels, scorer.dataset.domains, joined.rows
     present, numbers = np.unique(sites[rows], return_inverse=True)
@@ -90,8 +91,13 @@ def _joined(scorer: CandidateScorer, members: tuple[Candidate, ...], folder: Pat
     study = study.calibrated_on(
         scorer.held_out_logits(Candidate.average_of(members)), labels, sites, as_units(scorer.folds.groups)
     )
+    seconds = seconds_an_image(scorer, joined)
+    parts = study.files()
+    release_memory()
+    # Written once, with its parts' digests: tying them on afterwards would hold these large weights three times more.
+    _write(scorer, folder, joined.card, joined.model.state_dict(), naming_parts(parts))
     files: dict[str, Content] = {name: folder / name for name in (MODEL_FILE, RESULT_FILE)}
-    return Delivery(tied(files | study.files()), study.sentences, study.as_json(), seconds_an_image(scorer, joined))
+    return Delivery({**files, **parts}, study.sentences, study.as_json(), seconds)
 
 
 def _trained(scorer: CandidateScorer, method: Candidate) -> tuple[Path, RunResult]:
@@ -118,9 +124,15 @@ def _solved(scorer: CandidateScorer, head: Candidate, folder: Path) -> RunResult
     return _write(scorer, folder, card, linear_weights(search.head()))
 
 
-def _write(scorer: CandidateScorer, folder: Path, card: ModelCard, weights: Mapping[str, Tensor]) -> RunResult:
+def _write(
+    scorer: CandidateScorer,
+    folder: Path,
+    card: ModelCard,
+    weights: Mapping[str, Tensor],
+    more_header: Mapping[str, object] | None = None,
+) -> RunResult:
     spec, info = card.spec, scorer.workspace.info
-    write_model(folder / MODEL_FILE, card, weights)
+    write_model(folder / MODEL_FILE, card, weights, more_header)
     environment = hardware.environment(hardware.device_for(scorer.workspace.config.compute))
     result = RunResult(spec.key(info.fingerprint), spec, "finished", card.classes, card.sources, [], {}, environment)
     write_record(folder / RESULT_FILE, "run", result)

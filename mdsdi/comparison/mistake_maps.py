@@ -12,6 +12,7 @@ from mdsdi.comparison.trials import CandidateScorer
 from mdsdi.evaluation.heat_maps import heat_tiles
 from mdsdi.evaluation.prediction import Classifier, load_classifier
 from mdsdi.pages.html import SIDE
+from mdsdi.util.machine import release_memory
 from mdsdi.util.progress import track
 
 MAPPED_WEAKNESSES = 4
@@ -27,8 +28,10 @@ def mistake_maps(scorer: CandidateScorer, shipped: Candidate, weaknesses: Sequen
             by_fold[int(scorer.folds.of_image[row])].append((row, scorer.workspace.info.classes.index(answer)))
     heat: Heat = {}
     for fold, mistakes in track(by_fold.items(), "Drawing heat maps", len(by_fold)):
+        release_memory()
         classifier = _without(scorer, shipped, fold)
         heat |= {row: heat_tiles(classifier, scorer.dataset.picture(row), label, SIDE) for row, label in mistakes}
+        del classifier  # an average can take most of a gigabyte
     return heat
 
 

@@ -79,6 +79,9 @@ def compare_on(
         if has_room:
             choice = with_average(scorer, choice, scorer.tuned)
         logits = scorer.held_out_logits(choice.shipped)
+        weakest = weaknesses(held_out, workspace.info.classes, logits)
+        # Building each fold's model again would be most of the time of a quick or an easy comparison.
+        heat = mistake_maps(scorer, choice.shipped, weakest) if has_room else {}
         delivery = deliver(scorer, choice.shipped, logits, Path(scratch))
         found = Recommendation(
             runs=scorer.runs(list(choice.standings)),
@@ -88,7 +91,7 @@ def compare_on(
             speeds={encoder: backbone.speed for encoder, backbone in scorer.backbones.items()},
             embeddings={encoder: backbone.config.frozen.embedding for encoder, backbone in scorer.backbones.items()},
             seconds_an_image=delivery.seconds_an_image,
-            weaknesses=weaknesses(held_out, workspace.info.classes, logits),
+            weaknesses=weakest,
             balanced_accuracy=balanced_accuracy(dataset.labels, logits.argmax(1)),
             flaws=flaws(held_out, workspace.info.classes, logits.argmax(1)),
             untried=escalator.untried if escalator else None,
@@ -96,8 +99,6 @@ def compare_on(
             extras=delivery.extras,
         )
         of_shipped = scorer.backbones.get(choice.baseline.encoder)
-        # Building each fold's model again would be most of the time of a quick or an easy comparison.
-        heat = mistake_maps(scorer, choice.shipped, found.weaknesses) if has_room else {}
         reports = (
             page.markdown(found),
             page.html(found, dataset, of_shipped.features if of_shipped else None, out / MODEL_FOLDER, heat),

@@ -48,12 +48,17 @@ def model_file_in(model: Path) -> Path:
     return file
 
 
+def naming_parts(files: Mapping[str, Content]) -> dict[str, dict[str, str]]:
+    """What the header of the weights says of the files beside them."""
+    return {"parts": {name: _digest(name, files[name]) for name in PARTS if name in files}}
+
+
 def tied(files: Mapping[str, Content]) -> dict[str, Content]:
     """A model's files, with the weights first, and naming the parts that go with them."""
     model_file = files[MODEL_FILE]
     assert isinstance(model_file, Path)
     arrays, header = read_arrays(model_file, "model")
-    header["parts"] = {name: _digest(name, files[name]) for name in PARTS if name in files}
+    header |= naming_parts(files)
     others = {name: content for name, content in files.items() if name != MODEL_FILE}
     return {MODEL_FILE: sealed_arrays("model", arrays, header), **others}
 

@@ -65,8 +65,11 @@ def build_method(card: ModelCard, method_file: Path | None, execution: Execution
     return cls(task, settings).to(dtype_of(spec))
 
 
-def write_model(file: Path, card: ModelCard, weights: Mapping[str, Tensor]) -> None:
-    write_arrays(file, "model", {name: tensor.cpu().numpy() for name, tensor in weights.items()}, asdict(card))
+def write_model(
+    file: Path, card: ModelCard, weights: Mapping[str, Tensor], more_header: Mapping[str, object] | None = None
+) -> None:
+    arrays = {name: tensor.cpu().numpy() for name, tensor in weights.items()}
+    write_arrays(file, "model", arrays, {**asdict(card), **(more_header or {})})
 
 
 def read_model(file: Path) -> tuple[ModelCard, dict[str, Tensor]]:

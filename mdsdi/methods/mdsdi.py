@@ -24,6 +24,7 @@ from mdsdi.settings import Fraction, MethodSettings, NonNegative, fixed_by_name,
 from mdsdi.util.transfer import sent
 
 CRITIC_WIDTH = 256
+LEAST_VARIANCE = 1e-4  # of the mean feature's, so that a feature that hardly varies is not blown up
 FEATURE_NAMES = {"Q": "Z_I", "R": "Z_S"}
 
 
@@ -55,7 +56,7 @@ class Settings(MethodSettings):
     lambda_ZI: NonNegative = 1.0
     lambda_ZS: NonNegative = 1.0
     lambda_D: NonNegative = 1.0
-    disentangle: Literal["released", "covariance", "adversarial"] = "released"
+    disentangle: Literal["released", "covariance", "correlation", "adversarial"] = "released"
     meta_rule: Literal["released", "paper"] = "released"
     resnet_dropout: Fraction | None = overrides("resnet", "dropout", 0.5)
     ablation: str = fixed_by_name("mdsdi")
@@ -79,6 +80,17 @@ class SourceRows(NamedTuple):
     images: Tensor
     labels: Tensor
     constant: dict[str, Tensor]
+
+
+def squared_cross_norm(a: Tensor, b: Tensor) -> Tensor:
+    """‖aᵀb‖², through n×n matrices."""
+    return ((a @ a.T) * (b @ b.T)).sum()
+
+
+def standardised(centred: Tensor) -> Tensor:
+    """The same at any scale, so that shrinking the features gains nothing."""
+    variance = centred.square().mean(0)
+    return centred / (variance + LEAST_VARIANCE * variance.mean()).clamp_min(torch.finfo(centred.dtype).eps ** 2).sqrt()
 
 
 class MDSDI(Method[Settings]):
@@ -148,9 +160,10 @@ class MDSDI(Method[Settings]):
         if self.settings.disentangle == "released":
             # The mean square of the n×d×d per-row outer products, without building them.
             return (a.square().mean(1) * b.square().mean(1)).mean()
-        squared_norm = ((a @ a.T) * (b @ b.T)).sum()  # ‖aᵀb‖², through n×n matrices
+        if self.settings.disentangle == "correlation":
+            return squared_cross_norm(standardised(a), standardised(b)) / (a.numel() * b.numel())
         # The root's slope is infinite at 0; the clamp makes the gradient 0 there.
-        return squared_norm.clamp_min(torch.finfo(a.dtype).tiny).sqrt() / (len(a) - 1)
+        return squared_cross_norm(a, b).clamp_min(torch.finfo(a.dtype).tiny).sqrt() / (len(a) - 1)
 
     def critic_loss(self, Z_I: Tensor, Z_S: Tensor) -> Tensor:
         """Appendix B.3: the critic tells true pairs from shuffled ones, and Q learns to fool it."""

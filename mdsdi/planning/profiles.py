@@ -47,6 +47,7 @@ class Profile:
     under_test: str | None = None
 
 
+QUICK_METHODS = ["erm", "erm_two_backbones", "mdsdi"]
 COMPARED_METHODS = ["erm", "coral", "groupdro", "mixup", "mdsdi"]
 # The wrappers that never see the held-out images.
 SOURCE_ONLY_WRAPPERS = ["mixstyle", "swad", "diwa", "diwa_greedy", "eoa"]
@@ -54,7 +55,7 @@ MODERN_METHODS = ["erm", "coral", "mdsdi", *LATER_METHODS, *SOURCE_ONLY_WRAPPERS
 MOST_SOURCE_SETS = 1000
 _SMALL = {"digits": "auto", "digit_backbone": "small_convnet", "steps": {"small_convnet": SmallConvNet.steps}}
 PROFILES = {
-    "quick": Profile(DIGIT_DATASETS, ["erm", "mdsdi"], ["background_colored_mnist"], **_SMALL),  # type: ignore[arg-type]
+    "quick": Profile(DIGIT_DATASETS, QUICK_METHODS, ["background_colored_mnist"], **_SMALL),  # type: ignore[arg-type]
     "digits": Profile(DIGIT_DATASETS, list(PAPER_METHODS), ["background_colored_mnist"], **_SMALL),  # type: ignore[arg-type]
     "compare": Profile([], COMPARED_METHODS, [], "auto", "small_convnet", {}, photo_backbone="frozen", recommend=True),
     "modern": Profile(

@@ -10,6 +10,7 @@ from mdsdi.pages.tables import Table, TableCell
 from mdsdi.reporting.captions import provenance, row_labels
 from mdsdi.reporting.cells import method_heading, number_cell
 from mdsdi.reporting.later_papers import beside_later_papers
+from mdsdi.reporting.probe import SPREAD_OF
 from mdsdi.reporting.results import ScoredRun
 from mdsdi.reporting.significance import significance
 from mdsdi.reporting.sources_table import sources_table
@@ -104,7 +105,7 @@ def _probe(study: Study, dataset: str) -> Table:
 
     def measured(row: MethodRow, name: str) -> TableCell:
         estimate = _where_measured(study, dataset, row, lambda run: run.probe.get(name), "validation")
-        return number_cell(study, estimate, digits=2 if name == "correlation" else 1)
+        return number_cell(study, estimate, digits=_probe_column(name)[1])
 
     chance = TableCell(f"{100 / len(runs[0].result.sources):.1f}")
     lines = [
@@ -112,14 +113,24 @@ def _probe(study: Study, dataset: str) -> Table:
         for row in study.rows_with_runs(dataset)
         if any(run.probe for run in runs if run.name == row.name)
     ]
-    header = ["Method", "Chance", *("Mean |r|" if name == "correlation" else f"Domain from {name}" for name in names)]
+    header = ["Method", "Chance", *(_probe_column(name)[0] for name in names)]
     what = (
         "Balanced accuracy (%) of a fresh linear probe for the source domain, on validation images, and the mean "
-        "absolute correlation between the two sets of features. The paper's claim: Z_I near chance, Z_S high, |r| low."
+        "absolute correlation between the two sets of features. The paper's claim: Z_I near chance, Z_S high, |r| low. "
+        "A spread is the features' mean standard deviation."
     )
     return _table(
         study, f"{dataset}-probe", f"{study.title(dataset)}: what the features know", what, header, lines, "validation"
     )
+
+
+def _probe_column(name: str) -> tuple[str, int]:
+    """Its heading, and its number of decimals."""
+    if name == "correlation":
+        return "Mean |r|", 2
+    if name.startswith(SPREAD_OF):
+        return name[0].upper() + name[1:], 3
+    return f"Domain from {name}", 1
 
 
 def _swapped_background(study: Study, dataset: str) -> Table:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from mdsdi.errors import listed
 from mdsdi.reporting.comparability import departures
+from mdsdi.reporting.probe import COLLAPSED_BELOW, collapsed
 from mdsdi.reporting.results import ScoredRun
 from mdsdi.reporting.study import Estimate, MethodRow, Study
 from mdsdi.spec.catalogue import CATALOGUE
@@ -176,7 +177,7 @@ def _seeds(study: Study) -> str:
 
 
 def warnings(study: Study, estimates: list[Estimate]) -> list[str]:
-    """Missing runs, diverged ones, seeds at chance, and what was off in the data."""
+    """Missing runs, diverged ones, seeds at chance, collapsed features, and what was off in the data."""
     notes = []
     if missing := [name for estimate in estimates if estimate.runs for name in estimate.missing]:
         notes.append(f"No average where runs are missing: {listed(dict.fromkeys(missing), 30)}.")
@@ -187,9 +188,20 @@ def warnings(study: Study, estimates: list[Estimate]) -> list[str]:
         seeds = {seed: _seed_outcome(run, study.rule) for seed, run in runs.items()}
         if any(flagged for _, flagged in seeds.values()):
             notes.append(f"{place}: {'; '.join(f'seed {seed} {text}' for seed, (text, _) in seeds.items())}.")
+    notes += _collapses([run for runs in cells.values() for run in runs.values()])
     notes += mixed_versions(estimates)
     datasets = dict.fromkeys(run.result.spec.dataset for estimate in estimates for run in estimate.runs)
     return notes + [note for dataset in datasets for note in study.results[dataset].info.notes]
+
+
+def _collapses(runs: list[ScoredRun]) -> list[str]:
+    totals = Counter((run.result.spec.dataset, run.name) for run in runs)
+    counts = Counter((run.result.spec.dataset, run.name, part) for run in runs if (part := collapsed(run.probe)))
+    return [
+        f"{dataset} {name}: {part} COLLAPSED in {count} of {totals[dataset, name]} runs, to under "
+        f"{COLLAPSED_BELOW:.0%} of the other features' spread."
+        for (dataset, name, part), count in counts.items()
+    ]
 
 
 def mixed_versions(estimates: list[Estimate]) -> list[str]:

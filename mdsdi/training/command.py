@@ -18,6 +18,7 @@ from mdsdi.execution.local import train_here
 from mdsdi.pages.results import ResultTable, result_table
 from mdsdi.planning.params import parse_config
 from mdsdi.planning.planner import Planner
+from mdsdi.reporting.probe import spreads_text
 from mdsdi.spec.command_line import Changes, Place, as_list, settings_with_source, with_method
 from mdsdi.spec.config import Config, merged, parse_without_methods
 from mdsdi.spec.paths import LIVE
@@ -82,7 +83,8 @@ def train(
         return result_table({}, "method", {}, "")
     row = {key: getattr(result, key) for key in ("selected_step", "validation_accuracy", "test_accuracy")}
     row |= {f"test_accuracy({name})": value for name, value in result.test_by_domain.items()}
-    text = f"{_label(method, result.spec.held_out)}: {result.summary}. The model is in {out}."
+    spreads = spreads_text(Path(out, FEATURES_FILE))
+    text = f"{_label(method, result.spec.held_out)}: {result.summary}.{spreads} The model is in {out}."
     return result_table({result.spec.method: row}, "method", {"model": str(out)}, text)
 
 

@@ -129,7 +129,7 @@ def test_profiles_count_their_runs_and_keep_the_comments(project):
         ("paper", "1,518"),
         ("digits --seeds 0", "158"),
         ("quick --methods irm --steps 5", "30"),
-        ("quick", "84"),
+        ("quick", "114"),
     ):
         assert f" {runs} runs" in project("profile", *arguments.split())[1]
     assert (comments(), load_config()) == (original, config)

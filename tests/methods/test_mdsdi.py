@@ -110,6 +110,15 @@ def test_covariance_is_the_frobenius_norm_with_a_finite_gradient_at_zero():
     assert a.grad.abs().max() == 0
 
 
+def test_the_correlation_is_pearsons_and_shrinking_cannot_lower_it():
+    method = linear_method("mdsdi", disentangle="correlation")
+    a, b = random_batch(0).images, random_batch(1).images
+    expected = torch.cat([a, b], 1).T.corrcoef()[:6, 6:].square().mean().item()
+    assert [method.L_D(scale * a, b).item() for scale in (1, 1e-4)] == pytest.approx([expected] * 2, rel=1e-3)
+    method.L_D(a.requires_grad_(), torch.ones_like(b)).backward()
+    assert a.grad.abs().max() == 0
+
+
 def test_the_critic_learns_q_fools_it_and_r_is_untouched(monkeypatch):
     monkeypatch.setattr(draws, "permutation", lambda count: torch.arange(count).roll(1))
     method = linear_method("mdsdi", disentangle="adversarial")

@@ -241,8 +241,18 @@ def test_the_probe_finds_the_domain_only_where_it_is():
     domains = np.arange(800) % 4
     noise, other = stream("probe").randn(2, 800, 4)
     found = probe.measure({"domain": domains, "Z_I": noise, "Z_S": other + 9 * np.eye(4)[domains]}, [0, 1, 3])
+    assert found.pop("spread of Z_I") == pytest.approx(1, abs=0.05) and found.pop("spread of Z_S") > 3
     assert found == pytest.approx({"Z_I": 33, "Z_S": 100, "correlation": 0}, abs=6) and found["correlation"] < 0.06
     assert probe.mean_absolute_correlation(noise[:, :1], np.c_[-2 * noise[:, 0], np.ones(800)]) == pytest.approx(1)
+
+
+def test_a_collapse_is_named_under_the_accuracies():
+    runs = [
+        replace(run(80, seed=seed, method="mdsdi"), probe={"spread of Z_I": spread, "spread of Z_S": 1.0})
+        for seed, spread in enumerate((0.06, 0.3, 0.2))
+    ]
+    assert "pacs mdsdi: Z_I COLLAPSED in 2 of 3 runs" in " ".join(table(study(runs), "table07").notes)
+    assert "COLLAPSED" not in " ".join(table(study(runs[1:2]), "table07").notes)
 
 
 def test_hostile_names_stay_text_and_every_link_leads_somewhere(tmp_path):
