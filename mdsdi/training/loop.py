@@ -26,6 +26,7 @@ from mdsdi.training.averaging import add_to_mean, snapshot, with_weights
 from mdsdi.training.checkpoint import TrainingState, Weights
 from mdsdi.training.hardware import kernels_for
 from mdsdi.training.swad import DenseAverage
+from mdsdi.util.machine import release_memory
 from mdsdi.util.seeds import derive
 
 # Reading a logged value waits for the device, so they are read in bulk.
@@ -113,6 +114,7 @@ class Loop:
                 self.save()
         if self._swad and not self.state.history[-1].window:
             self.settle_on(*self._swad.finish())
+        self._make_room()
 
     def settle_on(self, weights: Weights, window: tuple[int, int] | None = None) -> None:
         """End with a model that is no checkpoint, such as a mean of several."""
@@ -139,8 +141,15 @@ class Loop:
     def save(self) -> None:
         self._read_logs()
         if self.writes:
+            self._make_room()
             checkpoint.save(self.checkpoints, self.method, self.state)
+            self._make_room()
         self._saved_at = time.monotonic()
+
+    def _make_room(self) -> None:
+        """Whole copies of the weights do not fit the gaps that steps leave, and several tunings run at once."""
+        if self.spec.backbone.is_tuned:
+            release_memory()
 
     def _save_is_due(self) -> bool:
         due = time.monotonic() - self._saved_at >= self.checkpoint_seconds
