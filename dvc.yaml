@@ -111,7 +111,6 @@ stages:
       - records
     outs:
       - data/results/_records.json
-    metrics:
       - metrics/records.json:
           cache: false
 
@@ -125,8 +124,10 @@ stages:
           cache: false
       - metrics/plots:
           cache: false
-    metrics:
       - metrics/results.json:
+          cache: false
+    metrics:
+      - metrics/summary.json:
           cache: false
 
   figures:

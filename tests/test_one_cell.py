@@ -11,7 +11,7 @@ from mdsdi.spec.runs import read_result
 from tests.harness import ROOT
 from tests.projects import set_params, shell
 
-CELL = "rotated_mnist.mdsdi.cells.rot30"
+CELL = "30_steps.rotated_mnist/rot30.mdsdi"
 
 
 @pytest.mark.slow
@@ -29,7 +29,7 @@ def test_an_experiment_on_one_cell_shows_its_validation_and_held_out_accuracy(tm
     shell(project, "dvc repro tables && git add -A && git commit -qm first && dvc exp run -S mdsdi.lambda_D=0.5 tables")
 
     result = read_result(project / "data/models/rotated_mnist/rot30/mdsdi/seed0")
-    diff = json.loads(shell(project, "dvc metrics diff --json"))["metrics/results.json"]
+    diff = json.loads(shell(project, "dvc metrics diff --json"))["metrics/summary.json"]
     assert diff[f"{CELL}.validation_accuracy"]["new"] == round(result.validation_accuracy, 2)
     assert diff[f"{CELL}.accuracy"]["new"] == round(result.test_accuracy, 2)
 
@@ -38,6 +38,6 @@ def test_an_experiment_on_one_cell_shows_its_validation_and_held_out_accuracy(tm
     assert header == ["Experiment", f"{CELL}.validation_accuracy", "mdsdi.lambda_D"]
 
     diff = json.loads(shell(project, "mdsdi paper-ref > /dev/null && dvc metrics diff paper --json"))
-    assert diff["metrics/results.json"][f"{CELL}.accuracy"]["old"] == 99.1
-    recorded = diff["metrics/records.json"]["background_colored_mnist.mdsdi.orange.accuracy"]
+    assert diff["metrics/summary.json"][f"{CELL}.accuracy"]["old"] is None
+    recorded = diff["metrics/summary.json"]["paper_budget_records.background_colored_mnist/orange.mdsdi.3_seeds"]
     assert (recorded["old"], round(recorded["new"], 1)) == (89.7, 73.2)

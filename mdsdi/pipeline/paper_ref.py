@@ -1,4 +1,4 @@
-"""The git revision `paper`: a commit whose files of metrics hold the published numbers."""
+"""The git revision `paper`: a commit whose metrics hold the published numbers."""
 
 import json
 import os
@@ -7,9 +7,9 @@ from pathlib import Path
 
 from mdsdi.errors import UserError
 from mdsdi.planning.grid import plan_stages
-from mdsdi.reporting.recorded import recorded_cells, recorded_metrics
+from mdsdi.reporting.headline import published_summary
+from mdsdi.reporting.recorded import recorded_cells
 from mdsdi.reporting.run_records import records_in
-from mdsdi.reporting.summary import published_metrics
 from mdsdi.spec.config import Config
 from mdsdi.spec.paths import RECORDS
 
@@ -55,12 +55,10 @@ def write_paper_ref(config: Config) -> None:
     def folder(name: str, entries: str) -> str:
         return f"040000 tree {git('mktree', given=entries)}\t{name}\n"
 
-    metrics = {
-        "results.json": published_metrics((stage.dataset, stage.name, stage.env) for stage in plan_stages(config)),
-        "records.json": recorded_metrics(recorded_cells(records_in(RECORDS)), of_paper=True),
-    }
-    files = "".join(blob(name, json.dumps(content, indent=1) + "\n") for name, content in metrics.items())
-    entries = folder("metrics", files) + blob("dvc.yaml", "metrics: [metrics/results.json, metrics/records.json]\n")
+    planned = [(stage.name, stage.env, run.spec) for stage in plan_stages(config) for run in stage.runs]
+    summary = published_summary(planned, recorded_cells(records_in(RECORDS)))
+    entries = folder("metrics", blob("summary.json", json.dumps(summary, indent=1) + "\n"))
+    entries += blob("dvc.yaml", "metrics: [metrics/summary.json]\n")
     for parent in reversed(Path(git("rev-parse", "--show-prefix")).parts):
         entries = folder(parent, entries)
     message = "Published numbers of Bui et al., NeurIPS 2021"

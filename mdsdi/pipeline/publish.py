@@ -4,7 +4,7 @@ import json
 
 from mdsdi.errors import warn
 from mdsdi.planning.stage_plans import read_plan
-from mdsdi.reporting.recorded import CHART_FILE, RecordedCell, RecordedCells, opening, recorded_table
+from mdsdi.reporting.recorded import CHART_FILE, RecordedCell, RecordedCells
 from mdsdi.reporting.results import RESULTS_FILE, DatasetResults
 from mdsdi.reporting.study import ReportPlan, Study
 from mdsdi.spec.paths import METRICS, RECORDED_CELLS, RESULTS
@@ -27,6 +27,8 @@ def _recorded() -> list[RecordedCell]:
 def tables() -> None:
     from mdsdi.reporting import formats, plots
     from mdsdi.reporting.captions import mixed_versions
+    from mdsdi.reporting.conclusion import evidence_tables, opening
+    from mdsdi.reporting.headline import measured_summary
     from mdsdi.reporting.paper_tables import all_tables
     from mdsdi.reporting.summary import metrics, winning_commands
 
@@ -34,7 +36,7 @@ def tables() -> None:
     recorded = _recorded()
     made = formats.files(
         all_tables(study),
-        recorded=recorded_table(recorded) if recorded else None,
+        recorded=evidence_tables(recorded),
         opening=opening(recorded, f"../figures/{CHART_FILE}"),
     )
     for note in mixed_versions([study.cell(d, row, env) for d, row, env in study.places()]):
@@ -48,6 +50,7 @@ def tables() -> None:
         for name, text in plots.files(study).items():
             write_file(folder / name, text)
     write_file(METRICS / "results.json", json.dumps(metrics(study), indent=1) + "\n")
+    write_file(METRICS / "summary.json", json.dumps(measured_summary(study, recorded), indent=1) + "\n")
     print(f"Wrote {METRICS / 'tables/README.md'}, with each table also as LaTeX and CSV.")
 
 

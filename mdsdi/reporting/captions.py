@@ -24,7 +24,7 @@ RULES = {
 MOST_NAMED = 6
 
 
-def _is_solved(spec: RunSpec) -> bool:
+def is_solved(spec: RunSpec) -> bool:
     return spec.method in LINEAR_HEADS and spec.backbone.kind == "frozen"
 
 
@@ -47,7 +47,7 @@ def _backbone_name(spec: RunSpec) -> str:
 
 def network(spec: RunSpec) -> str:
     """What trains, and for how many steps."""
-    if _is_solved(spec):
+    if is_solved(spec):
         return f"a solved linear head on {_backbone_name(spec)}"
     adapters = f"adapters of width {spec.backbone.adapter_width} on " if spec.backbone.kind == "frozen" else ""
     return f"{adapters}{_backbone_name(spec)}, {spec.backbone.steps:,} steps"
@@ -58,7 +58,7 @@ def budget_text(spec: RunSpec, searched: bool = False) -> str:
     if spec.recipe in ADAPTATIONS:
         plain = budget_text(replace(spec, recipe="", members=()), searched)
         return f"{plain}, last layer adapted to the held-out images, without labels"
-    if _is_solved(spec):
+    if is_solved(spec):
         return network(spec)
     training = spec.training
     parts = [network(spec)]
@@ -89,7 +89,7 @@ def row_labels(study: Study, columns: Sequence[Mapping[MethodRow, Estimate]]) ->
         described = {row: network(spec) for row, spec in specs.items()}
         if len({_backbone_name(spec) for spec in specs.values()}) == 1:
             # A linear head's name says all that sets it apart.
-            described = {row: text for row, text in described.items() if not _is_solved(specs[row])}
+            described = {row: text for row, text in described.items() if not is_solved(specs[row])}
         counts = Counter(described.values())
         for row, text in described.items():
             if counts[text] <= len(described) / 2:

@@ -11,6 +11,7 @@ from mdsdi.spec.config import Augmentation, Training
 from mdsdi.spec.data_config import Data
 
 ARM_RESNET_BATCH_SIZE = 8
+PAPER_STEPS = 5000
 
 
 def departures(study: Study, runs: list[ScoredRun]) -> list[str]:
@@ -21,6 +22,11 @@ def departures(study: Study, runs: list[ScoredRun]) -> list[str]:
     if study.rule != "validation" or any(run.result.spec.leave_one_out for run in runs):
         found.append("selection")
     return list(dict.fromkeys(found))
+
+
+def is_comparable(study: Study, runs: list[ScoredRun]) -> bool:
+    """Whether these runs may be set against a published figure. Fewer seeds only widen the interval."""
+    return departures(study, runs) in ([], ["seeds"])
 
 
 def _run_departures(study: Study, run: ScoredRun) -> list[str]:
@@ -50,8 +56,8 @@ def judgement(study: Study, measured: Estimate, published: Published, span: floa
     """As `verdicts.judge`, for runs that are the paper's. Any others get the reason, and no interval."""
     if measured.problem:
         return Judgement(measured.problem)
-    if (reasons := departures(study, measured.runs)) not in ([], ["seeds"]):
-        return Judgement(f"not comparable: {', '.join(reasons)}")
+    if not is_comparable(study, measured.runs):
+        return Judgement(f"not comparable: {', '.join(departures(study, measured.runs))}")
     return judge(measured.values, published, span)
 
 

@@ -1,6 +1,7 @@
 """The paper's tables as files: Markdown, LaTeX (booktabs) and CSV."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count
 
@@ -99,13 +100,13 @@ def _in_each_format(table: Table) -> dict[str, str]:
     return {f"{table.name}.md": markdown(table), f"{table.name}.tex": latex(table), f"{table.name}.csv": csv(table)}
 
 
-def files(tables: list[Table], recorded: Table | None = None, opening: str = "") -> dict[str, str]:
+def files(tables: list[Table], recorded: Sequence[Table] = (), opening: str = "") -> dict[str, str]:
     """Each table that ran in each format; README.md with the main ones, all.tex with them all, and paper/.
 
-    README.md starts with the Markdown `opening` and the `recorded` table, if there is one.
+    README.md starts with the Markdown `opening` and the `recorded` tables, if there are any.
     """
-    made = _in_each_format(recorded) if recorded else {}
-    for table in tables:
+    made: dict[str, str] = {}
+    for table in [*recorded, *tables]:
         if table.ran:
             made |= _in_each_format(table)
     for short in (for_a_paper(table) for table in tables if not table.detail):
@@ -115,7 +116,7 @@ def files(tables: list[Table], recorded: Table | None = None, opening: str = "")
     measured = [table for table in map(measured_only, main) if table.rows]
     absent = "; ".join(markdown_text(table.title) for table in tables if not table.ran)
     links = "".join(f"- [{markdown_text(table.title)}]({table.name}.md)\n" for table in tables if table.detail)
-    parts = [opening, markdown(recorded), "# This grid's results\n"] if recorded else ["# Results\n"]
+    parts = [opening, *map(markdown, recorded), "# This grid's results\n"] if recorded else ["# Results\n"]
     # Where nothing is complete, the tables still say why.
     parts += [*map(markdown, measured or main), "## More\n"]
     if absent:

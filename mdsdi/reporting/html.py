@@ -8,8 +8,9 @@ from pathlib import Path
 from mdsdi.pages.html import render
 from mdsdi.pages.tables import Table
 from mdsdi.reporting.captions import RULES
+from mdsdi.reporting.conclusion import conclusion, evidence_tables
 from mdsdi.reporting.paper_tables import all_tables, setting_text
-from mdsdi.reporting.recorded import CHART_FILE, OUTCOMES, RecordedCell, by_outcome, recorded_table
+from mdsdi.reporting.recorded import CHART_FILE, OUTCOMES, RecordedCell, by_outcome
 from mdsdi.reporting.results import ScoredRun, best_draw
 from mdsdi.reporting.study import Study
 from mdsdi.spec.records import read_json
@@ -51,7 +52,8 @@ def _evidence(cells: list[RecordedCell], figures_folder: Path) -> dict[str, obje
         "outcomes": by_outcome(cells),
         "meanings": OUTCOMES,
         "chart": _encoded(figures_folder / CHART_FILE),
-        "table": recorded_table(cells),
+        "conclusion": conclusion(cells),
+        "tables": evidence_tables(cells),
     }
 
 

@@ -7,7 +7,7 @@ from mdsdi.pages.tables import Table, TableCell
 from mdsdi.reporting import analyses
 from mdsdi.reporting.captions import provenance, row_labels, warnings
 from mdsdi.reporting.cells import method_heading, number_cell
-from mdsdi.reporting.comparability import judgement, verdict
+from mdsdi.reporting.comparability import is_comparable, judgement, verdict
 from mdsdi.reporting.published import ABLATION_TABLES, AVERAGE, METHOD_TABLES, published, published_span, table_with
 from mdsdi.reporting.study import Estimate, MethodRow, Study, averaged
 from mdsdi.spec import method_names
@@ -151,8 +151,9 @@ def _comparison(
                 printed = printed._replace(spread=(published(column.dataset, row.name, AVERAGE) or printed).spread)
             source = table_with(column.dataset, row.name, column.test_env, number) or number
             span = published_span(source, column.dataset, column.test_env)
+            has_difference = not measured.problem and is_comparable(study, measured.runs)
             texts = [
-                "n/a" if measured.problem else f"{measured.mean - printed.accuracy:+z.1f}",
+                f"{measured.mean - printed.accuracy:+z.1f}" if has_difference else "n/a",
                 judgement(study, measured, printed, span).interval_text,
                 verdict(study, measured, printed, span),
             ]

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mdsdi.pages.escaping import markdown_text
 from mdsdi.pages.tables import Table, TableCell
 from mdsdi.reporting.captions import budget_text
-from mdsdi.reporting.comparability import judgement
+from mdsdi.reporting.comparability import PAPER_STEPS, judgement
 from mdsdi.reporting.published import AVERAGE, Published, published, published_span, table_with
 from mdsdi.reporting.results import DatasetResults
 from mdsdi.reporting.run_records import RunRecord
@@ -27,14 +26,13 @@ OUTCOMES = {
     UNDECIDED: "The interval holds zero, but could hold both the paper's best and its worst method.",
     NOT_COMPARABLE: "These runs are not the paper's, so they neither confirm nor refute it.",
 }
-PAPER_STEPS = 5000
 CHART_FILE = "records.png"
 OUTCOME_OF_VERDICT = {WITHIN: REPRODUCED, ABOVE: NOT_REPRODUCED, BELOW: NOT_REPRODUCED, INCONCLUSIVE: UNDECIDED}
 
 
 @dataclass(frozen=True)
 class RecordedCell:
-    """`test_env` may be AVERAGE. `accuracies` has one for each seed, and `budget` says how they were trained."""
+    """`test_env` may be AVERAGE. `accuracies` has one for each of `seeds`, and `budget` says how they were trained."""
 
     dataset: str
     title: str
@@ -42,6 +40,7 @@ class RecordedCell:
     test_env: str
     published: float
     published_spread: float | None
+    seeds: list[int]
     accuracies: list[float]
     steps: int
     budget: str
@@ -126,6 +125,7 @@ def _cell(study: Study, estimate: Estimate, test_env: str) -> RecordedCell:
         test_env=test_env,
         published=printed.accuracy,
         published_spread=printed.spread,
+        seeds=list(estimate.by_seed),
         accuracies=estimate.values,
         steps=run.result.spec.backbone.steps,
         budget=budget_text(run.result.spec, searched=any(entry.draw for entry in estimate.runs)),
@@ -150,18 +150,13 @@ def by_outcome(cells: list[RecordedCell]) -> dict[str, list[str]]:
     }
 
 
-def opening(cells: list[RecordedCell], chart: str) -> str:
-    """The outcomes as Markdown, above the picture at the path `chart`."""
-    items = [f"- **{name}.** {markdown_text('; '.join(lines))}." for name, lines in by_outcome(cells).items() if lines]
-    return "\n".join(["# What has been reproduced\n", *items, f"\n![Measured against published]({chart})\n"])
-
-
 def recorded_table(cells: list[RecordedCell]) -> Table:
     rows = []
     budgets: dict[str, dict[str, None]] = defaultdict(dict)
     for cell in cells:
         texts = [cell.title, cell.test_env, cell.label, f"{cell.steps:,}", cell.published_text, cell.measured_text]
-        texts += [f"{cell.mean - cell.published:+z.1f}", cell.judgement.interval_text, cell.judgement.verdict]
+        difference = "n/a" if cell.outcome == NOT_COMPARABLE else f"{cell.mean - cell.published:+z.1f}"
+        texts += [difference, cell.judgement.interval_text, cell.judgement.verdict]
         rows.append([TableCell(text) for text in texts])
         budgets[cell.budget][cell.title] = None
     caption = (
@@ -174,12 +169,10 @@ def recorded_table(cells: list[RecordedCell]) -> Table:
     return Table("records", "Recorded runs against the paper", caption, header, rows, notes, labels=3)
 
 
-def recorded_metrics(cells: list[RecordedCell], of_paper: bool = False) -> dict[str, Any]:
-    """metrics/records.json, or with `of_paper` its published twin. Of two lines for a cell, the first counts."""
+def recorded_metrics(cells: list[RecordedCell]) -> dict[str, Any]:
+    """metrics/records.json. Of two lines for a cell, the first counts."""
     content: dict[str, Any] = {}
     for cell in cells:
         entry = {"accuracy": round(cell.mean, 2), "steps": cell.steps, "verdict": cell.judgement.verdict}
-        if of_paper:
-            entry = {"accuracy": cell.published, "steps": PAPER_STEPS}
         content.setdefault(cell.dataset, {}).setdefault(cell.method, {}).setdefault(cell.test_env, entry)
     return content

@@ -2,11 +2,12 @@
 
 import json
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 from typing import Any
 
+from mdsdi.reporting.comparability import is_comparable
 from mdsdi.reporting.published import Published, published, published_average
 from mdsdi.reporting.results import ScoredRun
 from mdsdi.reporting.study import Estimate, Study
@@ -16,7 +17,7 @@ from mdsdi.spec.config import Augmentation
 
 
 def metrics(study: Study) -> dict[str, Any]:
-    """Each cell that has a value, and a dataset's average once all have. No lists: DVC's diff drops them."""
+    """Each cell that has a value, and a dataset's average once all have."""
     content: dict[str, Any] = {"profile": study.plan.profile}
     for dataset in study.results:
         for row in study.rows() + study.rows(ablation=True):
@@ -40,34 +41,26 @@ def _values(study: Study, estimate_of: Callable[..., Estimate], printed: Publish
     if estimate.problem:
         return {}
     accuracy = round(estimate.mean, 2)
-    values: dict[str, Any] = {"oracle_accuracy" if study.rule == "oracle" else "accuracy": accuracy}
-    # Always of the run that the sources choose, so that tuning by it never reads the held-out domain.
-    validation = estimate_of(lambda run: run.validation_accuracy, "validation")
-    if not validation.problem:
-        values["validation_accuracy"] = round(validation.mean, 2)
+    values: dict[str, Any] = {accuracy_key(study): accuracy}
+    if (validation := validation_accuracy(estimate_of)) is not None:
+        values["validation_accuracy"] = validation
     if any(run.is_adapted for run in estimate.runs):
         values["saw_the_test_images"] = True
-    elif printed and study.rule != "oracle":
+    elif printed and is_comparable(study, estimate.runs):
         values["gap_to_paper"] = round(accuracy - printed.accuracy, 2)
     if imported := sum(run.imported for run in estimate.runs):
         values["imported_runs"] = imported
     return values
 
 
-def published_metrics(cells: Iterable[tuple[str, str, str]]) -> dict[str, Any]:
-    """The paper's numbers under the keys of `metrics`, for these datasets, methods and held-out domains."""
-    content: dict[str, Any] = {"profile": "published"}
-    for dataset, method, env in cells:
-        if average := published_average(dataset, method):
-            entry = content.setdefault(dataset, {}).setdefault(method, _as_published(average))
-            cell = published(dataset, method, env)
-            if cell and _is_one_of_several(dataset):
-                entry.setdefault("cells", {})[env] = _as_published(cell)
-    return content
+def accuracy_key(study: Study) -> str:
+    return "oracle_accuracy" if study.rule == "oracle" else "accuracy"
 
 
-def _as_published(cell: Published) -> dict[str, Any]:
-    return {"accuracy": cell.accuracy, "gap_to_paper": 0.0}
+def validation_accuracy(estimate_of: Callable[..., Estimate]) -> float | None:
+    """Always of the run that the sources choose, so that tuning by it never reads the held-out domain."""
+    validation = estimate_of(lambda run: run.validation_accuracy, "validation")
+    return None if validation.problem else round(validation.mean, 2)
 
 
 def winning_commands(study: Study) -> str:

@@ -49,8 +49,7 @@ def _margin(values: Sequence[float], printed_error: float | None) -> float | Non
     own = stdev(values) if seeds > 1 else 0.0
     if printed_error is None:
         return _borrowing_margin(own, seeds, freedom=seeds - 1) if seeds > 1 else None
-    # The printed ± is the population deviation over √n, and a printed 0.0 may be as much as 0.05.
-    theirs = max(printed_error, ROUNDING) * PAPER_SEEDS / math.sqrt(PAPER_SEEDS - 1)
+    theirs = _deviation(printed_error)
     if seeds < PAPER_SEEDS:
         return _borrowing_margin(max(own, theirs), seeds, freedom=PAPER_SEEDS - 1)
     own_variance = own**2 / seeds
@@ -58,6 +57,21 @@ def _margin(values: Sequence[float], printed_error: float | None) -> float | Non
     variance = own_variance + their_variance
     freedom = variance**2 / (own_variance**2 / (seeds - 1) + their_variance**2 / (PAPER_SEEDS - 1))
     return critical_t(freedom) * math.sqrt(variance) + ROUNDING
+
+
+def lead_margin(leads: Sequence[float], first_error: float | None, second_error: float | None) -> float | None:
+    """Of the mean of one lead a seed. With fewer seeds than the paper, its printed errors are the least spread."""
+    seeds = len(leads)
+    own = stdev(leads) if seeds > 1 else 0.0
+    if seeds < PAPER_SEEDS and first_error is not None and second_error is not None:
+        theirs = math.hypot(_deviation(first_error), _deviation(second_error))
+        return critical_t(PAPER_SEEDS - 1) * max(own, theirs) / math.sqrt(seeds)
+    return critical_t(seeds - 1) * own / math.sqrt(seeds) if own else None
+
+
+def _deviation(printed_error: float) -> float:
+    """The printed ± is the population deviation over √n, and a printed 0.0 may be as much as 0.05."""
+    return max(printed_error, ROUNDING) * PAPER_SEEDS / math.sqrt(PAPER_SEEDS - 1)
 
 
 def _borrowing_margin(deviation: float, seeds: int, freedom: int) -> float:

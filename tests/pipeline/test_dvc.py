@@ -43,20 +43,20 @@ def test_a_model_is_stored_once(finished):
     assert (finished / f"data/models/{ENV}/mdsdi/seed0/model.safetensors").stat().st_nlink == 3  # store, output, cache
 
 
-def test_metrics_diff_shows_published_against_measured(finished):
-    diff = json.loads(shell(finished, "dvc metrics diff paper --json"))["metrics/results.json"]
-    accuracy, gap = (diff[f"background_colored_mnist.mdsdi.{key}"] for key in ("accuracy", "gap_to_paper"))
-    assert accuracy["old"] == 89.7 and accuracy["diff"] == pytest.approx(gap["new"], abs=0.011)
-    assert diff["profile"] == {"old": "published", "new": "quick"}
+def test_metrics_diff_names_a_short_runs_budget_and_sets_nothing_published_against_it(finished):
+    diff = json.loads(shell(finished, "dvc metrics diff paper --json"))["metrics/summary.json"]
+    results = json.loads((finished / "metrics/results.json").read_text())["background_colored_mnist"]["mdsdi"]
+    assert diff["12_steps.background_colored_mnist.mdsdi.accuracy"] == {"old": None, "new": results["accuracy"]}
+    assert all(key.startswith("12_steps.") for key in diff) and "gap_to_paper" not in results
 
 
 def test_an_experiment_retrains_only_what_uses_the_value(project):
     output = shell(project, "dvc exp run -S mdsdi.lambda_D=50 tables")
     assert stages_run(output) & TRAINING == {f"train@{ENV}-mdsdi"}
     assert runs_trained(output) == {f"{ENV} mdsdi seed{seed}" for seed in range(3)}
-    diff = json.loads(shell(project, "dvc metrics diff --json"))["metrics/results.json"]
-    moved = {key.removeprefix("background_colored_mnist.mdsdi.") for key in diff}
-    assert moved - {"validation_accuracy"} == {"accuracy", "gap_to_paper"}
+    diff = json.loads(shell(project, "dvc metrics diff --json"))["metrics/summary.json"]
+    moved = {key.removeprefix("12_steps.background_colored_mnist.mdsdi.") for key in diff}
+    assert moved - {"validation_accuracy"} == {"accuracy"}
 
 
 @pytest.mark.slow

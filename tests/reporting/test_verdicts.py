@@ -12,9 +12,10 @@ import scipy.stats
 from mdsdi.errors import UserError
 from mdsdi.pipeline.records import records
 from mdsdi.reporting import formats, html
+from mdsdi.reporting.conclusion import evidence_tables, opening
 from mdsdi.reporting.paper_tables import all_tables
 from mdsdi.reporting.published import Published, published_span
-from mdsdi.reporting.recorded import CHART_FILE, by_outcome, opening, recorded_cells, recorded_metrics, recorded_table
+from mdsdi.reporting.recorded import CHART_FILE, by_outcome, recorded_cells, recorded_metrics, recorded_table
 from mdsdi.reporting.run_records import records_in
 from mdsdi.reporting.verdicts import judge
 from mdsdi.spec.records import write_json
@@ -96,8 +97,9 @@ def test_the_report_and_the_tables_open_with_the_records_and_then_show_the_grid(
     cells, grid = recorded_cells(RECORDS), study(seeds(80, 82, 84))
     write_json(tmp_path / "captions.json", "figures", {"captions": {}})
     (tmp_path / CHART_FILE).write_bytes(b"a chart")
-    readme = formats.files(all_tables(grid), recorded_table(cells), opening(cells, CHART_FILE))["README.md"]
+    readme = formats.files(all_tables(grid), evidence_tables(cells), opening(cells, CHART_FILE))["README.md"]
     for page in (html.render_report(grid, tmp_path, cells), readme):
+        assert page.index("On this evidence") < page.index("Not reproduced") < page.index("Lead over")
         assert page.index("Not reproduced") < page.index("73.2 ± 3.30") < page.index("82.0 ± 1.15")
     assert "Not reproduced" not in html.render_report(grid, tmp_path)
 
