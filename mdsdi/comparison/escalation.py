@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from mdsdi.comparison.averaging import neighbours
 from mdsdi.comparison.backbones import embed_all, head_specs
+from mdsdi.comparison.budget import Work, clock_seconds
 from mdsdi.comparison.candidates import Candidate, Encoder
 from mdsdi.comparison.holding_out import lone_sites
 from mdsdi.comparison.ladder import Rung, frozen_rungs, tuned_rungs
@@ -55,12 +56,13 @@ class Escalator:
         self._device = hardware.device_for(scorer.workspace.config.compute)
         self._images = len(scorer.folds.labels)
         self._first = next(iter(scorer.backbones.values())).heads["probe"].backbone
-        self._spent = SECONDS_BESIDES + sum(map(self._embedding_seconds, scorer.backbones))
+        self._seats = len(seats(scorer.workspace.config.compute, []))
+        self._planned = [Work(SECONDS_BESIDES + sum(map(self._embedding_seconds, scorer.backbones)))]
 
     def add_second_backbone(self, encoder: Encoder) -> None:
         """The default one, if it fits. It is not timed, for that would take its download."""
         first = next(iter(self.scorer.backbones))
-        if self._fits(Candidate("probe", *encoder), SECOND_BACKBONE_COST * self._embedding_seconds(first)):
+        if self._fits(Candidate("probe", *encoder), Work(SECOND_BACKBONE_COST * self._embedding_seconds(first))):
             self.scorer.add_heads(embed_all(self._workspace, self.scorer.dataset, [encoder], required=False))
 
     def climb(self) -> bool:
@@ -87,12 +89,13 @@ class Escalator:
         plan = []
         for rung in self._rungs():
             try:
-                seconds = self._seconds(rung)
+                work = self._work(rung)
             except UserError as error:
                 warn(f"{rung.candidate} is left out. {error}")
                 continue
-            if self._fits(rung.candidate, seconds):
-                plan.append((rung, seconds))
+            before = clock_seconds(self._planned, self._seats)
+            if self._fits(rung.candidate, work):
+                plan.append((rung, clock_seconds(self._planned, self._seats) - before))
         return plan
 
     def _rungs(self) -> list[Rung]:
@@ -104,12 +107,12 @@ class Escalator:
             tuned = tuned_rungs(config, self._first, len(self._workspace.domains) - 1, self._device)
         return [*tuned[:1], *frozen_rungs(config, self._first, self._device), *tuned[1:]]
 
-    def _fits(self, candidate: Candidate, seconds: float) -> bool:
-        minutes = (self._spent + seconds) / 60
+    def _fits(self, candidate: Candidate, work: Work) -> bool:
+        minutes = clock_seconds([*self._planned, work], self._seats) / 60
         if minutes > self.minutes:
             self.untried = self.untried or Untried(candidate, minutes)
             return False
-        self._spent += seconds
+        self._planned.append(work)
         return True
 
     def _try(self, rung: Rung) -> None:
@@ -125,15 +128,17 @@ class Escalator:
         key = encoder_key(embedded.heads["probe"].backbone)
         return self._remembered(key, lambda: self._images * embedded.speed.seconds_an_image)
 
-    def _seconds(self, rung: Rung) -> float:
+    def _work(self, rung: Rung) -> Work:
         if not rung.is_frozen:
-            specs = self._specs(rung)
-            return self._remembered(specs[0].identity, partial(self._tuning_seconds, specs))
+            shipping, *scoring = (
+                self._remembered(spec.identity, partial(self._tuning_seconds, spec)) for spec in self._specs(rung)
+            )
+            return Work(scoring=tuple(scoring), shipping=shipping)
         workspace = self._workspace
         backbone = head_specs(rung.config, workspace.dataset)["probe"].backbone
         threads = rung.config.compute.embedding_threads
         speed = partial(features.encoder_speed, workspace.store, self.scorer.dataset, backbone, self._device, threads)
-        return self._remembered(encoder_key(backbone), lambda: self._images * speed().seconds_an_image)
+        return Work(self._remembered(encoder_key(backbone), lambda: self._images * speed().seconds_an_image))
 
     @property
     def _held_out(self) -> list[tuple[int, ...]]:
@@ -149,13 +154,10 @@ class Escalator:
             self.scorer.planned(planner, "erm", folds, self.scorer.seeds[0]).spec for folds in ((), *self._held_out)
         ]
 
-    def _tuning_seconds(self, specs: list[RunSpec]) -> float:
+    def _tuning_seconds(self, spec: RunSpec) -> float:
         info = self._workspace.info
         around = SECONDS_AROUND_A_RUN + self._images * self._decoding_seconds
-        times = [
-            around + self._stopwatch.seconds(spec, Shape.of(spec, info.sizes, len(info.classes))) for spec in specs
-        ]
-        return sum(times) / min(len(times), len(seats(self._workspace.config.compute, [])))
+        return around + self._stopwatch.seconds(spec, Shape.of(spec, info.sizes, len(info.classes)))
 
     @cached_property
     def _stopwatch(self) -> Stopwatch:

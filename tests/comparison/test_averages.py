@@ -13,6 +13,7 @@ from PIL import Image
 import mdsdi
 from mdsdi.comparison import ladder
 from mdsdi.comparison.averaging import with_average
+from mdsdi.comparison.budget import Work, clock_seconds
 from mdsdi.comparison.candidates import Candidate, HeldOutScores
 from mdsdi.comparison.choice import choose
 from mdsdi.evaluation.folds import Folds
@@ -81,6 +82,12 @@ def test_a_gpu_brings_a_larger_network_and_many_sites_no_larger_step(device, las
     first = SimpleNamespace(arch=config.frozen.arch, image_size=224)
     rungs = ladder.tuned_rungs(config, first, 8, torch.device(device))
     assert rungs[-1].candidate.method == last and {rung.config.tuned.batch_size for rung in rungs} == {4}
+
+
+@pytest.mark.parametrize(("seats", "seconds"), [(1, 27), (2, 19), (16, 19)])
+def test_empty_cores_do_not_shorten_a_long_run_in_the_plan(seats, seconds):
+    short, long = Work(scoring=(1, 1), shipping=1), Work(scoring=(6, 6), shipping=11)
+    assert clock_seconds([Work(embedding=1), short, long], seats) == seconds
 
 
 def murky_sites(root, sites):
