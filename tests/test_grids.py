@@ -10,6 +10,7 @@ from mdsdi.errors import UserError
 from mdsdi.pipeline import datasets, evaluate, planning, publish, train
 from mdsdi.planning.grid import plan_stages
 from mdsdi.planning.params import load_config, parse_config
+from mdsdi.planning.profiles import PROFILES
 from mdsdi.spec.runs import read_result
 from tests.harness import ROOT
 from tests.projects import set_params
@@ -71,6 +72,11 @@ def test_the_profile_frozen_plans_every_method_and_searches_four(profile, vit):
     assert (stages["arm"].skipped, stages["mixstyle"].skipped) == ("needs pixels", "needs pixels")
     assert len(stages["probe"].runs) == 1 and load_config().report.under_test == "probe"
     assert [stages[name].runs[0].spec.settings["warmup"] for name in ("irm", "eqrm")] == [20, 100]
+
+
+@pytest.mark.parametrize("name", ["quick", "digits", "paper", "modern", "frozen"])
+def test_a_profile_that_sets_mdsdi_against_erm_has_the_control(name):
+    assert {"erm", "erm_two_backbones", "mdsdi"} <= set(PROFILES[name].methods)
 
 
 def test_a_warm_up_that_outlasts_the_budget_is_named(profile):

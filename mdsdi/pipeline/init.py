@@ -31,8 +31,8 @@ README = """# A domain-generalization project
 
 After upgrading mdsdi, run `mdsdi init .` so that the pipeline notices.
 """
-RECORDS_README = """`mdsdi runs export` writes finished runs here, without their weights. The report opens with those
-that the paper also prints. Keep this folder: the stage `records` depends on it.
+RECORDS_README = """`mdsdi runs export` writes finished runs here, without their weights. The report opens with them.
+Keep this folder: the stage `records` depends on it.
 """
 
 

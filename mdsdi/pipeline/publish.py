@@ -4,7 +4,8 @@ import json
 
 from mdsdi.errors import warn
 from mdsdi.planning.stage_plans import read_plan
-from mdsdi.reporting.recorded import CHART_FILE, RecordedCell, RecordedCells
+from mdsdi.reporting.evidence import Evidence
+from mdsdi.reporting.recorded import CHART_FILE
 from mdsdi.reporting.results import RESULTS_FILE, DatasetResults
 from mdsdi.reporting.study import ReportPlan, Study
 from mdsdi.spec.paths import METRICS, RECORDED_CELLS, RESULTS
@@ -19,26 +20,21 @@ def _study() -> Study:
     )
 
 
-def _recorded() -> list[RecordedCell]:
-    """There are none under a dvc.yaml from before the stage `records`."""
-    return read_record(RECORDED_CELLS, "results", RecordedCells).cells if RECORDED_CELLS.exists() else []
+def _evidence() -> Evidence:
+    """There is none under a dvc.yaml from before the stage `records`."""
+    return read_record(RECORDED_CELLS, "results", Evidence) if RECORDED_CELLS.exists() else Evidence()
 
 
 def tables() -> None:
     from mdsdi.reporting import formats, plots
     from mdsdi.reporting.captions import mixed_versions
-    from mdsdi.reporting.conclusion import evidence_tables, opening
     from mdsdi.reporting.headline import measured_summary
     from mdsdi.reporting.paper_tables import all_tables
     from mdsdi.reporting.summary import metrics, winning_commands
 
     study = _study()
-    recorded = _recorded()
-    made = formats.files(
-        all_tables(study),
-        recorded=evidence_tables(recorded),
-        opening=opening(recorded, f"../figures/{CHART_FILE}"),
-    )
+    evidence = _evidence()
+    made = formats.files(all_tables(study), evidence.tables, evidence.opening(f"../figures/{CHART_FILE}"))
     for note in mixed_versions([study.cell(d, row, env) for d, row, env in study.places()]):
         warn(note)
     with atomic(METRICS / "tables") as folder:
@@ -50,7 +46,7 @@ def tables() -> None:
         for name, text in plots.files(study).items():
             write_file(folder / name, text)
     write_file(METRICS / "results.json", json.dumps(metrics(study), indent=1) + "\n")
-    write_file(METRICS / "summary.json", json.dumps(measured_summary(study, recorded), indent=1) + "\n")
+    write_file(METRICS / "summary.json", json.dumps(measured_summary(study, evidence.cells), indent=1) + "\n")
     print(f"Wrote {METRICS / 'tables/README.md'}, with each table also as LaTeX and CSV.")
 
 
@@ -58,11 +54,11 @@ def figures() -> None:
     from mdsdi.reporting.figures import draw_all
 
     with atomic(METRICS / "figures") as folder:
-        draw_all(_study(), RESULTS, folder, _recorded())
+        draw_all(_study(), RESULTS, folder, _evidence().cells)
 
 
 def report() -> None:
     from mdsdi.reporting.html import render_report
 
-    write_file(METRICS / "report.html", render_report(_study(), METRICS / "figures", _recorded()))
+    write_file(METRICS / "report.html", render_report(_study(), METRICS / "figures", _evidence()))
     print(f"Wrote {METRICS / 'report.html'}.")

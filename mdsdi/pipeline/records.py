@@ -2,7 +2,8 @@
 
 import json
 
-from mdsdi.reporting.recorded import RecordedCells, recorded_cells, recorded_metrics
+from mdsdi.reporting.evidence import Evidence
+from mdsdi.reporting.recorded import recorded_metrics
 from mdsdi.reporting.run_records import records_in
 from mdsdi.spec.paths import METRICS, RECORDED_CELLS, RECORDS
 from mdsdi.spec.records import write_record
@@ -11,7 +12,8 @@ from mdsdi.util.files import write_file
 
 def records() -> None:
     found = records_in(RECORDS)
-    cells = recorded_cells(found)
-    write_record(RECORDED_CELLS, "results", RecordedCells(cells))
+    evidence = Evidence.of(found)
+    cells = evidence.cells
+    write_record(RECORDED_CELLS, "results", evidence)
     write_file(METRICS / "records.json", json.dumps(recorded_metrics(cells), indent=1) + "\n")
     print(f"{RECORDS}/ holds {len(found):,} runs, which give {len(cells):,} of the paper's cells.")

@@ -18,7 +18,7 @@ from mdsdi.planning.params import parse_config
 from mdsdi.spec.backbone_config import ConvNet, ResNet, SmallConvNet
 from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.config import Config, Grid, backbone_section
-from mdsdi.spec.method_names import ABLATIONS, LATER_METHODS, LINEAR_HEADS, PAPER_METHODS
+from mdsdi.spec.method_names import ABLATIONS, CONTROL, LATER_METHODS, LINEAR_HEADS, PAPER_METHODS
 from mdsdi.spec.params_file import editing, in_present_version
 from mdsdi.store import Store
 
@@ -47,23 +47,24 @@ class Profile:
     under_test: str | None = None
 
 
-QUICK_METHODS = ["erm", "erm_two_backbones", "mdsdi"]
+QUICK_METHODS = ["erm", CONTROL, "mdsdi"]
+PAPER_ROWS = [*PAPER_METHODS, CONTROL]
 COMPARED_METHODS = ["erm", "coral", "groupdro", "mixup", "mdsdi"]
 # The wrappers that never see the held-out images.
 SOURCE_ONLY_WRAPPERS = ["mixstyle", "swad", "diwa", "diwa_greedy", "eoa"]
-MODERN_METHODS = ["erm", "coral", "mdsdi", *LATER_METHODS, *SOURCE_ONLY_WRAPPERS, "miro_swad", "mdsdi_swad"]
+MODERN_METHODS = ["erm", CONTROL, "coral", "mdsdi", *LATER_METHODS, *SOURCE_ONLY_WRAPPERS, "miro_swad", "mdsdi_swad"]
 MOST_SOURCE_SETS = 1000
 _SMALL = {"digits": "auto", "digit_backbone": "small_convnet", "steps": {"small_convnet": SmallConvNet.steps}}
 PROFILES = {
     "quick": Profile(DIGIT_DATASETS, QUICK_METHODS, ["background_colored_mnist"], **_SMALL),  # type: ignore[arg-type]
-    "digits": Profile(DIGIT_DATASETS, list(PAPER_METHODS), ["background_colored_mnist"], **_SMALL),  # type: ignore[arg-type]
+    "digits": Profile(DIGIT_DATASETS, PAPER_ROWS, ["background_colored_mnist"], **_SMALL),  # type: ignore[arg-type]
     "compare": Profile([], COMPARED_METHODS, [], "auto", "small_convnet", {}, photo_backbone="frozen", recommend=True),
     "modern": Profile(
         PHOTO_DATASETS, MODERN_METHODS, [], "full", "convnet", {"resnet": ResNet.steps}, photo_backbone="resnet"
     ),
     "frozen": Profile(
         datasets=PHOTO_DATASETS,
-        methods=[*LINEAR_HEADS, *PAPER_METHODS, *LATER_METHODS, *SOURCE_ONLY_WRAPPERS],
+        methods=[*LINEAR_HEADS, *PAPER_ROWS, *LATER_METHODS, *SOURCE_ONLY_WRAPPERS],
         ablated=[],
         digits="auto",
         digit_backbone="small_convnet",
@@ -75,7 +76,7 @@ PROFILES = {
     ),
     "paper": Profile(
         datasets=list(CATALOGUE),
-        methods=list(PAPER_METHODS),
+        methods=PAPER_ROWS,
         ablated=["background_colored_mnist", "pacs"],
         digits="full",
         digit_backbone="convnet",

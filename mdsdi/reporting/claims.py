@@ -57,7 +57,7 @@ class Claim:
 
 def claims_in(cells: Sequence[RecordedCell]) -> list[Claim]:
     """Only runs that are the paper's can test what it claims."""
-    judged = [cell for cell in cells if cell.outcome != NOT_COMPARABLE]
+    judged = [cell for cell in cells if cell.outcome != NOT_COMPARABLE and not cell.variant_of]
     pairs = [
         Claim(ours, rival)
         for ours in judged

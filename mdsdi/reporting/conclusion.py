@@ -1,19 +1,13 @@
 """What the records say of mDSDI, in the paragraph that opens the report."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
-from mdsdi.pages.escaping import markdown_text
-from mdsdi.pages.tables import Table
-from mdsdi.reporting.claims import ABSENT, HOLDS, REVERSED, SMALLER, UNDECIDED, Claim, claims_in, claims_table
+from mdsdi.reporting.claims import ABSENT, HOLDS, REVERSED, SMALLER, UNDECIDED, Claim, claims_in
+from mdsdi.reporting.further_runs import FurtherRow
 from mdsdi.reporting.published import METHOD_TABLES
-from mdsdi.reporting.recorded import (
-    NOT_COMPARABLE,
-    NOT_REPRODUCED,
-    REPRODUCED,
-    RecordedCell,
-    by_outcome,
-    recorded_table,
-)
+from mdsdi.reporting.recorded import NOT_COMPARABLE, NOT_REPRODUCED, REPRODUCED, RecordedCell
+from mdsdi.reporting.verdicts import ABOVE, BELOW
 from mdsdi.spec.catalogue import CATALOGUE
 
 MOST_NAMED = 4
@@ -26,35 +20,44 @@ PHRASES = {
 }
 
 
-def conclusion(cells: Sequence[RecordedCell]) -> str:
+def conclusion(cells: Sequence[RecordedCell], further: Sequence[FurtherRow] = ()) -> str:
     """Empty if no run of mDSDI is the paper's."""
     ours = [cell for cell in cells if cell.method == "mdsdi" and cell.outcome != NOT_COMPARABLE]
     if not ours:
         return ""
     claims = claims_in(cells)
-    sentences = [_advice(claims)]
+    ours_further = [row for row in further if row.method == "mdsdi"]
+    on_photos = [row for row in ours_further if row.over_erm and not _is_of_digits(row)]
+    sentences = [_advice(claims, on_photos)]
     for verdict, phrase in PHRASES.items():
         if leads := [_lead(claim) for claim in claims if claim.verdict == verdict]:
             sentences.append(f"Its lead {phrase} {_joined(leads)}.")
     for outcome, verb in ((REPRODUCED, "matches"), (NOT_REPRODUCED, "misses")):
         if places := [_accuracy(cell) for cell in ours if cell.outcome == outcome]:
             sentences.append(f"Its own accuracy {verb} the paper's {_joined(places)}.")
+    sentences += [_variant(cell) for cell in cells if cell.variant_of == "mdsdi"][:MOST_NAMED]
+    if places := [f"on {row.title}{_under_its_name(row)}" for row in ours_further if row.collapses]:
+        sentences.append(f"One of its two sets of features collapses {_joined(places)}.")
+    sentences += _leads_on_photos(on_photos)[:MOST_NAMED]
     recorded = {cell.dataset for cell in ours}
     if absent := [CATALOGUE[dataset].title for dataset in METHOD_TABLES if dataset not in recorded]:
-        sentences.append(f"It has no such run on {_joined(absent, len(absent), 'or')}.")
+        sentences.append(f"It has no run at the paper's budget on {_joined(absent, len(absent), 'or')}.")
     return " ".join(sentences)
 
 
-def _advice(claims: list[Claim]) -> str:
+def _advice(claims: list[Claim], on_photos: list[FurtherRow]) -> str:
     held = [claim for claim in claims if claim.verdict in (HOLDS, SMALLER)]
-    over_erm = sorted({claim.ours.title for claim in held if claim.rival.method == "erm"})
+    won = {claim.ours.title for claim in held if claim.rival.method == "erm"}
+    for row in on_photos:
+        if all(lead.is_clear for lead in (row.over_erm, row.over_control) if lead):
+            won.add(row.title)
     advice = (
         "On this evidence, there is no case in which to pick mDSDI over ERM, which trains one backbone and not two."
     )
     if not any(claim.rival.method == "erm" for claim in claims):
         advice = "These records cannot say whether to pick mDSDI over ERM."
-    if over_erm:
-        advice = f"On this evidence, mDSDI is worth trying in the place of ERM on data like {_joined(over_erm)}."
+    if won:
+        advice = f"On this evidence, mDSDI is worth trying in the place of ERM on data like {_joined(sorted(won))}."
     return (
         f"{advice} Runs at the paper's budget test {len(claims)} of the leads that it claims for mDSDI, and confirm "
         f"{len(held) or 'none'}."
@@ -62,9 +65,39 @@ def _advice(claims: list[Claim]) -> str:
 
 
 def _lead(claim: Claim) -> str:
-    seeds = "1 seed" if len(claim.leads) == 1 else f"{len(claim.leads)} seeds"
-    figures = f"{claim.measured:+z.1f} in {seeds}, against {claim.published:+z.1f} published"
+    figures = f"{claim.measured:+z.1f} in {_seeds(len(claim.leads))}, against {claim.published:+z.1f} published"
     return f"over {claim.rival.label} on {_place(claim.ours)} ({figures})"
+
+
+def _seeds(count: int) -> str:
+    return "1 seed" if count == 1 else f"{count} seeds"
+
+
+def _variant(cell: RecordedCell) -> str:
+    verdict = cell.judgement.verdict
+    relation = verdict if verdict in (ABOVE, BELOW) else "within noise of"
+    score = f"{cell.mean:.1f} on {_place(cell)} in {_seeds(len(cell.seeds))}"
+    return f"As the variant {cell.method} it scores {score}, which is {relation} the paper's figure."
+
+
+def _is_of_digits(row: FurtherRow) -> bool:
+    return row.dataset in CATALOGUE and CATALOGUE[row.dataset].digits
+
+
+def _under_its_name(row: FurtherRow) -> str:
+    return "" if row.name == row.method else f" as {row.name}"
+
+
+def _leads_on_photos(rows: list[FurtherRow]) -> list[str]:
+    """A sentence for each dataset and budget."""
+    leads = defaultdict(list)
+    for row in rows:
+        assert row.over_erm
+        place = f"{row.title} ({row.steps:,} steps, {_seeds(len(row.balanced))})"
+        leads[place].append(row.over_erm.text + _under_its_name(row))
+    return [
+        f"On {place}, its lead over ERM in balanced accuracy is {_joined(found)}." for place, found in leads.items()
+    ]
 
 
 def _accuracy(cell: RecordedCell) -> str:
@@ -79,15 +112,3 @@ def _joined(parts: list[str], most: int = MOST_NAMED, word: str = "and") -> str:
     if len(parts) > most:
         parts = [*parts[:most], f"{len(parts) - most} more"]
     return f"{', '.join(parts[:-1])} {word} {parts[-1]}" if len(parts) > 1 else parts[0]
-
-
-def evidence_tables(cells: list[RecordedCell]) -> list[Table]:
-    return [table for table in (claims_table(claims_in(cells)), recorded_table(cells)) if table.rows]
-
-
-def opening(cells: list[RecordedCell], chart: str) -> str:
-    """The conclusion and each cell's outcome as Markdown, above the picture at the path `chart`."""
-    parts = ["# What has been reproduced", markdown_text(conclusion(cells)), "Cell by cell:"]
-    items = [f"- **{name}.** {markdown_text('; '.join(lines))}." for name, lines in by_outcome(cells).items() if lines]
-    parts += ["\n".join(items), f"![Measured against published]({chart})\n"]
-    return "\n\n".join(filter(None, parts))

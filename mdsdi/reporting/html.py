@@ -1,16 +1,15 @@
 """The pipeline's report, in which each cell leads to its runs."""
 
 import base64
-from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
 from mdsdi.pages.html import render
 from mdsdi.pages.tables import Table
 from mdsdi.reporting.captions import RULES
-from mdsdi.reporting.conclusion import conclusion, evidence_tables
+from mdsdi.reporting.evidence import Evidence
 from mdsdi.reporting.paper_tables import all_tables, setting_text
-from mdsdi.reporting.recorded import CHART_FILE, OUTCOMES, RecordedCell, by_outcome
+from mdsdi.reporting.recorded import CHART_FILE, OUTCOMES
 from mdsdi.reporting.results import ScoredRun, best_draw
 from mdsdi.reporting.study import Study
 from mdsdi.spec.records import read_json
@@ -47,24 +46,16 @@ def _encoded(file: Path) -> str:
     return base64.b64encode(file.read_bytes()).decode()
 
 
-def _evidence(cells: list[RecordedCell], figures_folder: Path) -> dict[str, object]:
-    return {
-        "outcomes": by_outcome(cells),
-        "meanings": OUTCOMES,
-        "chart": _encoded(figures_folder / CHART_FILE),
-        "conclusion": conclusion(cells),
-        "tables": evidence_tables(cells),
-    }
-
-
-def render_report(study: Study, figures_folder: Path, recorded: Sequence[RecordedCell] = ()) -> str:
+def render_report(study: Study, figures_folder: Path, evidence: Evidence) -> str:
     captions = read_json(figures_folder / "captions.json", "figures")["captions"]
     figures = [(_encoded(figures_folder / name), text) for name, text in captions.items()]
     tables = all_tables(study)
     return render(
         "reporting/report",
         study=study,
-        evidence=_evidence(list(recorded), figures_folder) if recorded else None,
+        evidence=evidence,
+        meanings=OUTCOMES,
+        chart=_encoded(figures_folder / CHART_FILE) if evidence.cells else "",
         rule=RULES[study.rule],
         tables=tables,
         verdicts=_verdicts(tables),

@@ -1,15 +1,15 @@
 """The cells that records/ shares with the paper, each judged. They never enter a table of the user's own grid."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from mdsdi.pages.tables import Table, TableCell
 from mdsdi.reporting.captions import budget_text
-from mdsdi.reporting.comparability import PAPER_STEPS, judgement
+from mdsdi.reporting.comparability import judgement
 from mdsdi.reporting.published import AVERAGE, Published, published, published_span, table_with
-from mdsdi.reporting.results import DatasetResults
+from mdsdi.reporting.results import DatasetResults, ScoredRun
 from mdsdi.reporting.run_records import RunRecord
 from mdsdi.reporting.study import Estimate, MethodRow, ReportPlan, Study, budget
 from mdsdi.reporting.verdicts import ABOVE, BELOW, INCONCLUSIVE, PAPER_SEEDS, WITHIN, Judgement
@@ -22,8 +22,8 @@ UNDECIDED = "Undecided"
 NOT_COMPARABLE = "No verdict"
 OUTCOMES = {
     REPRODUCED: "The interval of the difference holds zero, and is narrow enough to tell the paper's methods apart.",
-    NOT_REPRODUCED: "The interval of the difference excludes zero.",
-    UNDECIDED: "The interval holds zero, but could hold both the paper's best and its worst method.",
+    NOT_REPRODUCED: "The interval of the difference excludes zero, or a claimed lead is not there.",
+    UNDECIDED: "The interval could hold both the paper's best and its worst method, or a claimed lead is undecided.",
     NOT_COMPARABLE: "These runs are not the paper's, so they neither confirm nor refute it.",
 }
 CHART_FILE = "records.png"
@@ -32,7 +32,10 @@ OUTCOME_OF_VERDICT = {WITHIN: REPRODUCED, ABOVE: NOT_REPRODUCED, BELOW: NOT_REPR
 
 @dataclass(frozen=True)
 class RecordedCell:
-    """`test_env` may be AVERAGE. `accuracies` has one for each of `seeds`, and `budget` says how they were trained."""
+    """`test_env` may be AVERAGE. `accuracies` has one for each of `seeds`, and `budget` says how they were trained.
+
+    `method` is the row's name. A variant's cell is judged against the figure of the method that it is a `variant_of`.
+    """
 
     dataset: str
     title: str
@@ -45,6 +48,7 @@ class RecordedCell:
     steps: int
     budget: str
     judgement: Judgement
+    variant_of: str = ""
 
     @property
     def label(self) -> str:
@@ -73,50 +77,59 @@ class RecordedCell:
         return Published(self.published, self.published_spread).text
 
 
-@dataclass(frozen=True)
-class RecordedCells:
-    """What the stage `records` writes."""
-
-    cells: list[RecordedCell]
-
-
 def recorded_cells(records: Iterable[RunRecord]) -> list[RecordedCell]:
-    """Runs on other images or with another budget make lines of their own. Those with a verdict come first."""
+    """Runs on other images or with another budget make lines of their own. Those with a verdict come first.
+
+    A variant has a line only if it has a verdict.
+    """
     groups: dict[tuple[object, ...], dict[str, RunRecord]] = defaultdict(dict)
     for record in records:
         run = record.run
         info = record.dataset
-        if table_with(info.name, run.name, run.env):
+        if table_with(info.name, run.result.spec.wrapped_name, run.env):
             groups[info.name, info.fingerprint, run.name, budget(run.result.spec.backbone)][record.key] = record
     cells = [cell for group in groups.values() for cell in _cells_of(list(group.values()))]
+    cells = [cell for cell in cells if not (cell.variant_of and cell.outcome == NOT_COMPARABLE)]
     return sorted(cells, key=lambda cell: (cell.outcome == NOT_COMPARABLE, cell.dataset, cell.label.lower()))
+
+
+def study_of_row(records: list[RunRecord]) -> Study:
+    """The records share their name, dataset and budget."""
+    info = records[0].dataset
+    runs = [replace(record.run, ablation=False) for record in records]
+    seeds = sorted({run.seed for run in runs})
+    plan = ReportPlan("records", [info.name], [runs[0].name], [], seeds, 1, Report(), {}, {}, "", uneven_seeds=True)
+    return Study(plan, [DatasetResults(info, runs)])
+
+
+def has_two_settings(records: list[RunRecord], chosen: list[ScoredRun]) -> bool:
+    """Choosing among several settings of one seed would be a search that nobody declared."""
+    counts = Counter((record.run.env, record.run.seed, record.run.draw) for record in records)
+    return any(counts[run.env, run.seed, run.draw] > 1 for run in chosen)
 
 
 def _cells_of(records: list[RunRecord]) -> Iterator[RecordedCell]:
     """Of one method, dataset and budget: each held-out domain that has a value, and their average."""
-    info = records[0].dataset
-    runs = [replace(record.run, ablation=False) for record in records]
-    row = MethodRow(runs[0].name)
-    seeds = sorted({run.seed for run in runs})
-    plan = ReportPlan("records", [info.name], [row.name], [], seeds, 1, Report(), {}, {}, "", uneven_seeds=True)
-    study = Study(plan, [DatasetResults(info, runs)])
-    estimates = {env: study.cell(info.name, row, env) for env in study.test_envs(info.name)}
+    study = study_of_row(records)
+    dataset = records[0].dataset.name
+    row = MethodRow(records[0].run.name)
+    estimates = {env: study.cell(dataset, row, env) for env in study.test_envs(dataset)}
     if len(estimates) > 1:
-        estimates[AVERAGE] = study.average(info.name, row)
-    places = [(run.env, run.seed, run.draw) for run in runs]
+        estimates[AVERAGE] = study.average(dataset, row)
     for env, estimate in estimates.items():
-        # Choosing among several settings of one seed would be a search that nobody declared.
-        ambiguous = any(places.count((run.env, run.seed, run.draw)) > 1 for run in estimate.runs)
         if estimate.by_seed:
             cell = _cell(study, estimate, env)
-            yield replace(cell, judgement=Judgement("not comparable: mixed settings")) if ambiguous else cell
+            if has_two_settings(records, estimate.runs):
+                cell = replace(cell, judgement=Judgement("not comparable: mixed settings"))
+            yield cell
 
 
 def _cell(study: Study, estimate: Estimate, test_env: str) -> RecordedCell:
     run = estimate.runs[0]
     dataset = run.result.spec.dataset
-    number = table_with(dataset, run.name, test_env)
-    printed = published(dataset, run.name, test_env, number)
+    method = run.result.spec.wrapped_name
+    number = table_with(dataset, method, test_env)
+    printed = published(dataset, method, test_env, number)
     assert number and printed
     return RecordedCell(
         dataset=dataset,
@@ -130,24 +143,8 @@ def _cell(study: Study, estimate: Estimate, test_env: str) -> RecordedCell:
         steps=run.result.spec.backbone.steps,
         budget=budget_text(run.result.spec, searched=any(entry.draw for entry in estimate.runs)),
         judgement=judgement(study, estimate, printed, published_span(number, dataset, test_env)),
+        variant_of="" if run.name == method else method,
     )
-
-
-def by_outcome(cells: list[RecordedCell]) -> dict[str, list[str]]:
-    """For each outcome, a line for each method and dataset, such as "ERM on Colored-MNIST: flip10, flip20"."""
-    places: dict[str, dict[str, list[str]]] = {outcome: defaultdict(list) for outcome in OUTCOMES}
-    for cell in cells:
-        subject = f"{cell.label} on {cell.title}"
-        place = cell.test_env
-        if cell.steps != PAPER_STEPS:
-            subject += f" after {cell.steps:,} steps"
-        if cell.outcome == NOT_REPRODUCED:
-            place += f" ({cell.mean:.1f} against {cell.published:.1f} published)"
-        places[cell.outcome][subject].append(place)
-    return {
-        outcome: [f"{subject}: {', '.join(envs)}" for subject, envs in subjects.items()]
-        for outcome, subjects in places.items()
-    }
 
 
 def recorded_table(cells: list[RecordedCell]) -> Table:
@@ -158,7 +155,7 @@ def recorded_table(cells: list[RecordedCell]) -> Table:
         difference = "n/a" if cell.outcome == NOT_COMPARABLE else f"{cell.mean - cell.published:+z.1f}"
         texts += [difference, cell.judgement.interval_text, cell.judgement.verdict]
         rows.append([TableCell(text) for text in texts])
-        budgets[cell.budget][cell.title] = None
+        budgets[cell.budget][f"{cell.label} on {cell.title}" if cell.variant_of else cell.title] = None
     caption = (
         "From the runs in records/, not from this grid. Held-out accuracy (%), selected by source validation, ± the "
         f"standard error of {PAPER_SEEDS} seeds unless n is given. The interval is Welch's, of measured minus "

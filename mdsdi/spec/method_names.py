@@ -41,7 +41,9 @@ ABLATIONS = {
     "dsdi_meta_di": "DSDI-Meta DI",
     "mdsdi": "mDSDI-Meta DS",
 }
-CONTROLS = {"erm_two_backbones": "ERM (two backbones)", "erm_dropout": "ERM (mDSDI's dropout)"}
+# It has the size of mDSDI, and stands wherever a profile sets mDSDI against ERM.
+CONTROL = "erm_two_backbones"
+CONTROLS = {CONTROL: "ERM (two backbones)", "erm_dropout": "ERM (mDSDI's dropout)"}
 # Users' own methods and variants may bear any other name, and then take the place of ours.
 RESERVED = [*ABLATIONS, *PAPER_METHODS, *CONTROLS]
 

@@ -126,8 +126,8 @@ def test_profiles_count_their_runs_and_keep_the_comments(project):
 
     original, config = comments(), load_config()
     for arguments, runs in (
-        ("paper", "1,518"),
-        ("digits --seeds 0", "158"),
+        ("paper", "1,611"),
+        ("digits --seeds 0", "168"),
         ("quick --methods irm --steps 5", "30"),
         ("quick", "114"),
     ):
@@ -177,7 +177,7 @@ def test_a_searchs_winner_is_written_out_ready_to_run(project, photos):
 @pytest.mark.slow
 def test_a_slice_of_the_paper_profile_touches_every_dataset_and_reaches_the_tables(project, tmp_path):
     set_params(Path(), data={"root": str(stand_ins.domainbed_root(tmp_path / "root"))})
-    assert "1,518 runs" in project("profile", "paper")[1]
+    assert "1,611 runs" in project("profile", "paper")[1]
     grid = load_config().grid
     first_envs = [next(env for env in grid.test_envs if env.startswith(name)) for name in grid.datasets[:-1]]
     set_params(

@@ -11,6 +11,7 @@ from mdsdi.planning.grid import plan_stages
 from mdsdi.planning.params import load_config
 from mdsdi.reporting.claims import Claim, claims_in
 from mdsdi.reporting.conclusion import conclusion
+from mdsdi.reporting.evidence import Evidence
 from mdsdi.reporting.headline import measured_summary, published_summary
 from mdsdi.reporting.recorded import recorded_cells
 from mdsdi.reporting.summary import metrics
@@ -51,8 +52,18 @@ def test_a_lead_is_judged_by_its_seeds_pairs(leads, verdict):
     assert claim.interval == pytest.approx(scipy.stats.ttest_1samp(leads, 0).confidence_interval())
 
 
-def test_a_cell_that_matches_confirms_no_lead():
-    assert (FLIP10.ours.outcome, FLIP10.verdict) == ("Reproduced", "undecided")
+@pytest.mark.parametrize(
+    ("claim", "outcome"),
+    [
+        (FLIP10, "Undecided"),
+        (with_leads(-1.0, -1.1, -1.2), "Not reproduced"),
+        (with_leads(1.6, 1.7, 1.9), "Reproduced"),
+    ],
+)
+def test_a_cell_that_matches_is_reproduced_only_with_its_lead(claim, outcome):
+    assert claim.ours.judgement.verdict == "within the errors"
+    outcomes = Evidence([claim.ours, claim.rival]).by_outcome
+    assert [name for name, lines in outcomes.items() for line in lines if line.startswith("mDSDI")] == [outcome]
 
 
 def test_a_claim_needs_the_papers_budget_and_a_seed_in_common():
@@ -69,7 +80,8 @@ def test_the_advice_follows_the_records():
 
 
 def test_the_readme_opens_its_results_with_the_conclusion():
-    assert f"## Does the paper reproduce? {conclusion(CELLS)}" in " ".join((ROOT / "README.md").read_text().split())
+    readme = " ".join((ROOT / "README.md").read_text().split())
+    assert f"## Does the paper reproduce? {Evidence.of(RECORDS).conclusion}" in readme
 
 
 @pytest.mark.parametrize(("envs", "place"), [(PACS, "pacs"), (["photo"], "pacs/photo")])

@@ -12,6 +12,7 @@ from mdsdi.data.stored import DatasetInfo
 from mdsdi.planning.params import parse_config
 from mdsdi.planning.planner import Planner
 from mdsdi.reporting import formats, html, probe
+from mdsdi.reporting.evidence import Evidence
 from mdsdi.reporting.paper_tables import all_tables
 from mdsdi.reporting.published import AVERAGE, METHOD_TABLES, published
 from mdsdi.reporting.results import DatasetResults, Score, ScoredRun, confusion, score
@@ -269,7 +270,7 @@ def test_hostile_names_stay_text_and_every_link_leads_somewhere(tmp_path):
     assert next(csv.reader(io.StringIO(formats.csv(found))))[1:5] == ["a|b", "50%_x", "<b>", "'=1+1"]
     assert "\n'=1+1,80.0" in formats.csv(table(own, "own-classes"))
     write_json(tmp_path / "captions.json", "figures", {"captions": {}})
-    page = html.render_report(own, tmp_path)
+    page = html.render_report(own, tmp_path, Evidence())
     assert "<th>&lt;b&gt;</th>" in page and "<th><b>" not in page and "A CPU" in page
     links = set(re.findall(r'href="([^"]*)"', page))
     assert "#runs.own.erm.a_b" in links and links <= {f"#{anchor}" for anchor in re.findall(r'id="([^"]*)"', page)}

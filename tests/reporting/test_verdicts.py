@@ -12,10 +12,10 @@ import scipy.stats
 from mdsdi.errors import UserError
 from mdsdi.pipeline.records import records
 from mdsdi.reporting import formats, html
-from mdsdi.reporting.conclusion import evidence_tables, opening
+from mdsdi.reporting.evidence import Evidence
 from mdsdi.reporting.paper_tables import all_tables
 from mdsdi.reporting.published import Published, published_span
-from mdsdi.reporting.recorded import CHART_FILE, by_outcome, recorded_cells, recorded_metrics, recorded_table
+from mdsdi.reporting.recorded import CHART_FILE, recorded_cells, recorded_metrics, recorded_table
 from mdsdi.reporting.run_records import records_in
 from mdsdi.reporting.verdicts import judge
 from mdsdi.spec.records import write_json
@@ -67,7 +67,7 @@ def test_an_interval_that_could_hold_every_method_is_inconclusive():
 
 
 def test_the_committed_records_fall_into_three_outcomes():
-    outcomes = by_outcome(recorded_cells(RECORDS))
+    outcomes = Evidence.of(RECORDS).by_outcome
     assert "mDSDI on Background-Colored-MNIST: orange (73.2 against 89.7 published)" in outcomes["Not reproduced"]
     assert "DI on Background-Colored-MNIST: orange" in outcomes["Undecided"]
     assert any(line.startswith("ERM on Colored-MNIST: flip10") for line in outcomes["Reproduced"])
@@ -94,14 +94,14 @@ def test_two_settings_of_one_seed_get_no_verdict():
 
 
 def test_the_report_and_the_tables_open_with_the_records_and_then_show_the_grid(tmp_path):
-    cells, grid = recorded_cells(RECORDS), study(seeds(80, 82, 84))
+    evidence, grid = Evidence.of(RECORDS), study(seeds(80, 82, 84))
     write_json(tmp_path / "captions.json", "figures", {"captions": {}})
     (tmp_path / CHART_FILE).write_bytes(b"a chart")
-    readme = formats.files(all_tables(grid), evidence_tables(cells), opening(cells, CHART_FILE))["README.md"]
-    for page in (html.render_report(grid, tmp_path, cells), readme):
+    readme = formats.files(all_tables(grid), evidence.tables, evidence.opening(CHART_FILE))["README.md"]
+    for page in (html.render_report(grid, tmp_path, evidence), readme):
         assert page.index("On this evidence") < page.index("Not reproduced") < page.index("Lead over")
         assert page.index("Not reproduced") < page.index("73.2 ± 3.30") < page.index("82.0 ± 1.15")
-    assert "Not reproduced" not in html.render_report(grid, tmp_path)
+    assert "Not reproduced" not in html.render_report(grid, tmp_path, Evidence())
 
 
 def test_the_stage_takes_an_absent_folder_and_refuses_an_edited_record(tmp_path, monkeypatch):
