@@ -1,4 +1,4 @@
-"""Show which features an mDSDI model of Rotated-MNIST uses for upright digits, and whether their sharpness hurts it.
+"""Show whether the sharpness of upright digits hurts a Rotated-MNIST model, and which of mDSDI's features it uses.
 
 python scripts/upright.py MODEL.safetensors [MORE ...] --data-root MNIST_FOLDER
 """
@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from PIL import Image
 from tabulate import tabulate
-from torch import Tensor
+from torch import Tensor, nn
 
 from mdsdi.data import mnist
 from mdsdi.data.digits import rotated_mnist
 from mdsdi.errors import UserError, friendly_exit
 from mdsdi.evaluation.saved_model import build_method, read_model
 from mdsdi.methods.base import accuracy
-from mdsdi.methods.mdsdi import MDSDI
+from mdsdi.methods.mdsdi import FEATURE_NAMES, MDSDI
 from mdsdi.models.backbone import Execution
 from mdsdi.util.progress import track
 
@@ -49,30 +49,22 @@ def resampled(images: np.ndarray) -> np.ndarray:
 def accuracies(file: Path, upright: np.ndarray, labels: np.ndarray, sources: np.ndarray) -> dict[str, float]:
     card, weights = read_model(file)
     spec = card.spec
-    if (spec.dataset, spec.test_env, spec.method, spec.backbone.image_size) != (
-        "rotated_mnist",
-        "rot0",
-        "mdsdi",
-        mnist.SIDE,
-    ):
-        raise UserError(f"{file} is not mDSDI on rotated_mnist at {mnist.SIDE} px without rot0. Give a model that is.")
+    if (spec.dataset, spec.test_env, spec.backbone.image_size) != ("rotated_mnist", "rot0", mnist.SIDE):
+        raise UserError(f"{file} did not hold out rotated_mnist's rot0 at {mnist.SIDE} px. Give a model that did.")
     method = build_method(card, None, Execution(), pretrained=False).eval()
-    assert isinstance(method, MDSDI)
     method.load_state_dict(weights)
 
-    def features(images: np.ndarray) -> dict[str, Tensor]:
+    def outputs(network: nn.Module, images: np.ndarray) -> Tensor:
         batches = torch.from_numpy(images[:, None]).split(BATCH)
-        parts = [method.representations(rows / 255) for rows in track(batches, str(file), len(batches))]
-        return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+        return torch.cat([network(rows / 255) for rows in track(batches, str(file), len(batches))])
 
-    def score(Z: dict[str, Tensor]) -> float:
-        return float(accuracy(method.F(torch.cat(list(Z.values()), 1)), torch.from_numpy(labels)))
-
-    Z = features(upright)
-    found = {"as they are": score(Z)}
-    for name, values in features(sources).items():
-        found[f"with {name} fixed at the sources' mean"] = score(Z | {name: values.mean(0).expand_as(Z[name])})
-    return found | {"resampled, as turned digits are": score(features(resampled(upright)))}
+    logits = {"as they are": outputs(method, upright), "resampled": outputs(method, resampled(upright))}
+    if isinstance(method, MDSDI):
+        Z = {name: outputs(backbone, upright) for name, backbone in method.backbones.items()}
+        for name, backbone in method.backbones.items():
+            fixed = Z | {name: outputs(backbone, sources).mean(0).expand_as(Z[name])}
+            logits[f"{FEATURE_NAMES[name]} at the sources' mean"] = method.F(torch.cat(list(fixed.values()), 1))
+    return {way: float(accuracy(scores, torch.from_numpy(labels))) for way, scores in logits.items()}
 
 
 def main() -> None:

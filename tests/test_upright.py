@@ -16,7 +16,7 @@ def test_the_first_figure_is_the_runs_own_and_fixing_a_set_of_features_changes_i
     code, _, error = cli("train", *options, *(word for setting in settings for word in ("-S", setting)))
     assert code == 0, error
     images = upright.upright_and_sources(mnist.full(tmp_path / "mnist", tmp_path))
-    plain, *fixed, _ = upright.accuracies(tmp_path / "run/model.safetensors", *images).values()
+    plain, _, *fixed = upright.accuracies(tmp_path / "run/model.safetensors", *images).values()
     assert plain == pytest.approx(json.loads((tmp_path / "run/result.json").read_text())["test_accuracy"], abs=1e-3)
     assert len(fixed) == 2 and min(fixed) < plain
 
