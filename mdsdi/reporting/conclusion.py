@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from mdsdi.reporting.claims import ABSENT, HOLDS, REVERSED, SMALLER, UNDECIDED, Claim, claims_in
-from mdsdi.reporting.further_runs import FurtherRow
+from mdsdi.reporting.further_runs import FurtherRow, lead_text
 from mdsdi.reporting.published import METHOD_TABLES
 from mdsdi.reporting.recorded import NOT_COMPARABLE, NOT_REPRODUCED, REPRODUCED, RecordedCell
 from mdsdi.reporting.verdicts import ABOVE, BELOW
@@ -49,7 +49,7 @@ def _advice(claims: list[Claim], on_photos: list[FurtherRow]) -> str:
     held = [claim for claim in claims if claim.verdict in (HOLDS, SMALLER)]
     won = {claim.ours.title for claim in held if claim.rival.method == "erm"}
     for row in on_photos:
-        if all(lead.is_clear for lead in (row.over_erm, row.over_control) if lead):
+        if all(lead.testable and lead.low > 0 for lead in (row.over_erm, row.over_control) if lead):
             won.add(row.title)
     advice = (
         "On this evidence, there is no case in which to pick mDSDI over ERM, which trains one backbone and not two."
@@ -92,9 +92,8 @@ def _leads_on_photos(rows: list[FurtherRow]) -> list[str]:
     """A sentence for each dataset and budget."""
     leads = defaultdict(list)
     for row in rows:
-        assert row.over_erm
         place = f"{row.title} ({row.steps:,} steps, {_seeds(len(row.balanced))})"
-        leads[place].append(row.over_erm.text + _under_its_name(row))
+        leads[place].append(lead_text(row.over_erm) + _under_its_name(row))
     return [
         f"On {place}, its lead over ERM in balanced accuracy is {_joined(found)}." for place, found in leads.items()
     ]

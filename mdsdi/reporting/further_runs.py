@@ -20,30 +20,12 @@ from mdsdi.stats import PairedTest, paired_test, spread
 
 
 @dataclass(frozen=True)
-class Lead:
-    """In balanced accuracy, over the row named `rival`."""
-
-    rival: str
-    test: PairedTest
-
-    @property
-    def is_clear(self) -> bool:
-        return self.test.testable and self.test.low > 0
-
-    @property
-    def text(self) -> str:
-        test = self.test
-        if test.testable:
-            return f"{test.difference:+z.1f} ({test.low:+z.1f} to {test.high:+z.1f})"
-        return f"{test.difference:+z.1f} ({'1 pair' if test.pairs == 1 else 'no spread'})"
-
-
-@dataclass(frozen=True)
 class FurtherRow:
     """The runs of one name, dataset and budget. `method` is what that name trains.
 
     `accuracy` and `balanced` have each seed's mean over the `held_out` domains, unless there is a `problem`. `spreads`
     has the mean for each set of features, and `collapses` counts the runs in which one of them collapsed.
+    The leads over ERM and the control are in balanced accuracy.
     """
 
     dataset: str
@@ -59,14 +41,13 @@ class FurtherRow:
     runs: int
     spreads: dict[str, float]
     collapses: int
-    over_erm: Lead | None = None
-    over_control: Lead | None = None
+    over_erm: PairedTest | None = None
+    over_control: PairedTest | None = None
 
 
 @dataclass(frozen=True)
 class _Entrant:
     row: FurtherRow
-    lr: float
     balanced_by_env: dict[str, Estimate]
 
 
@@ -86,9 +67,9 @@ def further_rows(records: Iterable[RunRecord]) -> list[FurtherRow]:
         for record in group.values():
             if record.run.name in names | {"erm", "mdsdi"}:
                 by_name[record.run.name].append(record)
-        entrants = [_entrant(found) for found in by_name.values()]
-        entrants.sort(key=lambda entrant: (entrant.row.method not in ("erm", CONTROL), entrant.row.name))
-        rows += [_with_leads(entrant, entrants) for entrant in entrants]
+        entrants = {name: _entrant(found) for name, found in by_name.items()}
+        compared = [_with_leads(entrant, entrants) for entrant in entrants.values()]
+        rows += sorted(compared, key=lambda row: (row.method not in ("erm", CONTROL), row.method, row.name))
     return rows
 
 
@@ -122,24 +103,18 @@ def _entrant(records: list[RunRecord]) -> _Entrant:
         spreads={name: fmean(run.probe[name] for run in runs if name in run.probe) for name in spread_names},
         collapses=sum(bool(collapsed(run.probe)) for run in runs),
     )
-    return _Entrant(found, first.result.spec.backbone.lr, by_env)
+    return _Entrant(found, by_env)
 
 
-def _with_leads(ours: _Entrant, entrants: list[_Entrant]) -> FurtherRow:
-    if ours.row.name == "erm" or ours.row.problem:
-        return ours.row
-    others = [other for other in entrants if other is not ours and not other.row.problem]
-    over_control = _lead(ours, others, CONTROL) if ours.row.method == "mdsdi" else None
-    return replace(ours.row, over_erm=_lead(ours, others, "erm"), over_control=over_control)
+def _with_leads(ours: _Entrant, entrants: dict[str, _Entrant]) -> FurtherRow:
+    over_control = _lead(ours, entrants.get(CONTROL)) if ours.row.method == "mdsdi" else None
+    return replace(ours.row, over_erm=_lead(ours, entrants.get("erm")), over_control=over_control)
 
 
-def _lead(ours: _Entrant, others: list[_Entrant], method: str) -> Lead | None:
-    """Over that method at our rate, or else as it is. Pairs are held-out domains, or the seeds of the only one."""
-    rivals = [other for other in others if other.row.method == method and other.lr == ours.lr]
-    rivals += [other for other in others if other.row.name == method]
-    if not rivals:
+def _lead(ours: _Entrant, rival: _Entrant | None) -> PairedTest | None:
+    """The pairs are the held-out domains, or the seeds of the only one."""
+    if rival is None or rival is ours or ours.row.problem or rival.row.problem:
         return None
-    rival = min(rivals, key=lambda other: (other.lr != ours.lr, other.row.name != method))
     by_env = []
     for env, estimate in ours.balanced_by_env.items():
         theirs = rival.balanced_by_env.get(env, Estimate()).by_seed
@@ -148,7 +123,7 @@ def _lead(ours: _Entrant, others: list[_Entrant], method: str) -> Lead | None:
     if not by_env:
         return None
     pairs = by_env[0] if len(by_env) == 1 else [fmean(leads) for leads in by_env]
-    return Lead(rival.row.name, paired_test(np.array(pairs)))
+    return paired_test(np.array(pairs))
 
 
 def further_table(rows: Sequence[FurtherRow]) -> Table:
@@ -158,7 +133,7 @@ def further_table(rows: Sequence[FurtherRow]) -> Table:
         held_out = row.held_out[0] if len(row.held_out) == 1 else f"{len(row.held_out)} in turn"
         texts = [row.title, held_out, label(row.name), f"{row.steps:,}", str(len(row.accuracy))]
         texts += [row.problem or _mean_text(values) for values in (row.accuracy, row.balanced)]
-        texts += [_lead_text(row.over_erm, "erm"), _lead_text(row.over_control, CONTROL), _spreads_text(row)]
+        texts += [lead_text(row.over_erm), lead_text(row.over_control), _spreads_text(row)]
         lines.append([TableCell(text) for text in texts])
         budgets[row.title, row.budget].append(label(row.name))
     caption = (
@@ -177,10 +152,12 @@ def _mean_text(values: list[float]) -> str:
     return f"{fmean(values):.1f}" + ("" if error is None else f" ± {error:.2f}")
 
 
-def _lead_text(lead: Lead | None, usual_rival: str) -> str:
+def lead_text(lead: PairedTest | None) -> str:
     if lead is None:
         return ""
-    return lead.text if lead.rival == usual_rival else f"{lead.text} over {lead.rival}"
+    if lead.testable:
+        return f"{lead.difference:+z.1f} ({lead.low:+z.1f} to {lead.high:+z.1f})"
+    return f"{lead.difference:+z.1f} ({'1 pair' if lead.pairs == 1 else 'no spread'})"
 
 
 def _spreads_text(row: FurtherRow) -> str:

@@ -8,7 +8,7 @@ import scipy.stats
 
 from mdsdi.reporting import formats, html
 from mdsdi.reporting.evidence import Evidence
-from mdsdi.reporting.further_runs import further_rows, further_table
+from mdsdi.reporting.further_runs import further_rows, lead_text
 from mdsdi.reporting.published import table_with
 from mdsdi.reporting.run_records import RunRecord
 from mdsdi.spec.records import read_record, write_json, write_record
@@ -43,27 +43,23 @@ def test_a_lead_is_paired_by_held_out_domain():
     ours = by_name(recorded("erm", "erm"), control, recorded("ours", "mdsdi", (1, 2, 6)))["ours"]
     assert (ours.balanced, ours.accuracy) == ([73, 74, 75], [78, 79, 80])
     for lead, pairs in ((ours.over_erm, [1, 2, 6]), (ours.over_control, [0, 1, 5])):
-        assert (lead.test.low, lead.test.high) == pytest.approx(scipy.stats.ttest_1samp(pairs, 0).confidence_interval())
+        assert (lead.low, lead.high) == pytest.approx(scipy.stats.ttest_1samp(pairs, 0).confidence_interval())
 
 
 def test_with_one_domain_the_pairs_are_the_seeds_that_both_have():
     rows = by_name(recorded("erm", "erm")[1:], recorded("ours", "mdsdi", (2,), ["north"]))
-    assert (rows["ours"].over_erm.test.pairs, rows["ours"].over_erm.test.difference) == (2, 2)
+    assert (rows["ours"].over_erm.pairs, rows["ours"].over_erm.difference) == (2, 2)
 
 
-def test_a_variant_meets_the_erm_of_its_rate_and_never_one_of_another_budget():
+def test_a_lead_is_over_erm_itself_and_never_over_a_variant_or_another_budget():
     rows = by_name(
         recorded("erm", "erm"),
         recorded("erm_slow", "erm", (-9, -9, -9), lr=1e-6),
-        recorded("slow", "mdsdi", lr=1e-6),
-        recorded("fast", "mdsdi", lr=1e-2),
+        recorded("slow", "mdsdi", (1, 1, 1), lr=1e-6),
         recorded("short", "mdsdi", steps=10),
     )
-    assert (rows["slow"].over_erm.rival, rows["fast"].over_erm.rival) == ("erm_slow", "erm")
-    assert rows["short"].over_erm is None
-    assert "+9.0 (no spread) over erm_slow" in [
-        cell.text for line in further_table([rows["slow"]]).rows for cell in line
-    ]
+    leads = {name: lead_text(row.over_erm) for name, row in rows.items()}
+    assert leads == {"erm": "", "erm_slow": "-9.0 (no spread)", "slow": "+1.0 (no spread)", "short": ""}
 
 
 def test_two_settings_under_one_name_give_no_figure_and_no_lead():
