@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageTransform
 from tabulate import tabulate
 from torch import Tensor, nn
 
@@ -41,8 +41,11 @@ def upright_and_sources(digits: mnist.Digits) -> tuple[np.ndarray, np.ndarray, n
 
 def resampled(images: np.ndarray) -> np.ndarray:
     """As soft as turned digits are, and still upright."""
-    shift = SHIFT, SHIFT
-    return np.stack([Image.fromarray(image).rotate(0, Image.Resampling.BILINEAR, translate=shift) for image in images])
+    shift = ImageTransform.AffineTransform((1, 0, -SHIFT, 0, 1, -SHIFT))
+    pictures = map(Image.fromarray, images)
+    return np.array(
+        [picture.transform(picture.size, shift, resample=Image.Resampling.BILINEAR) for picture in pictures]
+    )
 
 
 @torch.no_grad()
