@@ -41,4 +41,5 @@ def test_the_command_prints_the_same_verdicts(cli):
     code, said, error = cli("runs", "tables", ROOT / "records")
     assert code == 0, error
     printed = {(row[3], row[5], row[6].split(" (")[0]) for row in table_rows(said) if len(row) == 7}
-    assert len(JUDGED) >= 5 and {as_quoted(cell)[4:] for cell in JUDGED} <= printed
+    papers = [cell for cell in JUDGED if not cell.variant_of]
+    assert len(papers) >= 5 and {as_quoted(cell)[4:] for cell in papers} <= printed

@@ -48,18 +48,27 @@ def conclusion(cells: Sequence[RecordedCell], further: Sequence[FurtherRow] = ()
 def _advice(claims: list[Claim], on_photos: list[FurtherRow]) -> str:
     held = [claim for claim in claims if claim.verdict in (HOLDS, SMALLER)]
     won = {claim.ours.title for claim in held if claim.rival.method == "erm"}
+    ahead = set()
     for row in on_photos:
-        if all(lead.testable and lead.low > 0 for lead in (row.over_erm, row.over_control) if lead):
+        leads = [lead for lead in (row.over_erm, row.over_control) if lead]
+        if all(lead.testable and lead.low > 0 for lead in leads):
             won.add(row.title)
-    advice = (
-        "On this evidence, there is no case in which to pick mDSDI over ERM, which trains one backbone and not two."
-    )
-    if not any(claim.rival.method == "erm" for claim in claims):
-        advice = "These records cannot say whether to pick mDSDI over ERM."
+        if all(lead.difference > 0 for lead in leads):
+            ahead.add(row.title)
+    erm = "ERM, which trains one backbone and not two"
     if won:
         advice = f"On this evidence, mDSDI is worth trying in the place of ERM on data like {_joined(sorted(won))}."
+    elif ahead:
+        advice = (
+            f"On this evidence, mDSDI is nowhere clearly better than {erm}. It is ahead within noise on "
+            f"{_joined(sorted(ahead))}, so try it only on such images, and only with time to spare."
+        )
+    elif any(claim.rival.method == "erm" for claim in claims):
+        advice = f"On this evidence, there is no case in which to pick mDSDI over {erm}."
+    else:
+        advice = "These records cannot say whether to pick mDSDI over ERM."
     return (
-        f"{advice} Runs at the paper's budget test {len(claims)} of the leads that it claims for mDSDI, and confirm "
+        f"{advice} Runs at the paper's budget test {len(claims)} of the leads that the paper claims, and confirm "
         f"{len(held) or 'none'}."
     )
 

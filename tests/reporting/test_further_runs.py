@@ -72,13 +72,18 @@ def test_the_papers_own_cells_make_no_further_row():
 
 
 @pytest.mark.parametrize(
-    ("leads", "control", "is_advised"), [((4, 5, 6), 0, True), ((4, 5, 6), 5, False), ((-5, 5, 15), 0, False)]
+    ("leads", "control", "advice"),
+    [
+        ((4, 5, 6), 0, "worth trying in the place of ERM on data like own"),
+        ((-5, 5, 15), 0, "ahead within noise on own"),
+        ((4, 5, 6), 6, "no case in which to pick mDSDI"),
+    ],
 )
-def test_mdsdi_is_advised_only_where_it_clearly_beats_erm_and_the_control(leads, control, is_advised):
+def test_the_advice_follows_the_leads_over_erm_and_the_control(leads, control, advice):
     own = recorded("erm", "erm") + recorded("ours", "mdsdi", leads)
     own += recorded("erm_two_backbones", "erm_two_backbones", np.full(3, control))
     said = Evidence.of(PAPERS + own).conclusion
-    assert ("worth trying in the place of ERM on data like own" in said) == is_advised
+    assert advice in said
     assert "On own (5,000 steps, 3 seeds), its lead over ERM in balanced accuracy is +5.0 (" in said
 
 
