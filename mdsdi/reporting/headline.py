@@ -23,7 +23,7 @@ Keyed = dict[tuple[str, ...], float]
 
 def measured_summary(study: Study, recorded: Iterable[RecordedCell] = ()) -> dict[str, Any]:
     """A method's average on each dataset, or its cells while there is no average."""
-    values = {_record_key(cell): round(cell.mean, 2) for cell in recorded if cell.outcome != NOT_COMPARABLE}
+    values = {_record_key(cell): round(cell.mean, 2) for cell in recorded if _is_the_papers(cell)}
     for dataset in study.results:
         for row in study.rows_with_runs(dataset):
             average = _measured(study, dataset, row, None)
@@ -63,7 +63,7 @@ def _budget(study: Study, estimate: Estimate) -> str:
 
 def published_summary(planned: Iterable[tuple[str, str, RunSpec]], recorded: Iterable[RecordedCell]) -> dict[str, Any]:
     """`planned` has the row's name, the held-out domain and the spec of each run in the grid."""
-    values = {_record_key(cell): cell.published for cell in recorded if cell.outcome != NOT_COMPARABLE}
+    values = {_record_key(cell): cell.published for cell in recorded if _is_the_papers(cell)}
     envs = defaultdict(set)
     for name, env, spec in planned:
         if spec.dataset in CATALOGUE and spec.backbone.steps == PAPER_STEPS:
@@ -75,6 +75,10 @@ def published_summary(planned: Iterable[tuple[str, str, RunSpec]], recorded: Ite
             cells = {f"{dataset}/{env}": published(dataset, name, env) for env in sorted(held_out)}
         values |= {(PAPER_BUDGET, place, name, "accuracy"): cell.accuracy for place, cell in cells.items() if cell}
     return _nested(values)
+
+
+def _is_the_papers(cell: RecordedCell) -> bool:
+    return cell.outcome != NOT_COMPARABLE and not cell.variant_of
 
 
 def _record_key(cell: RecordedCell) -> tuple[str, ...]:
