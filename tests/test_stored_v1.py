@@ -15,6 +15,7 @@ from mdsdi.planning.params import load_config
 from mdsdi.planning.profiles import Choices, apply_profile
 from mdsdi.planning.status import run_statuses
 from mdsdi.spec.config import merged
+from mdsdi.spec.method_names import CONTROL
 from mdsdi.store import Store
 from mdsdi.training.loop import Loop
 from mdsdi.util.files import digest
@@ -45,7 +46,8 @@ def test_the_papers_grid_has_the_released_keys(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(KEPT / "params.yaml", tmp_path)
     config, released = apply_profile("paper", Choices(draws=3)), KEYS["paper_grid"]
-    assert digest(sorted(run.spec.key("images") for _, run in distinct_runs(plan_stages(config)))) == released["runs"]
+    papers = [run for stage, run in distinct_runs(plan_stages(config)) if stage.name != CONTROL]
+    assert digest(sorted(run.spec.key("images") for run in papers)) == released["runs"]
     assert [recipe_for(config, name).key for name in config.grid.datasets] == released["datasets"]
 
 
