@@ -76,6 +76,7 @@ def test_the_papers_own_cells_make_no_further_row():
     [
         ((4, 5, 6), 0, "worth trying in the place of ERM on data like own"),
         ((-5, 5, 15), 0, "ahead within noise on own"),
+        ((4, 5, 6), 5, "no case in which to pick mDSDI"),
         ((4, 5, 6), 6, "no case in which to pick mDSDI"),
     ],
 )
