@@ -25,6 +25,7 @@ from mdsdi.util.transfer import sent
 
 CRITIC_WIDTH = 256
 LEAST_VARIANCE = 1e-4  # of the mean feature's, so that a feature that hardly varies is not blown up
+SPREAD_FLOOR = 0.5  # of Z_S's mean spread, for each feature of Z_I
 FEATURE_NAMES = {"Q": "Z_I", "R": "Z_S"}
 
 
@@ -56,7 +57,7 @@ class Settings(MethodSettings):
     lambda_ZI: NonNegative = 1.0
     lambda_ZS: NonNegative = 1.0
     lambda_D: NonNegative = 1.0
-    disentangle: Literal["released", "covariance", "correlation", "adversarial"] = "released"
+    disentangle: Literal["released", "covariance", "correlation", "correlation_floor", "adversarial"] = "released"
     meta_rule: Literal["released", "paper"] = "released"
     resnet_dropout: Fraction | None = overrides("resnet", "dropout", 0.5)
     ablation: str = fixed_by_name("mdsdi")
@@ -91,6 +92,21 @@ def standardised(centred: Tensor) -> Tensor:
     """The same at any scale, so that shrinking the features gains nothing."""
     variance = centred.square().mean(0)
     return centred / (variance + LEAST_VARIANCE * variance.mean()).clamp_min(torch.finfo(centred.dtype).eps ** 2).sqrt()
+
+
+def mean_squared_correlation(a: Tensor, b: Tensor) -> Tensor:
+    return squared_cross_norm(standardised(a), standardised(b)) / (a.numel() * b.numel())
+
+
+def spreads(centred: Tensor) -> Tensor:
+    # The root's slope is infinite at 0; the clamp makes the gradient 0 there.
+    return centred.square().mean(0).clamp_min(torch.finfo(centred.dtype).eps ** 2).sqrt()
+
+
+def shortfall(a: Tensor, b: Tensor) -> Tensor:
+    """The share of the floor that the mean feature of `a` lacks. `b` sets the floor, and is not pushed to lower it."""
+    floor = SPREAD_FLOOR * spreads(b.detach()).mean()
+    return (1 - spreads(a) / floor).relu().mean()
 
 
 class MDSDI(Method[Settings]):
@@ -161,7 +177,9 @@ class MDSDI(Method[Settings]):
             # The mean square of the n×d×d per-row outer products, without building them.
             return (a.square().mean(1) * b.square().mean(1)).mean()
         if self.settings.disentangle == "correlation":
-            return squared_cross_norm(standardised(a), standardised(b)) / (a.numel() * b.numel())
+            return mean_squared_correlation(a, b)
+        if self.settings.disentangle == "correlation_floor":
+            return mean_squared_correlation(a, b) + shortfall(a, b)
         # The root's slope is infinite at 0; the clamp makes the gradient 0 there.
         return squared_cross_norm(a, b).clamp_min(torch.finfo(a.dtype).tiny).sqrt() / (len(a) - 1)
 
