@@ -122,7 +122,7 @@ mdsdi:
   lambda_ZI: 1.0  # Eq. 8: the domain discriminator on Z_I
   lambda_ZS: 1.0  # Eq. 8: the domain classifier on Z_S
   lambda_D: 1.0  # Eq. 8: disentanglement; Table 3's "adversary weight"
-  disentangle: released  # released, covariance, correlation or adversarial
+  disentangle: released  # released, covariance, correlation, correlation_floor or adversarial
   meta_rule: released  # released (first order) or paper (second order)
   resnet_dropout: 0.5  # in the released code and not in the paper; replaces resnet.dropout
 irm:

@@ -35,9 +35,8 @@ def conclusion(cells: Sequence[RecordedCell], further: Sequence[FurtherRow] = ()
     for outcome, verb in ((REPRODUCED, "matches"), (NOT_REPRODUCED, "misses")):
         if places := [_accuracy(cell) for cell in ours if cell.outcome == outcome]:
             sentences.append(f"Its own accuracy {verb} the paper's {_joined(places)}.")
-    sentences += [_variant(cell) for cell in cells if cell.variant_of == "mdsdi"][:MOST_NAMED]
-    if places := [f"on {row.title}{_under_its_name(row)}" for row in ours_further if row.collapses]:
-        sentences.append(f"One of its two sets of features collapses {_joined(places)}.")
+    sentences += _variants([cell for cell in cells if cell.variant_of == "mdsdi"])[:MOST_NAMED]
+    sentences += _collapses(ours_further)
     sentences += _leads_on_photos(on_photos)[:MOST_NAMED]
     recorded = {cell.dataset for cell in ours}
     if absent := [CATALOGUE[dataset].title for dataset in METHOD_TABLES if dataset not in recorded]:
@@ -82,11 +81,32 @@ def _seeds(count: int) -> str:
     return "1 seed" if count == 1 else f"{count} seeds"
 
 
-def _variant(cell: RecordedCell) -> str:
-    verdict = cell.judgement.verdict
-    relation = verdict if verdict in (ABOVE, BELOW) else "within noise of"
-    score = f"{cell.mean:.1f} on {_place(cell)} in {_seeds(len(cell.seeds))}"
-    return f"As the variant {cell.method} it scores {score}, which is {relation} the paper's figure."
+def _variants(cells: list[RecordedCell]) -> list[str]:
+    """A sentence for those that share a place, a number of seeds and a verdict."""
+    scores = defaultdict(list)
+    for cell in cells:
+        verdict = cell.judgement.verdict
+        relation = verdict if verdict in (ABOVE, BELOW) else "within noise of"
+        scores[f"{_place(cell)} ({_seeds(len(cell.seeds))})", relation].append(f"{cell.mean:.1f} as {cell.method}")
+    return [
+        f"In variants on {place}, it scores {_joined(found)}, {relation} the paper's figure."
+        for (place, relation), found in scores.items()
+    ]
+
+
+def _collapses(rows: list[FurtherRow]) -> list[str]:
+    """Where features collapse, and the variants in which they were measured and never did."""
+    titles = defaultdict(set)
+    for row in rows:
+        if row.collapses:
+            titles[row.name].add(row.title)
+    if not titles:
+        return []
+    places = [f"as {name} on {_joined(sorted(found))}" for name, found in titles.items()]
+    sentences = [f"One of its two sets of features collapses {_joined(places)}."]
+    if spared := sorted({row.name for row in rows if row.spreads and row.name not in titles}):
+        sentences.append(f"Neither does as {_joined(spared, word='or')}.")
+    return sentences
 
 
 def _is_of_digits(row: FurtherRow) -> bool:

@@ -44,6 +44,7 @@ OPTIONS = {
     "erm/resnet/random start": {"resnet.weights": "none", "resnet.dropout": 0.1},
     "mdsdi/convnet/averaged": {"training.average_from": 1, "training.head_steps": 2},
     "mdsdi/convnet/correlation": {"mdsdi.disentangle": "correlation"},
+    "mdsdi/convnet/correlation floor": {"mdsdi.disentangle": "correlation_floor"},
     "mdsdi/convnet/covariance": {"mdsdi.disentangle": "covariance", "mdsdi.lambda_D": 0.5, "mdsdi.lambda_ZI": 2},
     "mdsdi/convnet/adversarial": {"mdsdi.disentangle": "adversarial", "mdsdi.meta_rule": "paper"},
     "dann/convnet/penalty": {"dann.grad_penalty": 1, "dann.steps": 2, "dann.dropout": 0.1, "dann.generator_lr": 0.02},

@@ -119,6 +119,32 @@ def test_the_correlation_is_pearsons_and_shrinking_cannot_lower_it():
     assert a.grad.abs().max() == 0
 
 
+@pytest.mark.parametrize(
+    ("spreads", "lacking"), [((1, 1), 0), ((9, 5), 0), ((0.5, 0.5), 0.5), ((9, 0.2), 0.4), ((0, 0), 1)]
+)
+def test_the_floor_is_half_of_z_ss_mean_spread_for_each_feature(spreads, lacking):
+    a, b = torch.tensor([[1.0, 1, -1, -1], [1, -1, 1, -1]]).double()[:, :, None]
+    z_i, z_s = a * a.new_tensor(spreads) + 7, b * b.new_tensor([1, 3]) - 7
+    method = linear_method("mdsdi", disentangle="correlation_floor")
+    assert method.L_D(z_i, z_s).item() == pytest.approx(lacking)
+    assert method.L_D(z_s, z_s[:, :1]).item() == pytest.approx(1, rel=1e-3)  # the correlation counts as well
+
+
+def test_the_floor_widens_z_i_and_leaves_z_s_alone():
+    z_i, z_s = (0.1 * random_batch(0).images).requires_grad_(), random_batch(1).images.requires_grad_()
+    floored, plain = (linear_method("mdsdi", disentangle=kind) for kind in ("correlation_floor", "correlation"))
+    on_z_i, on_z_s = torch.autograd.grad(floored.L_D(z_i, z_s) - plain.L_D(z_i, z_s), [z_i, z_s])
+    assert ((z_i - 0.01 * on_z_i).std(0) > z_i.std(0)).all()
+    assert on_z_s.abs().max() < 1e-12
+
+
+@pytest.mark.parametrize("constant", [(0,), (1,), (0, 1)])
+def test_the_floor_has_a_finite_gradient_where_features_do_not_vary(constant):
+    Z = [random_batch(seed).images.float().mul(seed not in constant).requires_grad_() for seed in (0, 1)]
+    loss = linear_method("mdsdi", disentangle="correlation_floor").L_D(*Z)
+    assert all(value.isfinite().all() for value in (loss, *torch.autograd.grad(loss, Z)))
+
+
 def test_the_critic_learns_q_fools_it_and_r_is_untouched(monkeypatch):
     monkeypatch.setattr(draws, "permutation", lambda count: torch.arange(count).roll(1))
     method = linear_method("mdsdi", disentangle="adversarial")

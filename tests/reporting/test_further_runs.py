@@ -91,8 +91,15 @@ def test_the_advice_follows_the_leads_over_erm_and_the_control(leads, control, a
 @pytest.mark.parametrize(("spread", "has_collapsed"), [(0.1, True), (0.5, False)])
 def test_a_collapse_is_named(spread, has_collapsed):
     evidence = Evidence.of(PAPERS + recorded("ours", "mdsdi", probe={"spread of Z_I": spread, "spread of Z_S": 1.0}))
-    assert ("collapses on own as ours" in evidence.conclusion) == has_collapsed
+    assert ("collapses as ours on own" in evidence.conclusion) == has_collapsed
     assert ("COLLAPSED in 9 of 9" in evidence.tables[-1].rows[0][-1].text) == has_collapsed
+
+
+def test_a_variant_is_said_not_to_collapse_only_if_it_was_measured_and_never_did():
+    narrow, wide = ({"spread of Z_I": spread, "spread of Z_S": 1.0} for spread in (0.1, 0.5))
+    own = recorded("mixed", "mdsdi", probe=narrow) + recorded("mixed", "mdsdi", probe=wide, steps=10)
+    own += recorded("kept", "mdsdi", probe=wide) + recorded("unmeasured", "mdsdi")
+    assert "collapses as mixed on own. Neither does as kept." in Evidence.of(PAPERS + own).conclusion
 
 
 @pytest.mark.parametrize(("changes", "verdicts"), [({"lr": 1e-5}, ["below"]), ({"steps": 100}, [])])
@@ -102,7 +109,7 @@ def test_a_variant_meets_a_published_figure_only_at_the_papers_budget_and_tests_
     result = replace(plain.run.result, spec=replace(spec, backbone=replace(spec.backbone, **changes)))
     evidence = Evidence.of([*PAPERS, replace(plain, key="other", run=replace(plain.run, name="mine", result=result))])
     assert [cell.judgement.verdict for cell in evidence.cells if cell.method == "mine"] == verdicts
-    assert ("As the variant mine it scores 90.5" in evidence.conclusion) == bool(verdicts)
+    assert ("90.5 as mine" in evidence.conclusion) == bool(verdicts)
     assert "mine" in [row.name for row in evidence.further]
     assert evidence.tables[0] == Evidence.of(PAPERS).tables[0]
 
