@@ -182,6 +182,14 @@ rsc:
 erm_dropout:
   resnet_dropout: 0.5
 
+# Not in the paper: mDSDI as the authors' copy of DomainBed trains it, with the domain label 0 for every source.
+mdsdi_domainbed:
+  lambda_ZI: 1.0
+  lambda_ZS: 1.0
+  lambda_D: 1.0
+  disentangle: released
+  resnet_dropout: null
+
 # Not in the paper: later methods, with their released defaults. docs/later-methods.md describes them.
 # The keys small_convnet_* are ours, chosen by source validation, and act on that network alone.
 fish:

@@ -21,6 +21,7 @@ PASSES |= {"iga": 3, "transfer": 7 / 3, "adrmx": 10 / 9, "miro": 4 / 3}
 # These store a second backbone, but predict with one.
 SPARE_BACKBONE = {"adrmx", "erm_plus_plus", "miro"}
 MDSDI_PASSES = 13 / 3
+MDSDI_FORMS = {*method_names.ABLATIONS, "mdsdi_domainbed"}
 FROZEN_FEATURES = 384
 ARM_CONTEXT_PER_PIXEL = 25 * 64 * 66
 # Normalisation and activations cost about this many multiply-adds for each value that a ConvNet layer puts out.
@@ -55,7 +56,7 @@ class Shape:
 
 def _backbones(spec: RunSpec) -> int:
     one_branch = spec.method in ("di", "ds", "di_meta", "ds_meta")
-    return 2 if spec.method == "erm_two_backbones" or (spec.method in method_names.ABLATIONS and not one_branch) else 1
+    return 2 if spec.method == "erm_two_backbones" or (spec.method in MDSDI_FORMS and not one_branch) else 1
 
 
 def _size(backbone: BackboneSpec) -> tuple[float, float]:
@@ -85,5 +86,5 @@ def multiply_adds(spec: RunSpec, shape: Shape) -> float:
     forward = _size(spec.backbone)[0]
     if spec.method == "arm":
         forward += ARM_CONTEXT_PER_PIXEL * spec.backbone.image_size**2
-    passes = PASSES.get(spec.method, MDSDI_PASSES if spec.method in method_names.ABLATIONS else 1)
+    passes = PASSES.get(spec.method, MDSDI_PASSES if spec.method in MDSDI_FORMS else 1)
     return shape.total(spec, 3 * forward * passes, forward * _backbones(spec))

@@ -1,6 +1,7 @@
 """The later methods' updates against what their released code computed, in float64, from the same start and draws.
 
-The code is DomainBed at b93c22a, and kakaobrain/miro. A case with `corrected` comes from a copy with that change.
+The code is DomainBed at b93c22a, kakaobrain/miro, and the copy of DomainBed in VinAIResearch/mDSDI at 8ec4908, given
+the domain label 0 that its datasets give. A case with `corrected` comes from a copy with that change.
 """
 
 import json
