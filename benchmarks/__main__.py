@@ -21,10 +21,15 @@ RESULTS = Path(__file__).with_name("results.json")
 
 def cases(device: str, data_root: str | None, execution: Execution) -> dict[str, Callable[[], Result]]:
     step = partial(steps.step, device=device, execution=execution)
+    # A CPU takes a minute for one step on the paper's batch of photos, and a GPU's steps are too short for 3 rounds.
+    photos_a_source, rounds = (8, 3) if device == "cpu" else (32, 15)
     return {
-        **{f"step {name} convnet 3x64": partial(step, name, "convnet", 3, 64, 3) for name in PAPER_METHODS},
-        "step mdsdi convnet 5x64": partial(step, "mdsdi", "convnet", 5, 64, 3),
-        "step mdsdi resnet50 3x8": partial(step, "mdsdi", "resnet50", 3, 8, 3),
+        **{f"step {name} convnet 3x64": partial(step, name, "convnet", 3, 64, rounds) for name in PAPER_METHODS},
+        "step mdsdi convnet 5x64": partial(step, "mdsdi", "convnet", 5, 64, rounds),
+        **{
+            f"step {name} resnet50 3x{photos_a_source}": partial(step, name, "resnet50", 3, photos_a_source, rounds)
+            for name in ("erm", "mdsdi")
+        },
         "memory mdsdi resnet50 3x32": partial(steps.memory_setting, device),
         "loading 227x227": partial(photos.loading, (227, 227), 9),
         "loading 1024x747": partial(photos.loading, (1024, 747), 5),
