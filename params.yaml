@@ -336,10 +336,11 @@ compute:
   processes: 1  # for one run, through `accelerate launch`
   threads: 1  # torch's, in each process
   embedding_threads: null  # for frozen features; null is every core that OMP_NUM_THREADS allows
-  loader_threads: null  # null is none on a CPU, and up to 8 beside a GPU
+  loader_threads: null  # null is none on a CPU, and up to 32 beside a GPU
   compile: false  # torch.compile the backbones
   save_memory: false  # recompute activations in the backward pass
-  validation_cache_gb: 4.0  # decoded validation photos
+  pixel_cache_gb: 25.0  # of disk, for each dataset's decoded photos
+  validation_cache_gb: 4.0  # of memory, for decoded validation photos that are not on disk
   checkpoint_seconds: 300
   live: auto  # curves in dvclive/: dvclive, tensorboard, none, or auto: dvclive once a run has lasted 20 s
 

@@ -1,26 +1,25 @@
 """Batches on the device. A batch depends on the seed and the step alone, so there is no sampler to save."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
-from typing import TypeVar
+from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
+from mdsdi.data.pixel_cache import PixelCache, Reduced, Sizes
 from mdsdi.data.stored import StoredDataset
 from mdsdi.data.transforms import PAPER, Preprocessing, Recolouring, cropped, recoloured
 from mdsdi.spec.backbone_config import IMAGENET_MEAN, IMAGENET_STD
 from mdsdi.spec.config import Augmentation
 from mdsdi.util.processes import ProcessGroup, own_share
-from mdsdi.util.seeds import stream
+from mdsdi.util.seeds import derive, stream
+from mdsdi.util.threads import prefetched
 from mdsdi.util.transfer import sent
 
-T = TypeVar("T")
 CROPPED_FROM = 2  # times the input's size, so that a crop of a quarter still has all its detail
 MOST_REDUCED_BYTES = 4e8
 
@@ -32,6 +31,7 @@ class Placement:
     loader_threads: int = 0
     cache_bytes: float = 0
     team: ProcessGroup | None = None  # the processes that share the decoding
+    pixel_store: Path | None = None  # the store that caches decoded photos
 
 
 def step_rows(sources: Sequence[np.ndarray], batch_size: int, seed: int, step: int) -> np.ndarray:
@@ -45,23 +45,6 @@ def balanced_rows(sources: Sequence[Sequence[np.ndarray]], batch_size: int, seed
     random = stream("batch", seed, step)
     chosen = [classes[index] for classes in sources for index in random.randint(len(classes), size=batch_size)]
     return np.array([rows[random.randint(len(rows))] for rows in chosen])
-
-
-def prefetched(tasks: Iterable[Callable[[], T]], threads: int) -> Iterator[T]:
-    """The tasks' results in order, computed ahead on threads. Pillow and torch release the GIL."""
-    if not threads:
-        yield from (task() for task in tasks)
-        return
-    pool = ThreadPoolExecutor(threads)
-    running: deque[Future[T]] = deque()
-    try:
-        for task in tasks:
-            running.append(pool.submit(task))
-            if len(running) > threads:
-                yield running.popleft().result()
-        yield from (future.result() for future in running)
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 class Images:
@@ -139,27 +122,32 @@ class PhotoImages(Images):
         preprocessing = preprocessing or Preprocessing(size, IMAGENET_MEAN, IMAGENET_STD)
         self.preprocessing = replace(preprocessing, intensity=dataset.info.intensity)
         self.augmentation = augmentation
-        self._kept: dict[int, Tensor] = {}
+        self.cache = PixelCache(dataset, Sizes(size, augmentation.crop), placement.pixel_store)
+        self._kept: dict[int, np.ndarray] = {}
         self._room = placement.cache_bytes // (3 * size * size)
 
-    def _stack(self, images: list[Tensor]) -> Tensor:
-        batch = torch.stack(images)
-        return batch.pin_memory() if self.placement.device.type == "cuda" else batch
+    def _stack(self, images: list[np.ndarray]) -> Tensor:
+        """[rows, 3, size, size]. It stays channels-last in memory, for the device reorders it sooner than the host."""
+        pinned = self.placement.device.type == "cuda"
+        batch = torch.empty((len(images), *images[0].shape), dtype=torch.uint8, pin_memory=pinned)
+        np.stack(images, out=batch.numpy())
+        return batch.permute(0, 3, 1, 2)
 
     def _own_slots(self, rows: np.ndarray) -> list[int]:
         return [min(slot, len(rows) - 1) for slot in own_share(len(rows), self.placement.team)]
 
     def _whole_batch(self, own: Tensor, rows: int) -> Tensor:
         team = self.placement.team
-        return team.gather(self.to_device(own))[:rows] if team else self.to_device(own)
+        own = self.to_device(own).contiguous()
+        return team.gather(own)[:rows] if team else own
 
     def _plain_pixels(self, rows: np.ndarray, keep: bool) -> tuple[Tensor, int]:
         images = []
         for row in rows[self._own_slots(rows)].tolist():
             pixels = self._kept.get(row)
             if pixels is None:
-                pixels = self.preprocessing.pixels(self.dataset.picture(row))
-                if keep and len(self._kept) < self._room:
+                pixels = self.cache.resized(row)
+                if keep and not self.cache.holds(row) and len(self._kept) < self._room:
                     self._kept[row] = pixels
             images.append(pixels)
         return self._stack(images), len(rows)
@@ -169,17 +157,19 @@ class PhotoImages(Images):
         for pixels, count in prefetched(tasks, self.placement.loader_threads):
             yield self.preprocessing.inputs(self._whole_batch(pixels, count), self.placement.dtype)
 
-    def _to_crop(self, row: int) -> Image.Image:
-        return self.dataset.picture(row)
+    def _to_crop(self, row: int) -> Reduced:
+        return self.cache.reduced(row)
 
     def _crops(self, rows: np.ndarray, seed: int, step: int) -> tuple[Tensor, list[Recolouring]]:
-        randoms = [stream("augment", seed, step, slot) for slot in range(len(rows))]
-        draws = [Recolouring.draw(random, self.augmentation) for random in randoms]
         slots = self._own_slots(rows)
-        size = self.preprocessing.size
-        crops = {
-            slot: cropped(self._to_crop(int(rows[slot])), size, randoms[slot], self.augmentation) for slot in set(slots)
-        }
+        random = np.random.RandomState(0)
+        draws = []
+        crops = {}
+        for slot, row in enumerate(rows.tolist()):
+            random.seed(derive("augment", seed, step, slot))  # as `stream` gives, at a fraction of its cost
+            draws.append(Recolouring.draw(random, self.augmentation))
+            if slot in slots:
+                crops[slot] = cropped(self._to_crop(row), self.preprocessing.size, random, self.augmentation)
         return self._stack([crops[slot] for slot in slots]), draws
 
     def training(self, rows_at: Callable[[int], np.ndarray], steps: range, seed: int) -> Iterator[Tensor]:
@@ -198,14 +188,15 @@ class SmallPhotoImages(PhotoImages):
     """For a short run at a small size, where decoding a large photo at each step would cost more than the network."""
 
     @cached_property
-    def _to_crop(self) -> Callable[[int], Image.Image]:
+    def _to_crop(self) -> Callable[[int], Reduced]:
         shortest = CROPPED_FROM * self.preprocessing.size
 
         @lru_cache(int(min(self.placement.cache_bytes, MOST_REDUCED_BYTES) // (8 * shortest**2)))
-        def reduced(row: int) -> Image.Image:
+        def reduced(row: int) -> Reduced:
             picture = self.dataset.picture(row)
             share = min(1, shortest / min(picture.size))
-            return picture.resize((round(share * picture.width), round(share * picture.height)), Image.Resampling.BOX)
+            size = round(share * picture.width), round(share * picture.height)
+            return Reduced(picture.resize(size, Image.Resampling.BOX), *size)
 
         return reduced
 

@@ -1,11 +1,8 @@
-"""A stored dataset: images.arrow (memory-mapped), index.safetensors and dataset.json."""
+"""A stored dataset: images.arrow, index.safetensors and dataset.json."""
 
-import bisect
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -86,6 +83,33 @@ def as_units(groups: np.ndarray) -> np.ndarray:
     return np.where(groups == NO_GROUP, np.arange(len(groups)) - len(groups), groups)
 
 
+class _ImageColumn:
+    """The images of a dataset's Arrow file."""
+
+    def __init__(self, folder: Path, rows: int) -> None:
+        # pyarrow maps the file that `datasets` wrote, and imports in a sixth of the time.
+        import pyarrow as pa
+
+        try:
+            self._file = pa.OSFile(str(folder / IMAGES_FILE))
+            mapped = pa.memory_map(str(folder / IMAGES_FILE)).read_buffer()
+            self.chunks = [batch.column("image") for batch in pa.ipc.open_stream(mapped)]
+        except (pa.ArrowException, OSError) as error:
+            raise DamagedFileError(folder, error) from error
+        if sum(map(len, self.chunks)) != rows:
+            raise DamagedFileError(folder, "images are missing")
+        places = []
+        for chunk in self.chunks:
+            _, offsets, contents = chunk.field("bytes").buffers()
+            edges = np.frombuffer(offsets, np.int32, len(chunk) + 1).astype(np.int64)
+            places.append(np.stack([np.diff(edges), edges[:-1] + contents.address - mapped.address], 1))
+        self._lengths_and_offsets = np.concatenate(places)
+
+    def read(self, row: int) -> bytes:
+        """Not through the map, whose page faults would hold the GIL and stop every other loader."""
+        return bytes(self._file.read_at(*self._lengths_and_offsets[row].tolist()))
+
+
 class StoredDataset:
     """`labels`, `domains` and `groups` hold one index a row. Rows of no domain have index len(info.domains).
 
@@ -112,34 +136,16 @@ class StoredDataset:
         return np.flatnonzero(self.domains == len(self.info.domains))
 
     @cached_property
-    def _images(self) -> list[Any]:
-        """The Arrow file's column of images, in chunks."""
-        # pyarrow maps the file that `datasets` wrote, and imports in a sixth of the time.
-        import pyarrow as pa
-
-        try:
-            batches = list(pa.ipc.open_stream(pa.memory_map(str(self.folder / IMAGES_FILE))))
-        except (pa.ArrowException, OSError) as error:
-            raise DamagedFileError(self.folder, error) from error
-        return [batch.column("image") for batch in batches]
+    def _images(self) -> "_ImageColumn":
+        return _ImageColumn(self.folder, len(self.labels))
 
     @cached_property
     def names(self) -> list[str]:
         """Each row's path in its source."""
-        return [name for chunk in self._images for name in chunk.field("path").to_pylist()]
-
-    @cached_property
-    def _chunks(self) -> tuple[list[Any], list[int]]:
-        chunks = [chunk.field("bytes") for chunk in self._images]
-        starts = [0, *accumulate(map(len, chunks))]
-        if starts[-1] != len(self.labels):
-            raise DamagedFileError(self.folder, "images are missing")
-        return chunks, starts
+        return [name for chunk in self._images.chunks for name in chunk.field("path").to_pylist()]
 
     def content(self, row: int) -> bytes:
-        chunks, starts = self._chunks
-        chunk = bisect.bisect_right(starts, row) - 1
-        return bytes(chunks[chunk][int(row) - starts[chunk]].as_py())
+        return self._images.read(row)
 
     def picture(self, row: int) -> Image.Image:
         """A photo as every network reads it before resizing."""
@@ -155,5 +161,5 @@ class StoredDataset:
     def digit_pixels(self) -> np.ndarray:
         """Every digit, as uint8 [n, channels, 28, 28]."""
         assert self.info.digit_shape
-        raw = bytearray().join(content for chunk in self._chunks[0] for content in chunk.to_pylist())
+        raw = bytearray().join(content for chunk in self._images.chunks for content in chunk.field("bytes").to_pylist())
         return np.frombuffer(raw, np.uint8).reshape(-1, *self.info.digit_shape)

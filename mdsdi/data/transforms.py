@@ -15,6 +15,7 @@ from torch import Tensor
 
 from mdsdi.data.images import decode
 from mdsdi.data.intensity import Intensity
+from mdsdi.data.pixel_cache import Reduced
 from mdsdi.spec.config import Augmentation
 from mdsdi.spec.runs import BackboneSpec
 from mdsdi.util.transfer import sent
@@ -91,15 +92,16 @@ def crop_box(
     return left, top, left + wide, top + high
 
 
-def cropped(picture: Image.Image, size: int, random: np.random.RandomState, recipe: Augmentation = PAPER) -> Tensor:
-    """Crop at random and perhaps flip and turn, to uint8 [3, size, size]."""
-    box = crop_box(picture.width, picture.height, random, recipe.crop, recipe.follow_shape)
-    picture = picture.resize((size, size), Image.Resampling.BILINEAR, box)
+def cropped(photo: Reduced, size: int, random: np.random.RandomState, recipe: Augmentation = PAPER) -> np.ndarray:
+    """Crop at random and perhaps flip and turn, to uint8 [size, size, 3]. The box is drawn on the whole photo."""
+    box = crop_box(photo.width, photo.height, random, recipe.crop, recipe.follow_shape)
+    left, top, right, bottom = (edge / photo.factor for edge in box)
+    picture = photo.picture.resize((size, size), Image.Resampling.BILINEAR, (left, top, right, bottom))
     if recipe.flip and random.rand() < 0.5:
         picture = picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
     if recipe.flip and recipe.turn:
         picture = picture.rotate(90 * random.randint(4))
-    return _as_tensor(picture)
+    return np.asarray(picture)
 
 
 class Recolouring(NamedTuple):

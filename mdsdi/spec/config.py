@@ -99,6 +99,7 @@ class Compute:
     cudnn_tf32: bool = True
     deterministic: bool = False
     embedding_threads: Count | None = None
+    pixel_cache_gb: NonNegative = 25.0
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,7 @@ VERSIONS = {
     "index": 1,
     "job": 1,
     "model": 1,
+    "pixels": 1,
     "plan": 1,
     "predictions": 1,
     "progress": 1,

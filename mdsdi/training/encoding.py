@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from mdsdi.data.loading import prefetched
 from mdsdi.data.stored import StoredDataset
 from mdsdi.data.transforms import photo_preprocessing
 from mdsdi.models.embedding import quickened
@@ -20,6 +19,7 @@ from mdsdi.spec.records import DamagedFileError, read_record, write_record
 from mdsdi.spec.runs import BackboneSpec
 from mdsdi.util.files import digest
 from mdsdi.util.machine import MOST_LOADER_THREADS, usable_cores
+from mdsdi.util.threads import prefetched
 
 BATCH = {"cpu": 8, "gpu": 64}
 

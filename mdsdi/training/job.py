@@ -25,7 +25,7 @@ class Outcome(IntEnum):
 class Job:
     """Paths are absolute, and text so that a job is plain JSON. Without a split file the worker draws the split.
 
-    Frozen features are kept in `store`, unless `feature_store` names another.
+    Frozen features and decoded photos are kept in `store`, unless `feature_store` names another.
     """
 
     label: str

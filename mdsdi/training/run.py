@@ -10,7 +10,7 @@ from statistics import fmean
 import numpy as np
 from accelerate import Accelerator
 
-from mdsdi.data.loading import FrozenFeatures, Images, Placement, SmallPhotoImages, open_images
+from mdsdi.data.loading import FrozenFeatures, Images, PhotoImages, Placement, SmallPhotoImages, open_images
 from mdsdi.data.splits import read_split, split_sources
 from mdsdi.data.stored import StoredDataset
 from mdsdi.data.transforms import photo_preprocessing
@@ -80,6 +80,7 @@ class Run:
             loader_threads=threads,
             cache_bytes=compute.validation_cache_gb * 1e9,
             team=team,
+            pixel_store=job.features.root,
         )
         images = self._open_images(placement)
         features = images.features.shape[1] if isinstance(images, FrozenFeatures) else None
@@ -123,13 +124,16 @@ class Run:
         preprocessing = photo_preprocessing(backbone)
         if backbone.is_tuned:
             return SmallPhotoImages(self.dataset, placement, backbone.image_size, preprocessing, job.spec.augmentation)
-        if backbone.traits.on_pixels:
-            return open_images(self.dataset, placement, backbone.image_size, preprocessing, job.spec.augmentation)
 
-        def stop_if_asked() -> None:  # alone, for one process embeds while the others wait
+        def stop_if_asked() -> None:  # alone, for each process decodes or embeds at its own pace
             if self.stop.is_set():
                 raise Interrupted
 
+        if backbone.traits.on_pixels:
+            images = open_images(self.dataset, placement, backbone.image_size, preprocessing, job.spec.augmentation)
+            if isinstance(images, PhotoImages):
+                images.cache.fill(job.compute.pixel_cache_gb * 1e9, placement.loader_threads, stop_if_asked)
+            return images
         threads = job.compute.embedding_threads
         features = ensure_features(job.features, self.dataset, backbone, placement.device, stop_if_asked, threads)
         return FrozenFeatures(self.dataset, placement, features, preprocessing)

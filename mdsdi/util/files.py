@@ -74,9 +74,9 @@ def atomic(destination: Path) -> Iterator[Path]:
         remove(draft)
 
 
-def remove_drafts(folder: Path) -> None:
-    """Clear what killed writers left. The caller must be the folder's only writer."""
-    for draft in folder.glob(f".*{PARTIAL_SUFFIX}"):
+def remove_drafts(folder: Path, names: str = "*") -> None:
+    """Clear what killed writers left. The caller must be the only writer of the files that match `names`."""
+    for draft in folder.glob(f".{names}{PARTIAL_SUFFIX}"):
         remove(draft)
 
 

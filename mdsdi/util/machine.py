@@ -8,7 +8,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-MOST_LOADER_THREADS = 8
+MOST_LOADER_THREADS = 32
+FEWEST_LOADER_THREADS = 4  # they also wait for the disk
 OTHER_GPU_DEVICES = ("/dev/kfd", "/dev/dxg")  # AMD's, and any under WSL
 # These two are from malloc.h.
 M_TRIM_THRESHOLD = -1
@@ -60,7 +61,7 @@ def peak_memory() -> int:
 
 def spare_threads(processes: int) -> int:
     """The loader threads for each of these processes, which share the cores and keep one each to drive a GPU."""
-    return max(1, min(MOST_LOADER_THREADS, usable_cores() // processes - 1))
+    return max(FEWEST_LOADER_THREADS, min(MOST_LOADER_THREADS, usable_cores() // processes - 1))
 
 
 def keep_freed_memory() -> None:
