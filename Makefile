@@ -7,7 +7,6 @@ PYTEST = $(VENV)/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 repro: install
 	$(VENV)/bin/mdsdi paper-ref
-	$(VENV)/bin/mdsdi sweep
 	$(VENV)/bin/dvc repro
 	@cat metrics/tables/README.md
 

@@ -40,6 +40,14 @@ stages:
     outs:
       - data/plan
 
+  # It trains the grid's missing runs side by side. No stage depends on it, so a named one trains only its own runs.
+  sweep:
+    cmd: python -m stages.sweep
+    deps:
+      - data/plan/sweep.json
+    outs:
+      - data/swept.json
+
   download:
     foreach: ${grid.datasets}
     do:

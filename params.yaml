@@ -332,7 +332,7 @@ compute:
   cudnn_tf32: true  # float32 convolutions on a GPU round to TF32, as in plain PyTorch
   deterministic: false  # slower on a GPU, and then a resumed run ends with the same bits
   jobs: null  # runs at once; null fills the cores or GPUs
-  runs_per_gpu: 1
+  runs_per_gpu: null  # null is 1, or several where the network is small
   processes: 1  # for one run, through `accelerate launch`
   threads: 1  # torch's, in each process
   embedding_threads: null  # for frozen features; null is every core that OMP_NUM_THREADS allows
@@ -342,6 +342,7 @@ compute:
   pixel_cache_gb: 25.0  # of disk, for each dataset's decoded photos
   validation_cache_gb: 4.0  # of memory, for decoded validation photos that are not on disk
   checkpoint_seconds: 300
+  keep_weights: true  # false keeps a grid's results and drops its models
   live: auto  # curves in dvclive/: dvclive, tensorboard, none, or auto: dvclive once a run has lasted 20 s
 
 # For `mdsdi sweep --executor slurm`: what each run asks for.

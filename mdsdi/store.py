@@ -18,6 +18,7 @@ from mdsdi.spec.runs import (
     ENCODER_FILE,
     FEATURES_FILE,
     MODEL_FILE,
+    NO_WEIGHTS_FILE,
     PREDICTIONS_FILE,
     RECORD_FILE,
     RESULT_FILE,
@@ -39,7 +40,7 @@ STATES: tuple[RunState, ...] = get_args(RunState)
 
 def damage_in(folder: Path) -> str | None:
     """What is wrong with the run whose result.json is in `folder`. Files are read again only once they change."""
-    return _damage(folder, tuple(_version(folder / name) for name in (RESULT_FILE, *KINDS)))
+    return _damage(folder, tuple(_version(folder / name) for name in (RESULT_FILE, NO_WEIGHTS_FILE, *KINDS)))
 
 
 def _version(file: Path) -> tuple[int, ...]:
@@ -59,6 +60,8 @@ def _damage(folder: Path, _versions: tuple[tuple[int, ...], ...]) -> str | None:
             return None
         is_shipped = not result.spec.held_out
         needed = [MODEL_FILE] if is_shipped else [MODEL_FILE, PREDICTIONS_FILE]
+        if (folder / NO_WEIGHTS_FILE).exists():
+            needed.remove(MODEL_FILE)
         for name, kind in KINDS.items():
             if name in needed or (folder / name).exists():
                 _check(folder / name, kind, is_shipped)
@@ -94,12 +97,12 @@ def _note_once(folder: Path, damage: str) -> None:
 
 def link_run(source: Path, destination: Path) -> None:
     """Give `destination` exactly the files of the finished run in `source`."""
-    (destination / RESULT_FILE).unlink(missing_ok=True)
+    remove(destination / RESULT_FILE)
     for name in RUN_FILES:
         if (source / name).exists():
             link(source / name, destination / name)
         else:
-            (destination / name).unlink(missing_ok=True)
+            remove(destination / name)
 
 
 @dataclass(frozen=True)
@@ -186,14 +189,19 @@ class Slot:
         """Forget the run, unless someone is training it. A file that someone else put there stays."""
         with self.claim() as claimed:
             if claimed:
-                (self.folder / RESULT_FILE).unlink(missing_ok=True)
+                remove(self.folder / RESULT_FILE)
                 for file in [
                     *(self.folder / name for name in SLOT_FILES),
                     *self.checkpoints.glob("step-*.safetensors"),
                 ]:
-                    file.unlink(missing_ok=True)
+                    remove(file)
                 remove_if_empty(self.checkpoints, self.folder)
             return claimed
+
+    def discard_if_weightless(self) -> None:
+        """For a run whose weights are needed after all. It then trains again."""
+        if (self.folder / NO_WEIGHTS_FILE).exists():
+            self.discard()
 
     def report_step(self, step: int) -> None:
         write_record(self.folder / "progress.json", "progress", Progress(step, time.time()))

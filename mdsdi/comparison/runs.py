@@ -44,7 +44,9 @@ class Workspace:
         spec = planner.spec(self.dataset, next(iter(held_out), None), seed)
         label = f"{name}, seed {seed}, {listed(held_out) or 'no domain'} held out"
         spec = replace(spec, also_held_out=tuple(held_out[1:]))
-        return Job.on(self.folder, label, spec, self.config.compute, self.store, planner.file)
+        job = Job.on(self.folder, label, spec, self.config.compute, self.store, planner.file)
+        job.slot.discard_if_weightless()
+        return job
 
     def train(self, jobs: Sequence[Job]) -> None:
         embed_beforehand(jobs)

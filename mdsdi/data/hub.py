@@ -17,18 +17,19 @@ JOINT_CONFIGS = frozenset({"all", "default", "full"})
 
 
 class _Part(NamedTuple):
-    """One split of one config. `rows` is a streaming dataset."""
+    """One split of one config. `rows` is a streaming dataset, which copies its `features` whenever they are read."""
 
     config: str
     split: str
     rows: Any
+    features: Any
 
 
-def download_repository(repository: str, revision: str | None, folder: Path) -> Path:
-    """Fetch a dataset's files, and check each against the Hub's SHA-256, which its client does not."""
+def download_repository(repository: str, revision: str | None, folder: Path, only: str | None = None) -> Path:
+    """Fetch a dataset's files, or `only` one, and check each against the Hub's SHA-256, which its client does not."""
     for attempt in range(1, ATTEMPTS + 1):
         try:
-            checksums = _snapshot(repository, revision, folder)
+            checksums = _snapshot(repository, revision, folder, only)
             break
         except Exception as error:  # the Hub's client raises many unrelated types
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EACCES):
@@ -49,7 +50,7 @@ def download_repository(repository: str, revision: str | None, folder: Path) -> 
     return folder
 
 
-def _snapshot(repository: str, revision: str | None, folder: Path) -> dict[str, str | None]:
+def _snapshot(repository: str, revision: str | None, folder: Path, only: str | None) -> dict[str, str | None]:
     """Returns the files that must now be there, with their checksums."""
     from huggingface_hub import HfApi, snapshot_download
     from huggingface_hub.hf_api import RepoFile
@@ -62,14 +63,19 @@ def _snapshot(repository: str, revision: str | None, folder: Path) -> dict[str, 
         if isinstance(file, RepoFile) and "/." not in f"/{file.path}"
     }
     tables = [name for name in checksums if name.endswith(".parquet")]
-    if tables:
+    patterns = None
+    if only:
+        checksums = {only: checksums.get(only)}
+        patterns = [only]
+    elif tables:
+        patterns = ["*.parquet", "README.md"]
         checksums = {name: checksums[name] for name in [*tables, "README.md"] if name in checksums}
     snapshot_download(
         repository,
         repo_type="dataset",
         revision=commit,
         local_dir=folder,
-        allow_patterns=["*.parquet", "README.md"] if tables else None,
+        allow_patterns=patterns,
         ignore_patterns=[".*", "*/.*"],
         endpoint=api.endpoint,
     )
@@ -80,7 +86,7 @@ def read_repository(folder: Path, entry: OwnDataset, origin: str, section: str =
     """Pool every split of every config, or of those named. The image bytes pass through undecoded."""
     parts, notes = _open_parts(folder.resolve(), entry, origin, section)
     configs = list(dict.fromkeys(part.config for part in parts))
-    features = parts[0].rows.features or {}
+    features = parts[0].features
     columns = {
         "image_column": entry.image_column or "image",
         "domain_column": entry.domain_column,
@@ -93,7 +99,7 @@ def read_repository(folder: Path, entry: OwnDataset, origin: str, section: str =
     elif entry.domain_column == "domain" and "domain" not in features:
         del columns["domain_column"]
     for part in parts:
-        present = part.rows.features or {}
+        present = part.features
         for key, column in columns.items():
             if column not in present and not (key == "domain_column" and column in ("config", "split")):
                 raise UserError(
@@ -132,7 +138,7 @@ def _open_parts(folder: Path, entry: OwnDataset, origin: str, section: str) -> t
             if name in (entry.configs or known)
         }
         parts = [
-            _Part(name, str(split), rows)
+            _Part(name, str(split), rows, rows.features or {})
             for name, builder in builders.items()
             for split, rows in builder.as_streaming_dataset().items()
         ]
@@ -155,7 +161,7 @@ def _may_overlap(parts: list[_Part], domain_column: str, by_config: bool) -> boo
         return any(part.config.lower() in JOINT_CONFIGS for part in parts)
     config_of: dict[str | None, str] = {}
     for part in parts:
-        rows = part.rows.select_columns([domain_column]) if domain_column in part.rows.features else [{}]
+        rows = part.rows.select_columns([domain_column]) if domain_column in part.features else [{}]
         if any(config_of.setdefault(_text(part, row, domain_column), part.config) != part.config for row in rows):
             return True
     return False
@@ -167,7 +173,7 @@ def _text(part: _Part, row: dict[str, Any], column: str) -> str | None:
     if column not in row:
         return part.config if column == "config" else part.split
     value = row[column]
-    feature = part.rows.features[column]
+    feature = part.features[column]
     if isinstance(feature, datasets.ClassLabel) and value is not None:
         value = feature.int2str(value) if value >= 0 else None
     return None if value is None else tidy(str(value))
@@ -177,7 +183,7 @@ def _examples(part: _Part, columns: dict[str, str], origin: str, name_config: bo
     """`columns` holds each one's name under its option."""
     import datasets
 
-    present = [column for column in dict.fromkeys(columns.values()) if column in part.rows.features]
+    present = [column for column in dict.fromkeys(columns.values()) if column in part.features]
     rows = part.rows.select_columns(present).cast_column(columns["image_column"], datasets.Image(decode=False))
     for number, row in enumerate(rows):
         image = row[columns["image_column"]] or {}

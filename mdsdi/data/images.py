@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from mdsdi.data import dicom
 from mdsdi.data.colours import corrected_colours, on_white
@@ -120,7 +120,7 @@ def read_page(
     """With `at_least`, a JPEG is decoded quickly at reduced size, keeping both sides that long.
 
     With `ignore_window`, a DICOM file's own window is not applied. `as_published` is for the paper's datasets, whose
-    protocol takes truncated files as far as they go, and corrects no colours.
+    protocol takes truncated files as far as they go, and neither turns a picture nor corrects its colours.
     """
     if not content:
         raise UnreadableImageError("is empty")
@@ -153,6 +153,7 @@ def pixels_digest(content: bytes, size: int, intensity: Intensity | None, as_pub
             opened = _open(content)
         is_deep = isinstance(opened, dicom.DicomFile) or opened.mode.startswith(DEEP_MODES)
         may_be_corrected = is_deep or opened.info.get("icc_profile") or getattr(opened, "has_transparency_data", True)
+        may_be_corrected = may_be_corrected or (as_published and _is_turned(opened))
         page = read_page(content, 1, as_published=as_published) if may_be_corrected else Decoded()
     except Exception:  # it has no pixels, and decoding it will tell why
         return digest.digest()
@@ -219,9 +220,11 @@ def _loaded(image: Image.Image, content: bytes, at_least: int | None) -> Image.I
 
 
 def _pillow_page(image: Image.Image, pages: int, as_published: bool) -> Decoded:
+    if as_published:
+        return _published_page(image, pages)
     ImageOps.exif_transpose(image, in_place=True)
     if not image.mode.startswith(DEEP_MODES):
-        corrected = None if as_published else corrected_colours(image)
+        corrected = corrected_colours(image)
         return Decoded(corrected or on_white(image), pages=pages, is_corrected=corrected is not None)
     # Pillow would clip these at 255, which turns a 16-bit picture white.
     values = np.asarray(image, dtype=np.float32)
@@ -231,6 +234,24 @@ def _pillow_page(image: Image.Image, pages: int, as_published: bool) -> Decoded:
     if is_negative:
         values = white - values
     return Decoded(values=values, levels=levels_of(values, white), pages=pages, is_corrected=is_negative)
+
+
+def _published_page(image: Image.Image, pages: int) -> Decoded:
+    """As DomainBed reads it: `convert("RGB")`, which turns nothing, drops transparency and clips deep values."""
+    is_translucent = False
+    if image.has_transparency_data:
+        image = image.convert("RGBA")
+        is_translucent = bool(np.asarray(image.getchannel("A")).min() < 255)
+    # Earlier releases read these as a person sees them, so what they kept of them must go under another name.
+    was_read_otherwise = is_translucent or _is_turned(image) or image.mode.startswith(DEEP_MODES)
+    return Decoded(image if image.mode == "RGB" else image.convert("RGB"), pages=pages, is_corrected=was_read_otherwise)
+
+
+def _is_turned(image: Image.Image) -> bool:
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation) in range(2, 9)
+    except Exception:  # a faulty tag
+        return False
 
 
 def _count_pages(image: Image.Image) -> int:

@@ -11,7 +11,7 @@ from mdsdi.data.forms import read_any_form
 from mdsdi.data.hub import download_repository, read_repository
 from mdsdi.data.lists import entries
 from mdsdi.errors import UserError, listed, warn
-from mdsdi.spec.catalogue import CATALOGUE, Benchmark, domain_id
+from mdsdi.spec.catalogue import CATALOGUE, Benchmark, Remote, domain_id
 from mdsdi.spec.data_config import OwnDataset
 from mdsdi.util.files import remove
 
@@ -19,6 +19,7 @@ TERRA_CLASSES = frozenset("bird bobcat cat coyote dog empty opossum rabbit racco
 TERRA_IMAGES = "eccv_18_all_images_sm"
 TERRA_ANNOTATIONS = "eccv_18_annotation_files"
 WRAPPERS = ("images", "kfold")
+MIRROR = "mirror"
 
 
 def held_folder(name: str, root: Path | None, described: bool = False) -> Path | None:
@@ -81,7 +82,7 @@ def open_benchmark(
             failures.append(str(error))
             warn(f"{error}. Trying the original addresses.")
     try:
-        files = [held.get(remote.name) or fetch(remote, work / "downloads") for remote in benchmark.files]
+        files = [held.get(remote.name) or _fetched(remote, work) for remote in benchmark.files]
     except UnavailableError as error:
         archives = listed(remote.name for remote in benchmark.files if is_archive(Path(remote.name)))
         raise UserError(
@@ -93,13 +94,28 @@ def open_benchmark(
         unpack(archive, work / "unpacked", max_gb)
     lists = [file for file in files if not is_archive(file)]
     reading = reading if held else OwnDataset(name, layout="folders")
-    source = _read(name, work / "unpacked", lists, "the original archives", reading)
+    is_mirrored = any(file.is_relative_to(work / MIRROR) for file in files)
+    origin = "a mirror of the archive on the Hub" if is_mirrored else "the original archives"
+    source = _read(name, work / "unpacked", lists, origin, reading)
     changed = [
         f"{remote.name} is not the published file (another checksum)."
         for remote in benchmark.files
         if remote.name in held and not matches(held[remote.name], remote.checksum)
     ]
     return replace(source, notes=source.notes + changed)
+
+
+def _fetched(remote: Remote, work: Path) -> Path:
+    try:
+        return fetch(remote, work / "downloads")
+    except UnavailableError as error:
+        if not remote.hub_mirror:
+            raise
+        repository, path = remote.hub_mirror
+        try:
+            return download_repository(repository, None, work / MIRROR, only=path) / path
+        except UnavailableError as second:
+            raise UnavailableError(f"{error}. {second}") from None
 
 
 def _read(name: str, folder: Path, lists: list[Path], origin: str, reading: OwnDataset | None) -> Source:

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Generator, Iterable
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +12,15 @@ from filelock import FileLock
 
 from mdsdi.data.digits import BUILDERS
 from mdsdi.data.example import Source
+from mdsdi.data.images import read_page
 from mdsdi.data.intensity import ALL_16_BITS
 from mdsdi.data.mnist import SIDE
 from mdsdi.data.recipe import Recipe
 from mdsdi.data.sifting import sifted
 from mdsdi.data.sources import open_source, source_stamp
-from mdsdi.data.stored import IMAGES_FILE, INDEX_FILE, INFO_FILE, NO_GROUP, DatasetInfo, read_info
+from mdsdi.data.stored import IMAGES_FILE, INDEX_FILE, INFO_FILE, NO_GROUP, DatasetInfo, StoredDataset, read_info
 from mdsdi.data.survey import Sound, Survey
-from mdsdi.data.upkeep import READER, checked_stamp, stored_source, write_stamp
+from mdsdi.data.upkeep import OWN_READER, READER, checked_stamp, stored_source, write_stamp
 from mdsdi.data.upkeep import STAMP_FILE as STAMP_FILE
 from mdsdi.errors import UserError, warn
 from mdsdi.settings import keyed_values
@@ -27,9 +28,11 @@ from mdsdi.spec.data_config import HUB_PREFIX
 from mdsdi.spec.records import DamagedFileError, write_arrays, write_json
 from mdsdi.store import Store
 from mdsdi.util.files import atomic, digest, remove, remove_drafts
+from mdsdi.util.progress import track
 
 BATCH_BYTES = 32 << 20
 MOST_NAMED = 20
+CORRECTED = "corrects pixels"
 ImageNames = tuple[str, str, str | None]
 
 
@@ -69,11 +72,13 @@ def _bring_up_to_date(folder: Path, recipe: Recipe, stamp: str, work: Path) -> b
         kept = checked_stamp(folder) if folder.exists() else None
     except DamagedFileError as error:
         warn(f"{recipe.name}: the stored copy is damaged ({error.why}), and is made again from its source.")
-    if kept and recipe.own and kept.reader < READER:
+    if kept and recipe.own and kept.reader < OWN_READER:
         _review(folder, recipe, stamp, work)
     elif not kept or kept.stamp != stamp:
         _store(folder, recipe, stamp, open_source(recipe, work))
         return True
+    elif not (recipe.own or recipe.digits) and kept.reader < READER:
+        _review_benchmark(folder, stamp)
     return False
 
 
@@ -99,6 +104,18 @@ def _review(folder: Path, recipe: Recipe, stamp: str, work: Path) -> None:
             f"{recipe.name}: an earlier release stored this dataset otherwise, so its runs train again. Unless its "
             "files have changed since, it was misread, and the notes that follow say how it is read now."
         )
+
+
+def _review_benchmark(folder: Path, stamp: str) -> None:
+    """Rename a benchmark if an earlier reader turned any of its pictures, or laid any on white. Its files stay."""
+    dataset = StoredDataset(folder)
+    info = dataset.info
+    rows = track(range(len(dataset.labels)), f"Checking {info.name}", len(dataset.labels))
+    if any(read_page(dataset.content(row), 1, as_published=True).is_corrected for row in rows):
+        info = replace(info, fingerprint=digest([info.fingerprint, CORRECTED]))
+        write_json(folder / INFO_FILE, "dataset", keyed_values(info))
+        warn(f"{info.name}: an earlier release read some of its pictures unlike DomainBed, so its runs train again.")
+    write_stamp(folder, stamp)
 
 
 def write_dataset(recipe: Recipe, source: Source, folder: Path) -> DatasetInfo:
@@ -156,7 +173,7 @@ def _fingerprint(contents: str, survey: Survey, found_groups: list[str | None] |
     """Each step of reading enters only where it acts, so that the runs on all other datasets keep their keys."""
     intensity = asdict(survey.intensity) if survey.intensity and survey.intensity != ALL_16_BITS else None
     hiding = "hides groups" if survey.groups and survey.groups.hides_shared else None
-    corrected = "corrects pixels" if survey.corrects_pixels else None
+    corrected = CORRECTED if survey.corrects_pixels else None
     fingerprint = contents
     for step in (survey.renaming.classes, intensity, found_groups, hiding, survey.renaming.sites, corrected):
         if step:

@@ -36,10 +36,14 @@ def open_source(recipe: Recipe, work: Path) -> Source:
         return sifted(source, recipe.own, recipe.section)
     if not recipe.digits:
         return photos.open_benchmark(recipe.name, recipe.root_path, work, recipe.max_unpacked_gb, recipe.reading)
-    use_full = recipe.digits == "full" or (recipe.digits == "auto" and mnist.held_files(recipe.root_path))
     # The three digit datasets share one download.
-    digits = mnist.full(recipe.root_path, work.parent / "mnist") if use_full else mnist.sample()
+    digits = mnist.sample() if uses_sample(recipe) else mnist.full(recipe.root_path, work.parent / "mnist")
     return Source(digits.origin, BUILDERS[recipe.name][0](digits), notes=digits.notes)
+
+
+def uses_sample(recipe: Recipe) -> bool:
+    """Whether it is made from the 5,000 offline digits."""
+    return recipe.digits == "sample" or (recipe.digits == "auto" and not mnist.held_files(recipe.root_path))
 
 
 def source_stamp(recipe: Recipe) -> str:

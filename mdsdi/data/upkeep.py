@@ -11,7 +11,9 @@ from mdsdi.util.files import file_digest
 
 STAMP_FILE = "stamp.json"
 # Raise it when own datasets may be read otherwise. Each is then read once more, and kept if it comes out the same.
-READER = 4
+OWN_READER = 4
+# The same for the photo benchmarks. Every stamp gets the higher number.
+READER = 5
 
 
 @dataclass(frozen=True)

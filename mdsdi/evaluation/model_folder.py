@@ -9,7 +9,7 @@ from pathlib import Path
 from mdsdi.data.archives import is_archive
 from mdsdi.errors import UserError
 from mdsdi.spec.records import read_arrays, read_header, sealed_arrays
-from mdsdi.spec.runs import ENCODER_FILE, MODEL_FILE
+from mdsdi.spec.runs import ENCODER_FILE, MODEL_FILE, NO_WEIGHTS_FILE
 from mdsdi.util.files import digest, file_digest, refuse_pointer
 from mdsdi.util.outputs import Content, finish_writing
 
@@ -40,6 +40,11 @@ def model_file_in(model: Path) -> Path:
     if model.is_file() and (is_archive(model) or (model.suffix != ".safetensors" and zipfile.is_zipfile(model))):
         raise UserError(f"{model} is an archive. Unpack it, and give the folder that holds {MODEL_FILE}.")
     file = model if model.is_file() else model / MODEL_FILE
+    if (model / NO_WEIGHTS_FILE).is_file():
+        raise UserError(
+            f"{model} holds results and no weights, for it trained with compute.keep_weights: false. Set that to "
+            "true, and train its stage again: MDSDI_RETRAIN=1 dvc repro -f -s train@DATASET/DOMAIN-METHOD"
+        )
     if not file.is_file():
         raise UserError(
             f"{model} holds no {MODEL_FILE}. Give the --out folder of `mdsdi train`, the model/ of "

@@ -42,7 +42,7 @@ class Checkup:
         values = {name: {key: 2 for key in PHASES if key in keys} for name, keys in defaults.items()}
         values["iga"]["lambda"] = values["fishr"]["lambda"] = 1  # at 1,000 they magnify rounding
         values["diwa"] = values["eoa"] = {"members": 2}
-        own = {"own": {"source": str(folder / "images"), "backbone": "convnet"}}
+        own = {"own": {"source": str(folder / "images"), "backbone": "convnet", "protect_labels": False}}
         self.config = parse_config({**values, "convnet": BUDGET, "own_datasets": own})
         self.dataset = ensure_dataset(Store(folder), recipe_for(self.config, "own"))
 

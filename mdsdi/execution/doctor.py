@@ -1,9 +1,7 @@
 """Proving an installation, with no project and no download."""
 
-import os
 import tempfile
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +11,7 @@ import torch
 
 from mdsdi.errors import UserError, listed
 from mdsdi.execution.checkup import TOLERANCE, Checkup
-from mdsdi.execution.workers import main_hidden, warm_context, with_environment
+from mdsdi.execution.workers import in_own_process
 from mdsdi.planning.params import parse_config
 from mdsdi.planning.planner import Planner
 from mdsdi.spec.method_names import BUILT_IN, WRAPPERS
@@ -111,10 +109,7 @@ def _speed(
 def _speed_alone(device: str, load: Load, precision: str, save_memory: bool, compiled: bool = False) -> Speed | None:
     """`_speed` in a new process."""
     work = partial(_speed, device, load.method, load.dataset, precision, save_memory, compiled)
-    with ProcessPoolExecutor(1, warm_context(parse_config({"compute": {"device": device}}).compute)) as pool:
-        with main_hidden():
-            timing = pool.submit(with_environment, dict(os.environ), work)
-        return timing.result()
+    return in_own_process(parse_config({"compute": {"device": device}}).compute, work)
 
 
 def _advice(device: torch.device, say: Callable[[str], None]) -> str:

@@ -1,22 +1,25 @@
 """The disk and the time that runs will take, from a few timed steps of their own networks."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from rich import filesize
 
-from mdsdi.data.mnist import held_files
 from mdsdi.data.recipe import recipe_for
+from mdsdi.data.sources import uses_sample
 from mdsdi.data.stored import DatasetInfo, read_info
 from mdsdi.execution.jobs import one_for_each_embedding
+from mdsdi.execution.workers import in_own_process
 from mdsdi.planning.cost import Shape, model_bytes, multiply_adds
 from mdsdi.planning.status import RunStatus
 from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.config import Config
 from mdsdi.spec.method_names import LINEAR_HEADS
-from mdsdi.spec.runs import RunSpec
+from mdsdi.spec.runs import BackboneSpec, RunSpec
 from mdsdi.training.job import Job, in_phases
-from mdsdi.util.machine import usable_cores, visible_gpus
+from mdsdi.util.gpus import visible_gpus
+from mdsdi.util.machine import usable_cores
 from mdsdi.util.progress import duration, track
 
 SAMPLE_SHARE = 5000 / 70_000
@@ -36,8 +39,7 @@ def _sizes(dataset: str, info: DatasetInfo | None, config: Config) -> tuple[dict
     if dataset not in CATALOGUE:
         return None
     benchmark = CATALOGUE[dataset]
-    recipe = recipe_for(config, dataset)
-    sampled = recipe.digits == "sample" or (recipe.digits == "auto" and not held_files(recipe.root_path))
+    sampled = uses_sample(recipe_for(config, dataset))
     share = SAMPLE_SHARE if sampled and not benchmark.only_held_out else 1
     return {domain: size * share for domain, size in benchmark.domains.items()}, benchmark.classes
 
@@ -72,6 +74,15 @@ def _seconds(runs: Sequence[tuple[RunSpec, Shape]], config: Config, workers: int
     return max(sum(times) / workers, *times)
 
 
+def _seconds_with_embedding(
+    runs: Sequence[tuple[RunSpec, Shape]], embedding: Sequence[tuple[BackboneSpec, int]], config: Config, workers: int
+) -> float:
+    from mdsdi.training.stopwatch import Stopwatch
+
+    seconds = _seconds(runs, config, workers, each=False)
+    return seconds + sum(count * Stopwatch(config).embedding_seconds(backbone) for backbone, count in embedding)
+
+
 def estimate(missing: list[RunStatus], config: Config, measure: bool) -> str:
     """What `mdsdi plan` says of the runs that are not stored. With `measure`, every method is timed."""
     infos = {status.stage.dataset: status.info for status in missing}
@@ -91,7 +102,7 @@ def estimate(missing: list[RunStatus], config: Config, measure: bool) -> str:
         workers, kind = _workers(config)
         basis = "of each method" if measure else "of each network; --measure times each method"
         lines.append(
-            f"Time: about {duration(_seconds(runs, config, workers, measure))} with `mdsdi sweep` on {workers} "
+            f"Time: about {duration(_seconds(runs, config, workers, measure))} on {workers} "
             f"{kind}(s), from timed steps {basis}."
         )
     if unknown := sorted(dataset for dataset, size in sizes.items() if size is None):
@@ -101,18 +112,20 @@ def estimate(missing: list[RunStatus], config: Config, measure: bool) -> str:
 
 def forecast(jobs: Sequence[Job], config: Config, workers: int | None = None) -> str:
     """What to say before these jobs start: their time here, and any quicker way. Empty where they are soon over."""
-    from mdsdi.training.features import images_to_embed
-    from mdsdi.training.stopwatch import Stopwatch
-
     jobs = [job for phase in in_phases(jobs) for job in phase if not job.spec.recipe]
     infos = {folder: read_info(Path(folder)) for folder in {job.dataset for job in jobs}}
     runs = [(job.spec, Shape.of(job.spec, infos[job.dataset].sizes, len(infos[job.dataset].classes))) for job in jobs]
-    counts = [(job.spec.backbone, images_to_embed(job)) for job in one_for_each_embedding(jobs)]
-    embedding = [(backbone, count) for backbone, count in counts if count > FEW_IMAGES]
+    embedding = []
+    for job in one_for_each_embedding(jobs):
+        from mdsdi.training.features import images_to_embed
+
+        if (count := images_to_embed(job)) > FEW_IMAGES:
+            embedding.append((job.spec.backbone, count))
     if not embedding and sum(multiply_adds(*run) for run in runs) < LONG_WORK:
         return ""
-    seconds = _seconds(runs, config, workers or _workers(config)[0], each=False)
-    seconds += sum(count * Stopwatch(config).embedding_seconds(backbone) for backbone, count in embedding)
+    timing = partial(_seconds_with_embedding, runs, embedding, config, workers or _workers(config)[0])
+    # A process keeps gigabytes on a GPU that it has once used, and this one lives as long as the runs.
+    seconds = in_own_process(config.compute, timing) if visible_gpus(config.compute.device) else timing()
     notice = f"Expected time on this machine: about {duration(seconds)}."
     if seconds > LONG_SECONDS:
         costliest, _ = max(runs, key=lambda run: multiply_adds(*run))

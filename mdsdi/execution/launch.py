@@ -17,7 +17,8 @@ from mdsdi.errors import UserError
 from mdsdi.spec.config import Compute
 from mdsdi.spec.records import write_record
 from mdsdi.training.job import Job, Outcome
-from mdsdi.util.machine import keep_freed_memory, visible_gpus
+from mdsdi.util.gpus import visible_gpus
+from mdsdi.util.machine import keep_freed_memory
 from mdsdi.util.signals import stop_requests
 
 

@@ -21,6 +21,14 @@ from mdsdi.util.signals import KILLED, Interrupted, stop_requests, was_stopped
 
 POLL_SECONDS = 0.25
 BUSY_PAUSE_SECONDS = 1.0
+SMALL_RUNS_PER_GPU = 4
+SMALL_IMAGE_SIZE = 32
+
+
+def _is_small(job: Job) -> bool:
+    """Whether its steps are too short to keep a GPU busy."""
+    backbone = job.spec.backbone
+    return backbone.kind == "frozen" or (backbone.kind == "convnet" and backbone.image_size <= SMALL_IMAGE_SIZE)
 
 
 def seats(compute: Compute, jobs: Sequence[Job]) -> list[list[str]]:
@@ -32,9 +40,12 @@ def seats(compute: Compute, jobs: Sequence[Job]) -> list[list[str]]:
             gpus[start : start + compute.processes]
             for start in range(0, len(gpus) - compute.processes + 1, compute.processes)
         ]
-        return [teams[index % len(teams)] for index in range(compute.jobs or len(teams) * compute.runs_per_gpu)]
+        each = compute.runs_per_gpu or 1
+        if compute.runs_per_gpu is None and jobs and all(map(_is_small, jobs)):
+            each = max(1, min(SMALL_RUNS_PER_GPU, usable_cores() // len(gpus)))  # each needs a core to drive it
+        return [teams[index % len(teams)] for index in range(compute.jobs or len(teams) * each)]
     if compute.device == "mps":
-        return [[] for _ in range(compute.jobs or compute.runs_per_gpu)]
+        return [[] for _ in range(compute.jobs or compute.runs_per_gpu or 1)]
     count = max(1, usable_cores() // (compute.threads * compute.processes))
     # Three small runs sharing two cores end sooner than two and then one.
     if len(jobs) == count + 1 and all(job.spec.backbone.kind == "convnet" for job in jobs):
@@ -94,13 +105,17 @@ def _train_with_progress(job: Job) -> None:
 
 def _train_side_by_side(jobs: list[Job], compute: Compute, quiet: bool) -> None:
     warm_context(compute)  # it imports torch while this process asks for the GPUs
-    free = seats(compute, jobs)
-    if free[0] and compute.loader_threads is None:
-        threads = spare_threads(min(len(free), len(jobs)) * compute.processes)
-        jobs = [replace(job, compute=replace(job.compute, loader_threads=threads)) for job in jobs]
+    groups = [jobs]
+    if required_gpus(compute):  # which hold more small networks than large ones
+        groups = [[job for job in jobs if _is_small(job) == small] for small in (True, False)]
     with Bars() as bars, stop_requests() as stop:
         monitor = Monitor(jobs, bars, quiet)
-        _Crew(jobs, free, monitor, stop).complete()
+        for group in filter(None, groups):
+            free = seats(compute, group)
+            if free[0] and compute.loader_threads is None:
+                threads = spare_threads(min(len(free), len(group)) * compute.processes)
+                group = [replace(job, compute=replace(job.compute, loader_threads=threads)) for job in group]
+            _Crew(group, free, monitor, stop).complete()
         if stop.is_set():
             raise Interrupted
     monitor.raise_failures()

@@ -1,4 +1,4 @@
-"""`mdsdi sweep`: training a project's grid outside DVC, here or on a cluster."""
+"""`mdsdi sweep`: training all of a project's grid, here or on a cluster."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -57,14 +57,21 @@ def sweep(executor_name: ExecutorName = "local", jobs: int | None = None, say: C
     if jobs:
         config = replace(config, compute=replace(config.compute, jobs=jobs))
     executor = EXECUTORS[executor_name](config)
-    planned = prepared_jobs(config, Store.open())
+    planned, failures = prepared_jobs(config, Store.open())
+    if not planned and failures:
+        raise UserError("\n".join(failures))
     say(_what_is_missing(planned))
     if executor.runs_here:
         from mdsdi.execution.estimate import forecast
 
         if notice := forecast(planned, config):
             say(notice)
-    executor.train(planned)
+    try:
+        executor.train(planned)
+    except UserError as error:
+        raise UserError("\n".join([str(error), *failures])) from None
+    if failures:
+        raise UserError("\n".join(["The other runs are stored. Repeat the command once this is put right:", *failures]))
 
 
 def _what_is_missing(planned: Sequence[Job]) -> str:

@@ -8,6 +8,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from multiprocessing.connection import Connection
@@ -61,6 +62,14 @@ def start_process(compute: Compute, body: Callable[..., None], *arguments: objec
     with main_hidden():
         process.start()
     return process
+
+
+def in_own_process(compute: Compute, work: Callable[[], T]) -> T:
+    """The result of `work`, from a process that ends with it, and so frees all its memory."""
+    with ProcessPoolExecutor(1, warm_context(compute)) as pool:
+        with main_hidden():
+            result = pool.submit(with_environment, dict(os.environ), work)
+        return result.result()
 
 
 def needs_own_process(job: Job) -> bool:

@@ -6,14 +6,15 @@ from typing import Annotated, Any
 
 import typer
 
-from mdsdi.errors import UserError
+from mdsdi.errors import UserError, listed
 from mdsdi.options import comma_separated, seed_numbers
 
 ANNOUNCED = (
-    "grid.photo_backbone grid.digit_backbone convnet.steps small_convnet.steps resnet.steps frozen.steps tuned.steps "
-    "report.under_test"
+    "grid.datasets grid.test_envs grid.methods grid.ablations grid.seeds grid.draws grid.digits grid.photo_backbone "
+    "grid.digit_backbone convnet.steps small_convnet.steps resnet.steps frozen.steps tuned.steps report.under_test"
 ).split()
 MOST_LISTED = 10
+MOST_SHOWN_ITEMS = 5
 
 
 def init(directory: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
@@ -25,7 +26,9 @@ def init(directory: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
 
 
 def profile(
-    name: Annotated[str, typer.Argument(metavar="PROFILE", help="quick, digits, paper, modern, frozen or compare.")],
+    name: Annotated[
+        str | None, typer.Argument(metavar="[PROFILE]", help="quick, digits, paper, modern, frozen or compare.")
+    ] = None,
     datasets: Annotated[
         str | None, typer.Option(metavar="NAME,...", help="Such as pacs,vlcs. NAME=PATH adds your own.")
     ] = None,
@@ -40,8 +43,8 @@ def profile(
         int | None, typer.Option(metavar="COUNT", help="Set `steps` of the backbones that the grid uses.")
     ] = None,
     draws: Annotated[
-        int, typer.Option(metavar="COUNT", help="Draws of random search. The first is params.yaml itself.")
-    ] = 1,
+        int | None, typer.Option(metavar="COUNT", help="Draws of random search. The first is params.yaml itself.")
+    ] = None,
     search: Annotated[
         str | None, typer.Option(metavar="NAME,...", help="Give the draws to these methods alone.")
     ] = None,
@@ -59,7 +62,7 @@ def profile(
         bool, typer.Option("--scale-warmups", help="Shorten the methods' warm-ups in step with the budget.")
     ] = False,
 ) -> None:
-    """Rewrite `grid:` in params.yaml from a profile."""
+    """Rewrite `grid:` in params.yaml from a profile. Without one, change only what the options name."""
     from mdsdi.pipeline.paper_ref import in_git_repository, write_paper_ref
     from mdsdi.pipeline.planning import list_optional_stages
     from mdsdi.planning.grid import distinct_runs, plan_stages, remarks
@@ -90,20 +93,28 @@ def profile(
         write_paper_ref(config)
     for line in _announced_changes(before, read_values()) + remarks(config, stages):
         print(line)
+    if name and choices != Choices() and not (datasets and methods):
+        print(f"The profile replaced the whole grid. To change only what the options name, leave out `{name}`.")
     sections = dict.fromkeys(backbone_section(config, dataset) for dataset in config.grid.datasets)
     budgets = ", ".join(f"{section}.steps = {getattr(config, section).steps:,}" for section in sections)
-    print(f"Profile {name}: {len(distinct_runs(stages)):,} runs, with {budgets}. Next: dvc repro")
+    print(f"Profile {config.grid.profile}: {len(distinct_runs(stages)):,} runs, with {budgets}. Next: dvc repro")
 
 
 def _announced_changes(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
-    """The networks, budgets and tests that the profile replaced, which its name does not tell."""
+    """What the profile replaced."""
     lines = []
     for name in ANNOUNCED:
         section, key = name.split(".")
         old, new = ((values.get(section) or {}).get(key) for values in (before, after))
         if old is not None and old != new:
-            lines.append(f"{name} was {old}, and is now {'null' if new is None else new}.")
+            lines.append(f"{name} was {_shown(old)}, and is now {_shown(new)}.")
     return lines
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, list):
+        return f"[{listed(value, MOST_SHOWN_ITEMS)}]"
+    return "null" if value is None else str(value)
 
 
 def plan(
@@ -116,10 +127,12 @@ def plan(
     from mdsdi.execution.estimate import estimate
     from mdsdi.planning.params import load_config
     from mdsdi.planning.status import run_statuses
+    from mdsdi.reporting.runs import imported_datasets
     from mdsdi.store import STATES, Store
 
     config = load_config()
-    runs = [(status, status.state) for status in run_statuses(config, Store.open())]
+    store = Store.open()
+    runs = [(status, status.state) for status in run_statuses(config, store, imported_datasets(config, store))]
     states = list(STATES)
     if not any(found == "imported" for _, found in runs):
         states.remove("imported")
@@ -149,8 +162,10 @@ def paper_ref() -> None:
     from mdsdi.pipeline.paper_ref import write_paper_ref
     from mdsdi.planning.params import load_config
 
-    write_paper_ref(load_config())
-    print("The revision `paper` holds the published numbers. Compare with: dvc metrics diff paper")
+    if write_paper_ref(load_config()):
+        print("The revision `paper` holds the published numbers. Compare with: dvc metrics diff paper")
+    else:
+        print("The revision `paper` is empty: the paper has no figure for this grid's datasets and methods.")
 
 
 def gc(

@@ -3,7 +3,7 @@
 from mdsdi.data.splits import write_split
 from mdsdi.data.stored import DATASET_FILES, StoredDataset, read_info
 from mdsdi.errors import UserError
-from mdsdi.planning.stage_plans import DownloadPlan, SplitPlan, read_plan
+from mdsdi.planning.stage_plans import DOWNLOAD_PLAN, DownloadPlan, SplitPlan, read_plan, write_plan
 from mdsdi.spec.paths import DATASETS, FROM_SOURCES, split_file
 from mdsdi.store import Store
 from mdsdi.store_users import note_use
@@ -14,12 +14,13 @@ def download(name: str) -> None:
     from mdsdi.data.prepare import ensure_dataset
 
     store = Store.open()
-    recipe = read_plan(f"download/{name}", DownloadPlan).recipe
-    stored = ensure_dataset(store, recipe)
-    note_use(store.root, [recipe.key])
+    plan = read_plan(f"download/{name}", DownloadPlan)
+    stored = ensure_dataset(store, plan.recipe)
+    note_use(store.root, [plan.recipe.key])
     with atomic(DATASETS / name) as folder:
         for file in DATASET_FILES:
             link(stored / file, folder / file)
+        write_plan(folder, DOWNLOAD_PLAN, plan)
     info = read_info(stored)
     print(f"{info.title}: {sum(info.sizes.values()):,} images in {len(info.domains)} domains, from {info.origin}.")
 

@@ -10,9 +10,8 @@ from mdsdi.data.prepare import STAMP_FILE
 from mdsdi.data.recipe import recipe_for
 from mdsdi.data.stored import DATASET_FILES
 from mdsdi.errors import UserError
-from mdsdi.planning.status import run_statuses
+from mdsdi.planning.status import input_cache_key, run_statuses
 from mdsdi.spec.config import Config
-from mdsdi.spec.identity import encoder_key
 from mdsdi.spec.runs import read_result
 from mdsdi.store import KEY, Slot, Store
 from mdsdi.store_users import is_projects_own, note_use, project_path, uses_by_project, uses_folder
@@ -23,6 +22,7 @@ FEATURE_FILES = ("part", "dataset", "rows", "texts", "encoder")
 FOLDERS = {
     "dataset": (f"datasets/*-{KEY}", [f"dataset/{name}" for name in (STAMP_FILE, *DATASET_FILES)]),
     "features": (f"features/{KEY}", ["speed-*.json", *(f"{kind}-*.safetensors" for kind in FEATURE_FILES)]),
+    "decoded photos": (f"pixels/{KEY}", ["[0-9]*.safetensors", "[0-9]*.pixels", "[0-9]*.lock"]),
 }
 
 
@@ -54,9 +54,9 @@ def find_garbage(config: Config, store: Store) -> Found:
     named = {status.slot.key for status in planned if status.slot}
     named |= {slot.key for status in planned for _, slot in status.ingredients if slot}
     named |= {recipe_for(config, name).key for name in config.grid.datasets}
-    for backbone in {status.run.spec.backbone for status in planned}:
-        if backbone.kind == "frozen":
-            named.add(encoder_key(backbone))
+    for status in planned:
+        if status.info and (key := input_cache_key(status.info.safeguarded(status.run.spec), status.info.fingerprint)):
+            named.add(key)
     note_use(store.root, named)
     ours = uses_folder(store.root)
     uses = uses_by_project(store.root)
@@ -94,7 +94,7 @@ def _unused_by(uses: dict[Path, set[str]], items: dict[str, Garbage]) -> Found:
 
 
 def _stored_items(store: Store) -> dict[str, Garbage]:
-    """The store's runs, datasets and features, by name."""
+    """The store's runs, datasets, features and decoded photos, by name."""
     items = [Garbage(slot.key, _describe(slot), size_on_disk(slot.folder), slot.discard) for slot in store.slots()]
     for kind, (pattern, files) in FOLDERS.items():
         for folder in sorted(store.root.glob(pattern)):

@@ -22,6 +22,7 @@ EARLIER_PIPELINES = {
     "87061b1c4cb91bbcdc5187953a7ca2519793e2ad2f32eb956dc0758a5bd1a965",
     "86aa17043d2604986b7dd735411c55dcf0988b2d77cc5ed4d26517e6b4f250f0",
     "28c739320f7ffb5027bf4eb96f713c21d9a106e00e98fe91116b128fed4eed10",
+    "dc2c8e4007a88806ae1adff495b23e8d4b83302bd4c12d08172395de0f611bb2",
 }
 README = """# A domain-generalization project
 

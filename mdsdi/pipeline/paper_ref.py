@@ -44,8 +44,8 @@ def in_git_repository() -> bool:
         return False
 
 
-def write_paper_ref(config: Config) -> None:
-    """Write by plumbing, which touches no branch, index or file of the user's."""
+def write_paper_ref(config: Config) -> bool:
+    """Write by plumbing, which touches no branch, index or file of the user's. False if it holds no number."""
     if not in_git_repository():
         raise UserError("This is no git repository. Run `mdsdi init DIR` to make a project.")
 
@@ -64,3 +64,4 @@ def write_paper_ref(config: Config) -> None:
     message = "Published numbers of Bui et al., NeurIPS 2021"
     commit = git("commit-tree", "--no-gpg-sign", "-m", message, git("mktree", given=entries), environment=IDENTITY)
     git("update-ref", "refs/paper", commit)
+    return bool(summary)

@@ -4,12 +4,19 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from mdsdi.data.recipe import recipe_for
 from mdsdi.errors import listed
 from mdsdi.planning.grid import TrainStage, distinct_runs, plan_stages, remarks
 from mdsdi.planning.params import load_config
 from mdsdi.planning.planner import Planner
-from mdsdi.planning.stage_plans import DownloadPlan, EvaluatePlan, RecordsPlan, SplitPlan, write_plan
+from mdsdi.planning.stage_plans import (
+    DownloadPlan,
+    EvaluatePlan,
+    RecordsPlan,
+    SplitPlan,
+    SweepPlan,
+    stamp_of,
+    write_plan,
+)
 from mdsdi.reporting.study import ReportPlan
 from mdsdi.spec import method_names
 from mdsdi.spec.code_digest import PACKAGE, code_digest
@@ -32,18 +39,9 @@ ASSETS = (
 OPTIONAL_STAGES = INPUTS / "stages.yaml"
 
 
-def _source_stamp(config: Config, dataset: str) -> str:
-    """Of the user's files behind a dataset of the grid. Empty where there are none."""
-    if dataset not in config.grid.datasets or not (dataset in config.own_datasets or config.data.root):
-        return ""
-    from mdsdi.data.sources import source_stamp
-
-    return source_stamp(recipe_for(config, dataset))
-
-
 def _shared_stamps(config: Config, stages: list[TrainStage]) -> list[str]:
     """Of the benchmarks under data.root, and of weights in a file or on the Hub."""
-    benchmarks = [_source_stamp(config, name) for name in config.grid.datasets if name not in config.own_datasets]
+    benchmarks = [stamp_of(config, name) for name in config.grid.datasets if name not in config.own_datasets]
     weights = {run.spec.backbone.weights_sha256 or "" for stage in stages for run in stage.runs}
     return [stamp for stamp in [*benchmarks, *sorted(weights)] if stamp]
 
@@ -55,7 +53,7 @@ def watch(kind: str, name: str) -> None:
     """
     config = parse_without_methods(read_values())
     if kind == "dataset":
-        stamp = _source_stamp(config, name)
+        stamp = stamp_of(config, name)
     elif kind == "method":
         file = user_path(config.own_methods[name])
         stamp = code_digest(file) + helpers_digest(file)
@@ -84,8 +82,11 @@ def plan() -> None:
     with atomic(PLAN) as folder:
         for stage in stages:
             write_plan(folder, f"train/{stage.id}", stage)
-        for dataset in config.grid.datasets:
-            _plan_dataset(folder, config, dataset, [stage for stage in stages if stage.dataset == dataset])
+        work = {
+            dataset: _plan_dataset(folder, config, dataset, [stage for stage in stages if stage.dataset == dataset])
+            for dataset in config.grid.datasets
+        }
+        write_plan(folder, "sweep", SweepPlan(work))
         write_plan(folder, "report", _report_plan(config, stages))
         write_plan(folder, "records", RecordsPlan(_code_with_assets("mdsdi.pipeline.records")))
     list_optional_stages(config, stages)
@@ -100,8 +101,10 @@ def plan() -> None:
         print(remark)
 
 
-def _plan_dataset(folder: Path, config: Config, dataset: str, stages: list[TrainStage]) -> None:
-    write_plan(folder, f"download/{dataset}", DownloadPlan(recipe_for(config, dataset), _source_stamp(config, dataset)))
+def _plan_dataset(folder: Path, config: Config, dataset: str, stages: list[TrainStage]) -> str:
+    """Returns a digest of what decides the dataset's runs."""
+    download = DownloadPlan.of(config, dataset)
+    write_plan(folder, f"download/{dataset}", download)
     held_out = sorted({stage.env for stage in stages})
     split = SplitPlan(config.grid.seeds, config.data.validation_fraction, held_out, stage_code("mdsdi.data.splits"))
     write_plan(folder, f"split/{dataset}", split)
@@ -111,6 +114,7 @@ def _plan_dataset(folder: Path, config: Config, dataset: str, stages: list[Train
         EvaluatePlan(digests, stage_code("mdsdi.pipeline.recommend")) if config.grid.recommend else EvaluatePlan({}, "")
     )
     write_plan(folder, f"recommend/{dataset}", recommending)
+    return digest([asdict(download), digests])
 
 
 def _code_with_assets(module: str) -> str:

@@ -1,7 +1,7 @@
 """Ready-made grids, and writing one into params.yaml."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from itertools import combinations
 from math import comb
 from typing import Any
@@ -11,7 +11,7 @@ from ruamel.yaml.comments import CommentedSeq
 from mdsdi.data.prepare import ensure_dataset
 from mdsdi.data.recipe import recipe_for
 from mdsdi.data.stored import read_info
-from mdsdi.errors import UserError, nearest
+from mdsdi.errors import UserError, listed, nearest
 from mdsdi.planning.envs import domains_of, env_for_sources
 from mdsdi.planning.grid import plan_stages
 from mdsdi.planning.params import parse_config
@@ -99,7 +99,7 @@ class Choices:
     ablations: Sequence[str] | None = None
     seeds: Sequence[int] | None = None
     steps: int | None = None
-    draws: int = 1
+    draws: int | None = None
     searched: Sequence[str] | None = None
     sources: Sequence[str] | int | None = None
     backbone: str | None = None
@@ -107,31 +107,39 @@ class Choices:
     scale_warmups: bool = False
 
 
-def apply_profile(name: str, choices: Choices) -> Config:
-    """Rewrite `grid`, and the budget that the profile owns. Nothing is written unless the result is valid."""
-    if name not in PROFILES:
+def apply_profile(name: str | None, choices: Choices) -> Config:
+    """Rewrite `grid`, and the budget that the profile owns. Nothing is written unless the result is valid.
+
+    Without a `name`, only what `choices` give is changed.
+    """
+    if name is None and choices == Choices():
+        raise UserError(f"Name a profile ({listed(PROFILES)}), or give an option to change, such as --seeds 0,1.")
+    if name is not None and name not in PROFILES:
         raise UserError(f"Unknown profile '{name}'. {nearest(name, PROFILES)}")
-    profile = PROFILES[name]
-    if not (choices.datasets or profile.datasets):
+    profile = PROFILES.get(name or "")
+    if profile and not (choices.datasets or profile.datasets):
         raise UserError(f"The profile {name} has no dataset of its own. Add --datasets NAME=PATH.")
     with editing() as document:
         datasets = []
-        for entry in choices.datasets or profile.datasets:
+        for entry in choices.datasets or (profile.datasets if profile else []):
             dataset, _, source = entry.partition("=")
             datasets.append(dataset)
             if source:
                 _section(document, "own_datasets")[dataset] = source
-        kept = {"photo_backbone": _section(document, "grid").get("photo_backbone", Grid.photo_backbone)}
-        grid = _grid(name, datasets, choices, parse_config(in_present_version({**document, "grid": kept})))
+        if name:
+            kept = {"photo_backbone": _section(document, "grid").get("photo_backbone", Grid.photo_backbone)}
+            grid = _grid(name, datasets, choices, parse_config(in_present_version({**document, "grid": kept})))
+        else:
+            grid = _changed_grid(datasets, choices, parse_config(in_present_version(document)))
         for key, value in asdict(grid).items():
             _section(document, "grid")[key] = _flow(value) if isinstance(value, list) else value
         if choices.backbone:
             _section(document, grid.photo_backbone)["arch"] = choices.backbone
-        _name_method_under_test(document, choices.under_test, profile.under_test, grid.methods)
+        _name_method_under_test(document, choices.under_test, profile.under_test if profile else None, grid.methods)
         config = parse_config(in_present_version(document))
-        steps = dict(profile.steps)
+        steps = dict(profile.steps) if profile else {}
         if choices.steps is not None:
-            steps |= {backbone_section(config, dataset): choices.steps for dataset in datasets}
+            steps |= {backbone_section(config, dataset): choices.steps for dataset in grid.datasets}
         for section, count in steps.items():
             _section(document, section)["steps"] = count
         config = parse_config(in_present_version(document))
@@ -186,6 +194,34 @@ def _envs_of_sources(dataset: str, sources: Sequence[str] | int, domains: list[s
     return [env_for_sources(dataset, chosen, domains) for chosen in combinations(domains, sources)]
 
 
+def _changed_grid(datasets: list[str], choices: Choices, config: Config) -> Grid:
+    """The present grid, with only what is chosen. A dataset that stays keeps its held-out domains."""
+    grid = config.grid
+    lists = {key: getattr(choices, key) for key in ("methods", "ablations", "seeds", "searched")}
+    changes: dict[str, Any] = {key: list(value) for key, value in lists.items() if value is not None}
+    if choices.draws is not None:
+        changes["draws"] = choices.draws
+    changes["scale_warmups"] = grid.scale_warmups or choices.scale_warmups
+    new = replace(grid, datasets=datasets or grid.datasets, **changes)
+
+    def envs(earlier: list[str], is_first_use: bool, takes_new_datasets: bool) -> list[str]:
+        found = []
+        for dataset in new.datasets:
+            own = [env for env in earlier if env.partition("/")[0] == dataset]
+            is_added = takes_new_datasets and dataset not in grid.datasets
+            if is_first_use or is_added or (own and choices.sources is not None):
+                own = _test_envs(config, dataset, choices.sources)
+            found += own
+        return found
+
+    return replace(
+        new,
+        test_envs=envs(grid.test_envs, bool(choices.methods and not grid.test_envs), bool(new.methods)),
+        ablation_envs=envs(grid.ablation_envs, bool(choices.ablations and not grid.ablation_envs), not new.methods),
+        searched=[name for name in new.searched if choices.searched or name in new.methods + new.ablations],
+    )
+
+
 def _grid(name: str, datasets: list[str], choices: Choices, config: Config) -> Grid:
     profile = PROFILES[name]
     # Naming methods asks for those alone, on every dataset; naming ablations asks for them on every dataset.
@@ -202,7 +238,7 @@ def _grid(name: str, datasets: list[str], choices: Choices, config: Config) -> G
     envs = {dataset: _test_envs(config, dataset, choices.sources) for dataset in datasets}
     searched = choices.searched
     if searched is None:
-        searched = profile.searched if choices.draws > 1 and not choices.methods else []
+        searched = profile.searched if (choices.draws or 1) > 1 and not choices.methods else []
     return Grid(
         profile=name,
         datasets=datasets,
@@ -211,7 +247,7 @@ def _grid(name: str, datasets: list[str], choices: Choices, config: Config) -> G
         ablation_envs=[env for dataset in ablated for env in envs[dataset]] if ablations else [],
         ablations=ablations if ablated else [],
         seeds=list(choices.seeds or Grid().seeds),
-        draws=choices.draws,
+        draws=1 if choices.draws is None else choices.draws,
         digits=profile.digits,  # type: ignore[arg-type]
         digit_backbone=profile.digit_backbone,  # type: ignore[arg-type]
         photo_backbone=profile.photo_backbone or config.grid.photo_backbone,  # type: ignore[arg-type]

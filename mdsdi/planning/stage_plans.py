@@ -4,17 +4,55 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from mdsdi.data.recipe import Recipe
+from mdsdi.data.recipe import Recipe, recipe_for
+from mdsdi.data.upkeep import READER
+from mdsdi.errors import UserError
+from mdsdi.spec.config import Config
 from mdsdi.spec.paths import PLAN
 from mdsdi.spec.records import read_record, write_record
 
 T = TypeVar("T")
+DOWNLOAD_PLAN = "download"  # its copy, in the stage's output
 
 
 @dataclass(frozen=True)
 class DownloadPlan:
+    """`stamp` changes with the user's files behind the dataset, and `reader` when a benchmark may be read otherwise."""
+
     recipe: Recipe
     stamp: str
+    reader: int = 0
+
+    @staticmethod
+    def of(config: Config, dataset: str) -> "DownloadPlan":
+        recipe = recipe_for(config, dataset)
+        return DownloadPlan(recipe, stamp_of(config, dataset), 0 if recipe.own or recipe.digits else READER)
+
+    def made(self, folder: Path) -> bool:
+        """Whether `folder` is the output of a download stage with this plan."""
+        try:
+            return read_record(folder / f"{DOWNLOAD_PLAN}.json", "plan", DownloadPlan) == self
+        except (FileNotFoundError, UserError):
+            return False
+
+
+def stamp_of(config: Config, dataset: str) -> str:
+    """Of the user's files behind a dataset of the grid. Empty where there are none."""
+    if dataset not in config.grid.datasets or not (dataset in config.own_datasets or config.data.root):
+        return ""
+    from mdsdi.data.sources import source_stamp
+
+    try:
+        return source_stamp(recipe_for(config, dataset))
+    except (UserError, OSError):  # the stages of that dataset report it, and the others go on
+        return "unreadable"
+
+
+@dataclass(frozen=True)
+class SweepPlan:
+    """A digest of each dataset's download plan and runs."""
+
+    datasets: dict[str, str]
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,15 @@
 """How far the store has come with a grid."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from mdsdi.data.prepare import dataset_folder, ensure_dataset
+from mdsdi.data.pixel_cache import Sizes
 from mdsdi.data.recipe import recipe_for
 from mdsdi.data.stored import INFO_FILE, DatasetInfo, read_info
 from mdsdi.planning.grid import PlannedRun, TrainStage, distinct_runs, plan_stages
 from mdsdi.spec.catalogue import CATALOGUE
-from mdsdi.spec.config import Config
+from mdsdi.spec.config import Config, is_digits
+from mdsdi.spec.identity import encoder_key
 from mdsdi.spec.paths import DATASETS
 from mdsdi.spec.runs import RunSpec
 from mdsdi.store import RunState, Slot, Store
@@ -48,10 +50,22 @@ class RunStatus:
         return f": reached step {progress.step:,}" if progress else ""
 
 
-def run_statuses(config: Config, store: Store) -> list[RunStatus]:
-    """Each run of the grid once. Runs that `dvc pull` brought are taken into the store first."""
+def input_cache_key(spec: RunSpec, fingerprint: str) -> str | None:
+    """The store's name for the frozen features or the decoded photos that a run reads."""
+    if not spec.backbone.traits.on_pixels:
+        return encoder_key(spec.backbone)
+    if spec.backbone.is_tuned or is_digits(spec.dataset):
+        return None
+    return Sizes(spec.backbone.image_size, spec.augmentation.crop).key(fingerprint)
+
+
+def run_statuses(config: Config, store: Store, recorded: Mapping[str, DatasetInfo] | None = None) -> list[RunStatus]:
+    """Each run of the grid once. Runs that `dvc pull` brought are taken into the store first.
+
+    `recorded` describes datasets as imported records do, and serves for those that are not here yet.
+    """
     runs = distinct_runs(plan_stages(config))
-    infos = {name: _dataset_at_hand(config, store, name) for name in config.grid.datasets}
+    infos = {name: _dataset_at_hand(config, store, name) or (recorded or {}).get(name) for name in config.grid.datasets}
     for stage, run in runs:
         store.adopt(stage.folder(run))
     statuses = []
@@ -63,6 +77,8 @@ def run_statuses(config: Config, store: Store) -> list[RunStatus]:
 
 
 def _dataset_at_hand(config: Config, store: Store, name: str) -> DatasetInfo | None:
+    from mdsdi.data.prepare import dataset_folder, ensure_dataset  # with downloaders, which a train stage does not need
+
     recipe = recipe_for(config, name)
     if (dataset_folder(store, recipe) / INFO_FILE).exists():
         return read_info(ensure_dataset(store, recipe))  # which reads it again if one of the user's files changed

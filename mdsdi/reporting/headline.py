@@ -65,9 +65,11 @@ def published_summary(planned: Iterable[tuple[str, str, RunSpec]], recorded: Ite
     """`planned` has the row's name, the held-out domain and the spec of each run in the grid."""
     values = {_record_key(cell): cell.published for cell in recorded if _is_the_papers(cell)}
     envs = defaultdict(set)
-    for name, env, spec in planned:
-        if spec.dataset in CATALOGUE and spec.backbone.steps == PAPER_STEPS:
-            envs[spec.dataset, name].add(env)
+    runs = [(name, env, spec) for name, env, spec in planned if spec.dataset in CATALOGUE]
+    at_the_budget = [(name, env, spec) for name, env, spec in runs if spec.backbone.steps == PAPER_STEPS]
+    # With nothing to set them against, a shorter grid's published cells still show, on lines of their own.
+    for name, env, spec in at_the_budget if at_the_budget or values else runs:
+        envs[spec.dataset, name].add(env)
     for (dataset, name), held_out in envs.items():
         if held_out >= set(CATALOGUE[dataset].test_envs):
             cells = {dataset: published_average(dataset, name)}

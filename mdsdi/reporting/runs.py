@@ -5,10 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mdsdi.data.recipe import recipe_for
+from mdsdi.data.stored import DatasetInfo
 from mdsdi.errors import UserError
 from mdsdi.reporting.published import ABLATION_TABLES
 from mdsdi.reporting.results import DatasetResults, ScoredRun
-from mdsdi.reporting.run_records import RunRecord, read_run_records
+from mdsdi.reporting.run_records import RunRecord, read_run_record, read_run_records
 from mdsdi.reporting.study import ReportPlan, Study
 from mdsdi.spec.config import Config, Report
 from mdsdi.spec.method_names import ABLATIONS, PAPER_METHODS
@@ -60,6 +62,21 @@ def import_runs(paths: list[Path], store: Store, stages: "list[TrainStage]") -> 
         in_grid = record.run.result.spec.key("") in planned
         counts["imported" if in_grid else "imported but outside this grid, whose tables will leave them out"] += 1
     return counts
+
+
+def imported_datasets(config: Config, store: Store) -> dict[str, DatasetInfo]:
+    """The datasets of imported records, where they are what this grid would read."""
+    from mdsdi.data.sources import uses_sample
+
+    found = {}
+    for slot in store.slots():
+        info = read_run_record(slot.record_file).dataset if slot.record_file.is_file() else None
+        if not (info and info.is_benchmark and info.name in config.grid.datasets):
+            continue
+        is_whole = not uses_sample(recipe_for(config, info.name))
+        if info.as_published == is_whole:
+            found[info.name] = info
+    return found
 
 
 def study_of_records(paths: list[Path], report: Report) -> Study:

@@ -17,11 +17,15 @@ DRIVE = "https://drive.usercontent.google.com/download?export=download&confirm=t
 
 @dataclass(frozen=True)
 class Remote:
-    """A file to fetch. `checksum` is ALGORITHM:HEX, where one is known."""
+    """A file to fetch. `checksum` is ALGORITHM:HEX, where one is known.
+
+    `hub_mirror` is a Hub dataset and a path in it. That file may be packed otherwise, so the Hub's checksum counts.
+    """
 
     name: str
     urls: tuple[str, ...]
     checksum: str | None = None
+    hub_mirror: tuple[str, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -91,7 +95,10 @@ CATALOGUE = {
         aliases={"caltech": "caltech101", "sun": "sun09", "pascal": "voc2007"},
         files=(
             Remote(
-                "VLCS.tar.gz", (DRIVE + "1skwblH1_okBwxWxmRsp9_qi15hyPpxg8",), "md5:8870171eba660927d9668f4e515928e4"
+                "VLCS.tar.gz",
+                (DRIVE + "1skwblH1_okBwxWxmRsp9_qi15hyPpxg8",),
+                "md5:8870171eba660927d9668f4e515928e4",
+                hub_mirror=("PTeterwak/DomainBed_OOP", "all/VLCS.tar.gz"),
             ),
         ),
     ),

@@ -87,7 +87,7 @@ class Compute:
 
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     jobs: Count | None = None
-    runs_per_gpu: Count = 1
+    runs_per_gpu: Count | None = None
     processes: Count = 1
     threads: Count = 1
     loader_threads: Natural | None = None
@@ -100,6 +100,7 @@ class Compute:
     deterministic: bool = False
     embedding_threads: Count | None = None
     pixel_cache_gb: NonNegative = 25.0
+    keep_weights: bool = True
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 PARAMS = Path("params.yaml")
 INPUTS = Path("data/inputs")
 PLAN = Path("data/plan")
+SWEPT = Path("data/swept.json")
 DATASETS = Path("data/datasets")
 SPLITS = Path("data/splits")
 MODELS = Path("data/models")

@@ -23,8 +23,9 @@ FEATURES_FILE = "features.safetensors"
 METHOD_FILE = "method.py"
 RECORD_FILE = "record.json"  # in the place of all the others, for a run that was trained elsewhere
 ENCODER_FILE = "encoder.safetensors"  # beside a model on frozen features, once it leaves the store
+NO_WEIGHTS_FILE = "no-weights.txt"  # in the place of the model, under compute.keep_weights: false
 # The result comes last: where it exists, the others are complete.
-RUN_FILES = (MODEL_FILE, PREDICTIONS_FILE, FEATURES_FILE, METHOD_FILE, RESULT_FILE)
+RUN_FILES = (MODEL_FILE, NO_WEIGHTS_FILE, PREDICTIONS_FILE, FEATURES_FILE, METHOD_FILE, RESULT_FILE)
 WITH_TEXT_TOWER = ("clip_vision_model", "siglip_vision_model")
 # The transformers whose blocks `frozen.blocks` can read, each with the name of its final normalisation.
 FINAL_NORMS = {"clip_vision_model": "post_layernorm", "dinov2": "layernorm", "vit": "layernorm"}

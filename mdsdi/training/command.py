@@ -37,7 +37,7 @@ from mdsdi.spec.runs import (
 from mdsdi.store import KEY, Store, damage_in, dataset_cache
 from mdsdi.training.job import Job
 from mdsdi.util.files import remove_if_empty, write_file
-from mdsdi.util.machine import torch_restored, usable_cores
+from mdsdi.util.machine import allowed_threads, torch_restored, usable_cores
 from mdsdi.util.outputs import Content, Outputs, check_writable, finish_writing
 
 WORK_FOLDER = ".unfinished"
@@ -74,9 +74,10 @@ def train(
         raise UserError("--frozen keeps the backbone as it is, and --tuned changes it. Leave one out.")
     if frozen or tuned:
         values = merged(values, {"grid": {"photo_backbone": "frozen" if frozen else "tuned"}})
-    # Alone, a run may have every core. Adapters are too small to share out.
+    # Alone, a run may have every core that OMP_NUM_THREADS allows. Adapters are too small to share out.
     checked = parse_without_methods(values)
-    threads = 1 if checked.grid.photo_backbone == "frozen" else max(1, usable_cores() // checked.compute.processes)
+    share = max(1, usable_cores() // checked.compute.processes)
+    threads = 1 if checked.grid.photo_backbone == "frozen" else min(share, allowed_threads())
     config = parse_config(merged({"compute": {"threads": threads}}, values))
     result = _trained(config, dataset, as_list(test_env), method, seed, Path(out), force)
     if result is None:

@@ -1,6 +1,5 @@
 """Images through a frozen encoder, on as many cores as the user allows, and how quick that was."""
 
-import os
 import platform
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +17,7 @@ from mdsdi.models.factory import frozen_encoder
 from mdsdi.spec.records import DamagedFileError, read_record, write_record
 from mdsdi.spec.runs import BackboneSpec
 from mdsdi.util.files import digest
-from mdsdi.util.machine import MOST_LOADER_THREADS, usable_cores
+from mdsdi.util.machine import MOST_LOADER_THREADS, allowed_threads
 from mdsdi.util.threads import prefetched
 
 BATCH = {"cpu": 8, "gpu": 64}
@@ -35,15 +34,6 @@ class Speed:
     @property
     def seconds_an_image(self) -> float:
         return self.seconds / self.images
-
-
-def allowed_threads(wanted: int | None) -> int:
-    if wanted:
-        return wanted
-    limit = os.environ.get("OMP_NUM_THREADS", "")
-    if limit.isdecimal() and int(limit) > 0:
-        return min(int(limit), usable_cores())
-    return usable_cores()
 
 
 def embed_rows(

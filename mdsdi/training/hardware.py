@@ -19,12 +19,13 @@ from mdsdi.models.backbone import Backbone
 from mdsdi.models.embedding import bf16_is_quicker
 from mdsdi.spec.config import Compute
 from mdsdi.spec.runs import RunSpec
+from mdsdi.util.gpus import visible_gpus
 from mdsdi.util.machine import spare_threads
 
 
 def device_for(compute: Compute) -> torch.device:
     """The kind of device that runs get. A GPU that was asked for and is missing is an error."""
-    found = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    found = {"cuda": bool(visible_gpus(compute.device)), "mps": torch.backends.mps.is_available(), "cpu": True}
     if compute.device == "auto":
         return torch.device("cuda" if found["cuda"] else "cpu")
     if not found[compute.device]:

@@ -38,6 +38,7 @@ class Job:
     method_file: str | None = None
     live_folder: str | None = None
     feature_store: str | None = None
+    keep_weights: bool = True
 
     @staticmethod
     def on(
@@ -74,7 +75,8 @@ class Job:
                 what = f"member {part.member}"
             else:
                 what = f"without {' and '.join(part.held_out)}"
-            jobs.append(replace(self, label=f"{self.label}, {what}", spec=part, split_file=None, live_folder=None))
+            job = replace(self, label=f"{self.label}, {what}", spec=part, split_file=None, live_folder=None)
+            jobs.append(replace(job, keep_weights=True) if spec.recipe else job)
         return jobs
 
     @property
@@ -90,5 +92,8 @@ def in_phases(jobs: Sequence[Job]) -> list[list[Job]]:
     """The unfinished jobs and their ingredients, each once. A phase needs only those before it."""
     missing = [job for job in jobs if not job.slot.finished]
     first = {part.slot: part for job in missing for part in job.ingredients if not part.slot.finished}
-    first |= {job.slot: job for job in missing if not job.ingredients}
+    for job in missing:
+        if not job.ingredients:
+            also_a_member = job.slot in first and first[job.slot].keep_weights
+            first[job.slot] = replace(job, keep_weights=True) if also_a_member else job
     return [phase for phase in (list(first.values()), [job for job in missing if job.ingredients]) if phase]

@@ -27,6 +27,7 @@ from mdsdi.spec.runs import (
     FEATURES_FILE,
     METHOD_FILE,
     MODEL_FILE,
+    NO_WEIGHTS_FILE,
     PREDICTIONS_FILE,
     RESULT_FILE,
     RunResult,
@@ -239,7 +240,12 @@ class Run:
                 result, test_accuracy=fmean(accuracies), test_images=len(correct), test_by_domain=by_domain
             )
         if self.accelerator.is_main_process:
-            write_model(folder / MODEL_FILE, self.card, kept["selected"])
+            if self.job.keep_weights:
+                write_model(folder / MODEL_FILE, self.card, kept["selected"])
+                remove(folder / NO_WEIGHTS_FILE)
+            else:
+                write_file(folder / NO_WEIGHTS_FILE, "This run trained with compute.keep_weights: false.\n")
+                remove(folder / MODEL_FILE)
             if predictions:
                 write_arrays(folder / PREDICTIONS_FILE, "predictions", predictions)
             if features:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import stat
 import sys
 import time
 import uuid
@@ -33,7 +34,16 @@ def _once_closed(path: Path, change: Callable[[], object]) -> None:
         except PermissionError:
             if not OPEN_FILES_ARE_LOCKED:
                 raise
+            _make_writable(path)
     raise UserError(f"{path} is open in another program, or read-only. Close it there, and repeat the command.")
+
+
+def _make_writable(path: Path) -> None:
+    """Windows deletes no read-only file, and DVC makes every file that it links read-only."""
+    for file in [path, *path.rglob("*")]:
+        with suppress(OSError):
+            if not file.is_symlink():
+                file.chmod(file.stat().st_mode | stat.S_IWRITE)
 
 
 def move(source: Path, destination: Path) -> None:

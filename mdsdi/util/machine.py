@@ -1,4 +1,4 @@
-"""The cores, GPUs and memory that this process may use, and how it uses them sparingly."""
+"""The cores and memory that this process may use, and how it uses them sparingly."""
 
 import ctypes
 import gc
@@ -10,40 +10,23 @@ from contextlib import contextmanager
 
 MOST_LOADER_THREADS = 32
 FEWEST_LOADER_THREADS = 4  # they also wait for the disk
-OTHER_GPU_DEVICES = ("/dev/kfd", "/dev/dxg")  # AMD's, and any under WSL
 # These two are from malloc.h.
 M_TRIM_THRESHOLD = -1
 M_MMAP_MAX = -4
 
 
-def visible_gpus(device: str) -> list[str]:
-    """The CUDA GPUs that torch can use, as CUDA_VISIBLE_DEVICES names them. Looking for them may import torch."""
-    if device in ("cpu", "mps"):
-        return []
-    if "torch" not in sys.modules and not _may_have_gpu():  # the import takes seconds
-        return []
-    import torch
-
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return ([name.strip() for name in chosen.split(",")] if chosen else list(map(str, range(count))))[:count]
-
-
-def _may_have_gpu() -> bool:
-    """False only where torch is sure to find none: on a Mac, or on Linux with neither NVIDIA's driver nor AMD's."""
-    if sys.platform == "darwin" or os.environ.get("CUDA_VISIBLE_DEVICES") == "":
-        return False
-    if sys.platform != "linux" or any(map(os.path.exists, OTHER_GPU_DEVICES)):
-        return True
-    try:
-        ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return False
-    return True
-
-
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def allowed_threads(wanted: int | None = None) -> int:
+    """Without `wanted`, every core that OMP_NUM_THREADS allows."""
+    if wanted:
+        return wanted
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()  # it may list one for each nested level
+    if limit.isdecimal() and int(limit) > 0:
+        return min(int(limit), usable_cores())
+    return usable_cores()
 
 
 def peak_memory() -> int:
