@@ -27,7 +27,7 @@ from mdsdi.spec.runs import (
     read_result,
     rekey,
 )
-from mdsdi.util.files import link, remove, remove_drafts, remove_if_empty, try_lock
+from mdsdi.util.files import file_version, link, remove, remove_drafts, remove_if_empty, try_lock
 
 KINDS = {MODEL_FILE: "model", PREDICTIONS_FILE: "predictions", FEATURES_FILE: "features"}
 # A grid may hold a thousand ResNets. Those are checked for their length here, and by their digest when they are used.
@@ -40,15 +40,7 @@ STATES: tuple[RunState, ...] = get_args(RunState)
 
 def damage_in(folder: Path) -> str | None:
     """What is wrong with the run whose result.json is in `folder`. Files are read again only once they change."""
-    return _damage(folder, tuple(_version(folder / name) for name in (RESULT_FILE, NO_WEIGHTS_FILE, *KINDS)))
-
-
-def _version(file: Path) -> tuple[int, ...]:
-    try:
-        found = file.stat()
-    except FileNotFoundError:
-        return ()
-    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+    return _damage(folder, tuple(file_version(folder / name) for name in (RESULT_FILE, NO_WEIGHTS_FILE, *KINDS)))
 
 
 @lru_cache(maxsize=100_000)

@@ -1,5 +1,5 @@
+from mdsdi.pipeline.collect import collect_or_train
 from mdsdi.pipeline.entry import run_stage
-from mdsdi.pipeline.train import train
 
 if __name__ == "__main__":
-    run_stage(train)
+    run_stage(collect_or_train)

@@ -47,6 +47,14 @@ def make_job(store, source, method="erm", test_env="a", seed=0, dataset="own", *
     return Job(f"{method} {seed}", spec, config.compute, str(store), str(folder), fingerprint, None, file and str(file))
 
 
+def grid_jobs(config):
+    from mdsdi.execution.jobs import prepared_jobs
+
+    jobs, failures = prepared_jobs(config, Store.open())
+    assert not failures
+    return list(jobs.values())
+
+
 def train(job):
     from mdsdi.training.worker import attempt
 

@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from mdsdi.data.recipe import recipe_for
-from mdsdi.execution.jobs import prepared_jobs
 from mdsdi.planning.grid import distinct_runs, plan_stages
 from mdsdi.planning.params import load_config
 from mdsdi.planning.profiles import Choices, apply_profile
@@ -19,7 +18,7 @@ from mdsdi.spec.method_names import CONTROL
 from mdsdi.store import Store
 from mdsdi.training.loop import Loop
 from mdsdi.util.files import digest
-from tests.harness import ROOT, train
+from tests.harness import ROOT, grid_jobs, train
 from tests.projects import runs_trained, set_params, shell, stages_run
 
 KEPT = ROOT / "tests/stored/v1"
@@ -73,18 +72,18 @@ def test_a_run_killed_under_the_release_resumes(project, monkeypatch):
     monkeypatch.setattr(Loop, "_step", lambda loop, batch, index: (made.append(index), step(loop, batch, index)))
     config = load_config()
     grid = replace(config.grid, datasets=["own"], test_envs=["own/a"], methods=["mdsdi"], ablations=[], draws=1)
-    [job] = prepared_jobs(replace(config, grid=replace(grid, seeds=[killed["seed"]])), Store.open())
+    [job] = grid_jobs(replace(config, grid=replace(grid, seeds=[killed["seed"]])))
     losses = [entry.loss for entry in train(job).history]
     assert made == [killed["step"], 5] and losses == pytest.approx(killed["validation_losses"], rel=1e-7)
 
 
 def test_once_upgraded_a_helper_counts_and_a_datasets_name_does_not(project):
     set_params(project, grid={"datasets": ["own"], "test_envs": ["own/a"], "draws": 1})
-    prepared_jobs(load_config(), Store.open())
+    grid_jobs(load_config())
     assert states() == {"mdsdi": {"stored"}, "mine": {"stored"}, "fish": {"stored"}}
     Path("helpers.py").write_text(Path("helpers.py").read_text().replace("square", "abs"))
     assert states() == {"mdsdi": {"stored"}, "mine": {"to train"}, "fish": {"stored"}}
     text = Path("params.yaml").read_text()
     Path("params.yaml").write_text(text.replace("own/", "new/").replace("own:", "new:").replace("- own", "- new"))
     set_params(project, grid={"datasets": ["new"]})
-    assert [job.spec.method for job in prepared_jobs(load_config(), Store.open()) if not job.slot.finished] == ["mine"]
+    assert [job.spec.method for job in grid_jobs(load_config()) if not job.slot.finished] == ["mine"]

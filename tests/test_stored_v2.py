@@ -13,7 +13,7 @@ import typer.main
 
 import mdsdi
 from mdsdi.cli import app
-from mdsdi.execution.jobs import embed_beforehand, prepared_jobs
+from mdsdi.execution.jobs import embed_beforehand
 from mdsdi.planning.grid import plan_stages
 from mdsdi.planning.params import load_config
 from mdsdi.reporting.run_records import read_run_record
@@ -22,7 +22,7 @@ from mdsdi.spec.config import merged
 from mdsdi.spec.records import read_arrays, read_json
 from mdsdi.spec.runs import read_result
 from mdsdi.store import Store
-from tests.harness import ROOT, train
+from tests.harness import ROOT, grid_jobs, train
 from tests.projects import runs_trained, shell, stages_run
 
 KEPT = ROOT / "tests/stored/v2"
@@ -46,7 +46,7 @@ def contents(folder):
 
 def test_every_run_is_found_and_opens_whole(project):
     before = contents(project / ".store/runs")
-    jobs = prepared_jobs(load_config(), Store.open())
+    jobs = grid_jobs(load_config())
     assert [job.slot.state for job in jobs] == ["stored"] * 4
     for job in jobs:
         result, written = read_result(job.slot.folder), read_json(job.slot.folder / "result.json", "run")
@@ -65,7 +65,7 @@ def embedded(project):
 
 def test_a_new_seed_trains_on_the_cached_features(project):
     before = embedded(project)
-    jobs = prepared_jobs(load_config(), Store.open())
+    jobs = grid_jobs(load_config())
     [job] = (job for job in jobs if (job.spec.dataset, job.spec.method) == ("features", "mdsdi"))
     embed_beforehand([new := replace(job, spec=replace(job.spec, seed=1))])
     assert train(new).status == "finished"
@@ -91,7 +91,7 @@ def test_the_records_stand_in_for_their_runs_in_an_empty_store(project):
     shutil.rmtree(".store")
     shutil.rmtree("data/models")
     import_runs([Path("records")], Store.open(), stages := plan_stages(load_config()))
-    assert prepared_jobs(load_config(), Store.open()) == [] and len(stages) == 4
+    assert grid_jobs(load_config()) == [] and len(stages) == 4
 
 
 @pytest.mark.slow

@@ -9,12 +9,10 @@ import numpy as np
 import pytest
 
 import mdsdi
-from mdsdi.execution.jobs import prepared_jobs
 from mdsdi.planning.params import load_config, parse_config
 from mdsdi.spec.config import merged
 from mdsdi.spec.params_file import DEFAULTS_OF_VERSION_1, read_values
-from mdsdi.store import Store
-from tests.harness import ROOT
+from tests.harness import ROOT, grid_jobs
 from tests.projects import runs_trained, shell, stages_run
 
 
@@ -29,7 +27,7 @@ def project(tmp_path, monkeypatch):
 
 
 def test_every_run_is_found(project):
-    assert [job.slot.state for job in prepared_jobs(load_config(), Store.open())] == ["stored"] * 4
+    assert [job.slot.state for job in grid_jobs(load_config())] == ["stored"] * 4
 
 
 @pytest.mark.parametrize("model", ["comparison/model", "adapted", "model"])

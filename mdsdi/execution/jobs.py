@@ -21,9 +21,9 @@ from mdsdi.training.job import Job
 
 
 class Prepared(NamedTuple):
-    """The jobs that can train, and why any others cannot."""
+    """The jobs that can train, by the identity of their planned specs, and why any others cannot."""
 
-    jobs: list[Job]
+    jobs: dict[str, Job]
     failures: list[str]
 
 
@@ -56,16 +56,16 @@ def prepared_jobs(config: Config, store: Store) -> Prepared:
     runs = distinct_runs(plan_stages(config))
     for stage, run in runs:
         store.adopt(stage.folder(run))
-    jobs: list[Job] = []
+    jobs: dict[str, Job] = {}
     failures = []
     for name in config.grid.datasets:
         try:
-            jobs += _jobs_on(name, [(stage, run) for stage, run in runs if stage.dataset == name], config, store)
+            jobs |= _jobs_on(name, [(stage, run) for stage, run in runs if stage.dataset == name], config, store)
         except (UserError, OSError) as error:
             failures.append(f"{name}: {explain(error)}")
             if len(config.grid.datasets) > 1:
                 warn(f"{name} is left out for now. The reason follows at the end.")
-    for weights, users in _by_weights(jobs).items():
+    for weights, users in _by_weights(jobs.values()).items():
         from mdsdi.models.weights import pretrained_state
 
         try:
@@ -73,11 +73,11 @@ def prepared_jobs(config: Config, store: Store) -> Prepared:
         except (UserError, OSError) as error:
             failures.append(f"{weights[0]}: {explain(error)}")
             left_out = {job.slot for job in users}
-            jobs = [job for job in jobs if job.slot not in left_out]
+            jobs = {identity: job for identity, job in jobs.items() if job.slot not in left_out}
     return Prepared(jobs, failures)
 
 
-def _jobs_on(name: str, runs: list[tuple[TrainStage, PlannedRun]], config: Config, store: Store) -> list[Job]:
+def _jobs_on(name: str, runs: list[tuple[TrainStage, PlannedRun]], config: Config, store: Store) -> dict[str, Job]:
     from mdsdi.data.prepare import dataset_folder, ensure_dataset  # with downloaders, which a train stage does not need
 
     recipe = recipe_for(config, name)
@@ -90,8 +90,8 @@ def _jobs_on(name: str, runs: list[tuple[TrainStage, PlannedRun]], config: Confi
     for test_env in {stage.test_env for stage, _ in runs}:
         if info.held_out(test_env) != test_env:
             raise UserError(f"The grid names {name}/{test_env}. Write it as {name}/{info.held_out(test_env)}.")
-    jobs = [job_for(stage, run, config.compute, store, folder) for stage, run in runs]
-    return [job for job in jobs if not job.slot.imported]
+    jobs = {run.spec.identity: job_for(stage, run, config.compute, store, folder) for stage, run in runs}
+    return {identity: job for identity, job in jobs.items() if not job.slot.imported}
 
 
 def _by_weights(jobs: Iterable[Job]) -> dict[tuple[str, str | None, str | None], list[Job]]:

@@ -49,15 +49,21 @@ class SlurmExecutor:
 EXECUTORS: dict[ExecutorName, type[Executor]] = {"local": LocalExecutor, "slurm": SlurmExecutor}
 
 
-def sweep(executor_name: ExecutorName = "local", jobs: int | None = None, say: Callable[[str], None] = print) -> None:
-    """`mdsdi sweep`: store every run of the grid. `jobs` takes the place of `compute.jobs`."""
+def sweep(
+    executor_name: ExecutorName = "local", jobs: int | None = None, say: Callable[[str], None] = print
+) -> dict[str, Job]:
+    """`mdsdi sweep`: store every run of the grid. `jobs` takes the place of `compute.jobs`.
+
+    Returns the runs' jobs, by the identity of their planned specs.
+    """
     if executor_name not in EXECUTORS:
         raise UserError(f"There is no executor '{executor_name}'. {nearest(executor_name, EXECUTORS)}")
     config = load_config()
     if jobs:
         config = replace(config, compute=replace(config.compute, jobs=jobs))
     executor = EXECUTORS[executor_name](config)
-    planned, failures = prepared_jobs(config, Store.open())
+    by_identity, failures = prepared_jobs(config, Store.open())
+    planned = list(by_identity.values())
     if not planned and failures:
         raise UserError("\n".join(failures))
     say(_what_is_missing(planned))
@@ -72,6 +78,7 @@ def sweep(executor_name: ExecutorName = "local", jobs: int | None = None, say: C
         raise UserError("\n".join([str(error), *failures])) from None
     if failures:
         raise UserError("\n".join(["The other runs are stored. Repeat the command once this is put right:", *failures]))
+    return by_identity
 
 
 def _what_is_missing(planned: Sequence[Job]) -> str:

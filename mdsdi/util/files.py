@@ -122,6 +122,15 @@ def link(source: Path, destination: Path) -> None:
             shutil.copyfile(source, draft)
 
 
+def file_version(file: Path) -> tuple[int, ...]:
+    """It changes when the file is written or replaced, and not when it is linked. Empty if there is none."""
+    try:
+        found = file.stat()
+    except FileNotFoundError:
+        return ()
+    return found.st_ino, found.st_size, found.st_mtime_ns
+
+
 def size_on_disk(folder: Path) -> int:
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
