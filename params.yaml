@@ -339,7 +339,7 @@ compute:
   loader_threads: null  # null is none on a CPU, and up to 32 beside a GPU
   compile: false  # torch.compile the backbones
   save_memory: false  # recompute activations in the backward pass
-  pixel_cache_gb: 25.0  # of disk, for each dataset's decoded photos
+  pixel_cache_gb: 30.0  # of disk, for each dataset's decoded photos
   validation_cache_gb: 4.0  # of memory, for decoded validation photos that are not on disk
   checkpoint_seconds: 300
   keep_weights: true  # false keeps a grid's results and drops its models

@@ -19,7 +19,9 @@ from mdsdi.util.files import write_file
 RESULTS = Path(__file__).with_name("results.json")
 
 
-def cases(device: str, data_root: str | None, execution: Execution) -> dict[str, Callable[[], Result]]:
+def cases(
+    device: str, data_root: str | None, execution: Execution, photo_folders: list[Path]
+) -> dict[str, Callable[[], Result]]:
     step = partial(steps.step, device=device, execution=execution)
     # A CPU takes a minute for one step on the paper's batch of photos, and a GPU's steps are too short for 3 rounds.
     photos_a_source, rounds = (8, 3) if device == "cpu" else (32, 15)
@@ -32,7 +34,8 @@ def cases(device: str, data_root: str | None, execution: Execution) -> dict[str,
         },
         "memory mdsdi resnet50 3x32": partial(steps.memory_setting, device),
         "loading 227x227": partial(photos.loading, (227, 227), 9),
-        "loading 1024x747": partial(photos.loading, (1024, 747), 5),
+        "loading 2048x1536": partial(photos.loading, (2048, 1536), 5),
+        **{f"loading {folder.name}": partial(photos.loading, folder, 7) for folder in photo_folders},
         "import 10,000 and 100,000": partial(photos.importing, (10_000, 100_000)),
         "copies among 10,000 and 100,000": partial(copies.searching, (10_000, 100_000)),
         "run erm rotated_mnist": partial(whole_run.whole_run, data_root, device, execution),
@@ -49,13 +52,14 @@ def main() -> None:
     )
     parser.add_argument("--compile", action="store_true", help="ours, as with compute.compile")
     parser.add_argument("--data-root", help="a folder with MNIST's files; without it they are downloaded")
+    parser.add_argument("--photos", type=Path, nargs="*", default=[], help="folders of real photos to time loading on")
     options = parser.parse_args()
     results = json.loads(RESULTS.read_text())["cases"] if RESULTS.exists() else {}
     execution = Execution(bf16=options.precision == "bf16", compile=options.compile)
     setting = " in bf16" if execution.bf16 else ""
     if execution.compile:
         setting += ", compiled"
-    for name, case in cases(options.device, options.data_root, execution).items():
+    for name, case in cases(options.device, options.data_root, execution, options.photos).items():
         if re.search(options.only, name):
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
                 result = pool.submit(measured, case, options.threads, options.device).result()

@@ -1,30 +1,40 @@
 """Loading photos for training, and importing a folder of them."""
 
 import io
+import math
 import os
 import sys
 import tempfile
+from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 
 import numpy as np
+import psutil
 import torch
 from PIL import Image
 from torchvision import transforms
 
 from benchmarks.timing import Result, compare, process_peak_gb, seconds, summary
-from mdsdi.data.folder import read_folder
+from mdsdi.data.images import IMAGE_SUFFIXES
 from mdsdi.data.loading import PhotoImages, Placement
+from mdsdi.data.pixel_cache import Reduced
 from mdsdi.data.prepare import ensure_dataset
 from mdsdi.data.recipe import recipe_for
 from mdsdi.data.stored import StoredDataset
+from mdsdi.data.transforms import cropped
 from mdsdi.planning.params import parse_config
 from mdsdi.spec.backbone_config import IMAGENET_MEAN, IMAGENET_STD
 from mdsdi.store import Store
-from mdsdi.util.files import write_file
+from mdsdi.util.files import size_on_disk, write_file
+from mdsdi.util.machine import keep_freed_memory, spare_threads
 from mdsdi.util.seeds import stream
 
 BATCH = 96
+SIZE = 224
+STEPS = 40
+CPU = torch.device("cpu")
 
 
 def made_up_photo(seed: int, size: tuple[int, int]) -> bytes:
@@ -40,12 +50,42 @@ def _import(folder: Path, store: Path) -> Path:
     return ensure_dataset(Store(store), recipe_for(parse_config({"own_datasets": {"photos": str(folder)}}), "photos"))
 
 
-def loading(size: tuple[int, int], rounds: int) -> Result:
-    """A batch of 96 with the paper's augmentation, on one core."""
+def _lay_out(photos: tuple[int, int] | Path, folder: Path) -> list[Path]:
+    """96 files: made up at that size, or spread over the pictures under that folder, and repeated if it has fewer."""
+    if isinstance(photos, Path):
+        found = sorted(file for file in photos.rglob("*") if file.suffix.lower() in IMAGE_SUFFIXES)
+        contents = [found[index * len(found) // BATCH].read_bytes() for index in range(BATCH)]
+    else:
+        contents = [made_up_photo(index, photos) for index in range(BATCH)]
+    files = [folder / f"domain/{index % 2}/{index}.jpg" for index in range(BATCH)]
+    for index, (file, content) in enumerate(zip(files, contents, strict=True)):
+        write_file(file, content + bytes(index))  # so that no two are the same file
+    return files
+
+
+def _images_a_second(dataset: StoredDataset, store: Path, cores: list[int]) -> float:
+    """With the threads that a run has beside a GPU."""
+    psutil.Process().cpu_affinity(cores)
+    placement = Placement(CPU, loader_threads=spare_threads(1), pixel_store=store)
+    images = PhotoImages(dataset, placement, SIZE)
+    images.cache.fill(math.inf, threads=0)
+    return STEPS * BATCH / seconds(lambda: deque(images.crops(lambda _: np.arange(BATCH), range(STEPS), 0), 0))
+
+
+def crop_error(photo: Image.Image, reduced: Reduced, size: int, seed: int) -> float:
+    """The mean difference in grey levels between a crop of the reduced copy and the same crop of the whole photo."""
+    packed = np.array([cropped(each, size, stream(seed)) for each in (Reduced(photo, *photo.size), reduced)])
+    exact, found = packed[..., None].view(np.uint8)[..., :3].astype(int)
+    return float(np.abs(exact - found).mean())
+
+
+def loading(photos: tuple[int, int] | Path, rounds: int) -> Result:
+    """The host's work for a step of 96 photos on one core, beside DomainBed's transforms. A GPU changes our colours."""
     torch.set_num_threads(1)
+    keep_freed_memory()
     augment = transforms.Compose(
         [
-            transforms.RandomResizedCrop(224, scale=(0.7, 1.0)),
+            transforms.RandomResizedCrop(SIZE, scale=(0.7, 1.0)),
             transforms.RandomHorizontalFlip(),
             transforms.ColorJitter(0.3, 0.3, 0.3, 0.3),
             transforms.RandomGrayscale(0.1),
@@ -54,19 +94,36 @@ def loading(size: tuple[int, int], rounds: int) -> Result:
         ]
     )
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch, "photos")
-        for index in range(BATCH):
-            write_file(folder / f"domain/{index % 2}/{index}.jpg", made_up_photo(index, size))
-        files = [str(example.image) for example in read_folder(folder, "").examples]
-        images = PhotoImages(StoredDataset(_import(folder, Path(scratch))), Placement(torch.device("cpu")), 224)
-        batches = images.training(lambda _: np.arange(BATCH), range(rounds + 1), 0)
-        result = compare(
-            lambda: lambda: torch.stack([augment(Image.open(file).convert("RGB")) for file in files]),
-            lambda: lambda: next(batches),
-            rounds,
-        )
-    rates = {name: round(BATCH / result[name]["seconds"]["median"]) for name in ("baseline", "ours")}
-    return result | {"images_a_second": rates}
+        store = Path(scratch)
+        files = _lay_out(photos, store / "photos")
+        dataset = StoredDataset(_import(store / "photos", store))
+        images = PhotoImages(dataset, Placement(CPU, pixel_store=store), SIZE)
+        filling = seconds(lambda: images.cache.fill(math.inf, threads=0))
+
+        def beside_domainbed(batches: Iterator[object]) -> Result:
+            return compare(
+                lambda: lambda: torch.stack([augment(Image.open(file).convert("RGB")) for file in files]),
+                lambda: lambda: next(batches),
+                rounds,
+            )
+
+        steps = (lambda _: np.arange(BATCH), range(rounds + 1), 0)
+        result = beside_domainbed(images.crops(*steps))
+        uncached = beside_domainbed(PhotoImages(dataset, Placement(CPU), SIZE).crops(*steps))
+        errors = [crop_error(dataset.picture(row), images.cache.reduced(row), SIZE, row) for row in range(BATCH)]
+        result |= {
+            "speedup_uncached": uncached["speedup"],
+            "speedup_with_colours": beside_domainbed(images.training(*steps))["speedup"],
+            "seconds_to_cache": round(filling, 2),
+            "cached_kb_a_photo": round(size_on_disk(store / "pixels") / BATCH / 1e3),
+            "crop_error": summary(errors) | {"mean": round(fmean(errors), 2)},
+        }
+        cores = psutil.Process().cpu_affinity()[:2]
+        rates = [[_images_a_second(dataset, store, some) for some in (cores[:1], cores)] for _ in range(3 * rounds)]
+    return result | {
+        "images_a_second_on_one_core": round(median(one for one, _ in rates)),
+        "two_cores_over_one": summary([two / one for one, two in rates]),
+    }
 
 
 def _drop_from_cache(folder: Path) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -121,3 +122,38 @@ def test_sources_are_given_by_count_or_by_name(profile):
 def test_a_mistake_in_the_grid_is_named(grid, message):
     with pytest.raises(UserError, match=message):
         stages_of(**grid)
+
+
+SMALL_GRID = "quick --datasets rotated_mnist --methods erm,coral --seeds 0".split()
+
+
+@pytest.mark.parametrize(
+    ("options", "changed"),
+    [
+        ("--seeds 0,1,2,3,4", {"seeds": [0, 1, 2, 3, 4]}),
+        ("--methods erm,irm", {"methods": ["erm", "irm"]}),
+        ("--draws 3", {"draws": 3}),
+        ("--steps 7", {}),
+        (
+            "--datasets rotated_mnist,background_colored_mnist",
+            {
+                "datasets": ["rotated_mnist", "background_colored_mnist"],
+                "test_envs": ["rotated_mnist/rot0", "background_colored_mnist/orange"],
+            },
+        ),
+    ],
+)
+def test_without_a_profile_only_what_the_options_name_changes(options, changed, profile):
+    profile(*SMALL_GRID)
+    set_params(Path(), grid={"test_envs": ["rotated_mnist/rot0"], "draws": 2}, small_convnet={"steps": 9})
+    before = load_config()
+    profile(*options.split())
+    assert load_config().grid == replace(before.grid, **changed)
+    assert load_config().small_convnet.steps == (7 if "--steps" in options else 9)
+
+
+def test_a_profile_says_what_it_replaced_and_how_to_change_less(profile):
+    profile(*SMALL_GRID)
+    said = profile("quick", "--seeds", "0,1,2,3,4")
+    assert "grid.methods was [erm, coral], and is now [erm, erm_two_backbones, mdsdi]." in said
+    assert "grid.datasets was [rotated_mnist]" in said and "leave out `quick`" in said

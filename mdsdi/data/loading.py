@@ -126,19 +126,18 @@ class PhotoImages(Images):
         self._kept: dict[int, np.ndarray] = {}
         self._room = placement.cache_bytes // (3 * size * size)
 
-    def _stack(self, images: list[np.ndarray]) -> Tensor:
-        """[rows, 3, size, size]. It stays channels-last in memory, for the device reorders it sooner than the host."""
+    def _empty_batch(self, rows: int, channels: int) -> Tensor:
+        """Channels-last, as Pillow gives them: the device reorders them sooner than the host."""
+        size = self.preprocessing.size
         pinned = self.placement.device.type == "cuda"
-        batch = torch.empty((len(images), *images[0].shape), dtype=torch.uint8, pin_memory=pinned)
-        np.stack(images, out=batch.numpy())
-        return batch.permute(0, 3, 1, 2)
+        return torch.empty((rows, size, size, channels), dtype=torch.uint8, pin_memory=pinned)
 
     def _own_slots(self, rows: np.ndarray) -> list[int]:
         return [min(slot, len(rows) - 1) for slot in own_share(len(rows), self.placement.team)]
 
     def _whole_batch(self, own: Tensor, rows: int) -> Tensor:
         team = self.placement.team
-        own = self.to_device(own).contiguous()
+        own = self.to_device(own).permute(0, 3, 1, 2)[:, :3].contiguous()
         return team.gather(own)[:rows] if team else own
 
     def _plain_pixels(self, rows: np.ndarray, keep: bool) -> tuple[Tensor, int]:
@@ -150,7 +149,9 @@ class PhotoImages(Images):
                 if keep and not self.cache.holds(row) and len(self._kept) < self._room:
                     self._kept[row] = pixels
             images.append(pixels)
-        return self._stack(images), len(rows)
+        batch = self._empty_batch(len(images), channels=3)
+        np.stack(images, out=batch.numpy())
+        return batch, len(rows)
 
     def plain(self, batches: Iterable[np.ndarray], keep: bool = False) -> Iterator[Tensor]:
         tasks = (partial(self._plain_pixels, rows, keep) for rows in batches)
@@ -164,17 +165,26 @@ class PhotoImages(Images):
         slots = self._own_slots(rows)
         random = np.random.RandomState(0)
         draws = []
-        crops = {}
+        batch = self._empty_batch(len(slots), channels=4)
+        packed = batch.numpy().view(np.uint32)[..., 0]
         for slot, row in enumerate(rows.tolist()):
             random.seed(derive("augment", seed, step, slot))  # as `stream` gives, at a fraction of its cost
             draws.append(Recolouring.draw(random, self.augmentation))
             if slot in slots:
-                crops[slot] = cropped(self._to_crop(row), self.preprocessing.size, random, self.augmentation)
-        return self._stack([crops[slot] for slot in slots]), draws
+                # The last row also fills any places beyond the batch.
+                place = slice(slots.index(slot), slots.index(slot) + slots.count(slot))
+                packed[place] = cropped(self._to_crop(row), self.preprocessing.size, random, self.augmentation)
+        return batch, draws
+
+    def crops(
+        self, rows_at: Callable[[int], np.ndarray], steps: range, seed: int
+    ) -> Iterator[tuple[Tensor, list[Recolouring]]]:
+        """The host's part of each step: uint8 crops, and the colour changes that the device is to make."""
+        tasks = (partial(self._crops, rows_at(step), seed, step) for step in steps)
+        return prefetched(tasks, self.placement.loader_threads)
 
     def training(self, rows_at: Callable[[int], np.ndarray], steps: range, seed: int) -> Iterator[Tensor]:
-        tasks = (partial(self._crops, rows_at(step), seed, step) for step in steps)
-        for pixels, draws in prefetched(tasks, self.placement.loader_threads):
+        for pixels, draws in self.crops(rows_at, steps, seed):
             # A GPU wants the whole batch at once. A CPU is quickest on one image, which fits its cache.
             together = 1 if self.placement.device.type == "cpu" else len(draws)
             parts = [

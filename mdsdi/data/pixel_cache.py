@@ -10,9 +10,9 @@ import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import PIL
@@ -29,6 +29,7 @@ from mdsdi.util.threads import prefetched
 
 FOLDER = "pixels"
 SHARD_ROWS = 512
+MOST_OPEN_FILES = 128
 # The smallest crop of a reduced photo is still this many times the input's size.
 OVERSAMPLING = 1.25
 # The cache stops growing where it would be larger than the disk's free space, or leave less than this.
@@ -68,6 +69,30 @@ class Sizes:
         return digest([fingerprint, self.size, self.shortest_side, code_digest(__name__), PIL.__version__])
 
 
+def picture_on(content: bytes, size: tuple[int, int]) -> Image.Image:
+    """An RGB picture on these bytes, with no copy. They are in Pillow's own layout, of four bytes a pixel.
+
+    Each copy would hand the GIL back and forth, and that is what keeps loaders from scaling with the cores.
+    """
+    import pyarrow as pa
+
+    values = pa.Array.from_buffers(pa.uint8(), len(content), [None, pa.py_buffer(content)])
+    return Image.fromarrow(values, "RGB", size)
+
+
+def packed_pixels(picture: Image.Image) -> np.ndarray:
+    """An RGB picture's own memory, as uint32 [height, width]. Of each pixel's bytes, the fourth means nothing."""
+    import pyarrow as pa
+
+    return np.frombuffer(pa.array(picture).buffers()[-1], np.uint32).reshape(picture.height, picture.width)
+
+
+def _open_shard(folder: Path | None, shard: int) -> Any:
+    import pyarrow as pa
+
+    return pa.OSFile(f"{folder}/{shard}.pixels")
+
+
 class PixelCache:
     """A dataset's photos, from the shards in `folder` where they exist, and else decoded.
 
@@ -80,6 +105,7 @@ class PixelCache:
         self.folder = store / FOLDER / sizes.key(dataset.info.fingerprint) if store else None
         self._resized_bytes = 3 * sizes.size**2
         self._indexes: dict[int, np.ndarray] = {}
+        self._file = lru_cache(MOST_OPEN_FILES)(partial(_open_shard, self.folder))
 
     def holds(self, row: int) -> bool:
         return row // SHARD_ROWS in self._indexes
@@ -94,16 +120,15 @@ class PixelCache:
         if self.holds(row):
             _, width, height, factor = self._indexes[row // SHARD_ROWS][row % SHARD_ROWS].tolist()
             size = math.ceil(width / factor), math.ceil(height / factor)
-            if content := self._read(row, self._resized_bytes, 3 * size[0] * size[1]):
-                return Reduced(Image.frombytes("RGB", size, content), width, height, factor)
+            if content := self._read(row, self._resized_bytes, 4 * size[0] * size[1]):
+                return Reduced(picture_on(content, size), width, height, factor)
         return self.sizes.reduced(self.dataset.picture(row))
 
     def _read(self, row: int, skipped: int, count: int) -> bytes | None:
         """None if the shard was removed or cut short. Unlike a memory map, a read lets the other threads run."""
         shard, place = divmod(row, SHARD_ROWS)
-        with suppress(OSError), open(f"{self.folder}/{shard}.pixels", "rb", buffering=0) as file:
-            file.seek(int(self._indexes[shard][place, 0]) + skipped)
-            content = file.read(count)
+        with suppress(OSError):
+            content: bytes = self._file(shard).read_at(count, int(self._indexes[shard][place, 0]) + skipped)
             if len(content) == count:
                 return content
         return None
@@ -153,7 +178,7 @@ class PixelCache:
                 heartbeat()
                 index.append((file.tell(), reduced.width, reduced.height, reduced.factor))
                 file.write(resized.tobytes())
-                file.write(reduced.picture.tobytes())
+                file.write(reduced.picture.tobytes("raw", "RGBX"))
             written = file.tell()
             file.flush()
             os.fsync(file.fileno())

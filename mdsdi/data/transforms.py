@@ -15,7 +15,7 @@ from torch import Tensor
 
 from mdsdi.data.images import decode
 from mdsdi.data.intensity import Intensity
-from mdsdi.data.pixel_cache import Reduced
+from mdsdi.data.pixel_cache import Reduced, packed_pixels
 from mdsdi.spec.config import Augmentation
 from mdsdi.spec.runs import BackboneSpec
 from mdsdi.util.transfer import sent
@@ -93,15 +93,15 @@ def crop_box(
 
 
 def cropped(photo: Reduced, size: int, random: np.random.RandomState, recipe: Augmentation = PAPER) -> np.ndarray:
-    """Crop at random and perhaps flip and turn, to uint8 [size, size, 3]. The box is drawn on the whole photo."""
+    """Crop at random and perhaps flip and turn, as `packed_pixels`. The box is drawn on the whole photo."""
     box = crop_box(photo.width, photo.height, random, recipe.crop, recipe.follow_shape)
     left, top, right, bottom = (edge / photo.factor for edge in box)
-    picture = photo.picture.resize((size, size), Image.Resampling.BILINEAR, (left, top, right, bottom))
+    pixels = packed_pixels(photo.picture.resize((size, size), Image.Resampling.BILINEAR, (left, top, right, bottom)))
     if recipe.flip and random.rand() < 0.5:
-        picture = picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+        pixels = pixels[:, ::-1]
     if recipe.flip and recipe.turn:
-        picture = picture.rotate(90 * random.randint(4))
-    return np.asarray(picture)
+        pixels = np.rot90(pixels, random.randint(4))
+    return pixels
 
 
 class Recolouring(NamedTuple):

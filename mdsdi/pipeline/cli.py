@@ -76,7 +76,7 @@ def profile(
         datasets=comma_separated(datasets),
         methods=comma_separated(methods),
         ablations=ablation_names,
-        seeds=seed_numbers(seeds),
+        seeds=seed_numbers(seeds) or None,
         steps=steps,
         draws=draws,
         searched=comma_separated(search),

@@ -99,7 +99,7 @@ class Compute:
     cudnn_tf32: bool = True
     deterministic: bool = False
     embedding_threads: Count | None = None
-    pixel_cache_gb: NonNegative = 25.0
+    pixel_cache_gb: NonNegative = 30.0
     keep_weights: bool = True
 
 

@@ -205,3 +205,13 @@ def test_a_slice_of_the_paper_profile_touches_every_dataset_and_reaches_the_tabl
     publish.figures()
     publish.report()
     assert "PACS has 24 images here, and 9,991 as published" in Path("metrics/report.html").read_text()
+
+
+@pytest.mark.parametrize(("limit", "threads"), [("1", 1), ("3,1", 3), ("", 8), ("64", 8)])
+def test_train_takes_the_cores_that_omp_num_threads_allows(limit, threads, cli, photos, monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda process: range(8))
+    monkeypatch.setenv("OMP_NUM_THREADS", limit)
+    asked = []
+    monkeypatch.setattr(torch, "set_num_threads", asked.append)
+    assert cli("train", "--data", photos, "--method", "erm", "--out", "out", *SMALL[:-2])[0] == 0
+    assert asked[0] == threads

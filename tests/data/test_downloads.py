@@ -266,3 +266,41 @@ def test_an_archive_beyond_the_limit_or_cut_short_is_refused(pack, tmp_path):
     archive.write_bytes(content[: len(content) // 2])
     with pytest.raises(UserError, match="damaged"):
         unpack(archive, tmp_path / "out", 1)
+
+
+def vlcs_on_its_mirror(server, monkeypatch):
+    """Its first address gives a web page, as a dead Google Drive link does. The mirror has other archives too."""
+    [remote] = CATALOGUE["vlcs"].files
+    dead = replace(remote, urls=(f"{server.url}/drive",))
+    monkeypatch.setitem(CATALOGUE, "vlcs", replace(CATALOGUE["vlcs"], files=(dead,)))
+    server.files["/drive"], server.faults["/drive"] = b"", ["html"]
+    files = {"all/VLCS.tar.gz": stand_ins.original_files("vlcs")["VLCS.tar.gz"], "all/PACS.tar.gz": CONTENT}
+    server.add_repository("PTeterwak/DomainBed_OOP", None, files)
+
+
+def test_vlcs_comes_from_its_mirror_which_need_not_have_the_originals_checksum(server, monkeypatch, tmp_path):
+    vlcs_on_its_mirror(server, monkeypatch)
+    info = prepared(tmp_path, "vlcs")
+    assert_whole(info, "vlcs")
+    assert "mirror" in info.origin and not any("PACS" in path for path, _ in server.requests)
+
+
+def test_a_mirror_that_fails_the_hubs_checksum_is_refused(server, monkeypatch, tmp_path):
+    vlcs_on_its_mirror(server, monkeypatch)
+    server.files |= {path: content[::-1] for path, content in server.files.items() if path.endswith("VLCS.tar.gz")}
+    with pytest.raises(UserError, match="web page.*wrong checksum.*Get VLCS.tar.gz by hand"):
+        prepared(tmp_path, "vlcs")
+
+
+def test_the_features_of_a_hub_dataset_are_not_copied_for_each_row(server, monkeypatch, tmp_path):
+    import datasets
+
+    copies, copy = [], datasets.Features.copy
+    monkeypatch.setattr(datasets.Features, "copy", lambda features: (copies.append(1), copy(features))[1])
+    counts = []
+    for images in (2, 20):
+        server.add_repository(f"lab/{images}", None, {"train.parquet": stand_ins.parquet(layout(count=images), True)})
+        stored(tmp_path, f"hub:lab/{images}")
+        counts.append(len(copies))
+        copies.clear()
+    assert 0 < counts[1] <= counts[0]

@@ -1,17 +1,20 @@
 """Which GPUs a run gets, with torch's answer and the launcher's processes as stand-ins."""
 
+import ctypes
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from mdsdi.errors import UserError
-from mdsdi.execution import launch, local
+from mdsdi.execution import estimate, launch, local
 from mdsdi.spec.config import Compute
 from mdsdi.spec.records import write_record
-from tests.harness import ROOT, make_job, train
+from mdsdi.training import hardware
+from tests.harness import ROOT, make_job, own_config, train
 
 
 @pytest.fixture
@@ -19,6 +22,7 @@ def torch_sees(monkeypatch):
     def see(count, visible=None):
         monkeypatch.setattr(torch.cuda, "is_available", lambda: count > 0)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: count)
+        monkeypatch.setattr(torch.cuda, "get_arch_list", list)
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
         if visible:
             monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
@@ -92,3 +96,79 @@ def test_stored_runs_need_no_torch(photos, tmp_path):
         "train_locally([job], job.compute); print('torch' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path / "job.json"], cwd=ROOT) == b"False\n"
+
+
+@pytest.fixture
+def driver(monkeypatch):
+    """NVIDIA's library, as far as we ask it: the CUDA version that it runs, and one GPU unless all are hidden."""
+
+    def install(version, gpus=1):
+        def answer(value):
+            return lambda pointer: setattr(pointer.contents, "value", value) or 0
+
+        library = SimpleNamespace(
+            cuDriverGetVersion=answer(version), cuInit=lambda flags: 0 if gpus else 100, cuDeviceGetCount=answer(gpus)
+        )
+        load = ctypes.CDLL
+        monkeypatch.setattr(ctypes, "CDLL", lambda name, **how: library if "cuda" in str(name) else load(name, **how))
+
+    return install
+
+
+@pytest.mark.parametrize(
+    ("version", "built_for", "advice"),
+    [(12020, "13.0", "cu126"), (13000, None, "CPU alone.*cu130"), (11040, "13.0", "driver is too old. Update it")],
+)
+def test_a_gpu_that_this_torch_cannot_see_stops_the_run(version, built_for, advice, torch_sees, driver, monkeypatch):
+    torch_sees(0)
+    driver(version)
+    monkeypatch.setattr(torch.version, "cuda", built_for)
+    for start in (lambda compute: local.seats(compute, []), hardware.device_for):
+        with pytest.raises(UserError, match=f"{advice}.*compute.device: cpu"):
+            start(Compute())
+        start(Compute(device="cpu"))
+
+
+def test_a_driver_whose_gpus_are_hidden_is_no_fault(torch_sees, driver):
+    torch_sees(0, "-1")
+    driver(12020, gpus=0)
+    assert hardware.device_for(Compute()).type == "cpu"
+
+
+@pytest.mark.parametrize(
+    ("built", "capability", "advice"),
+    [
+        ("sm_75 sm_80 sm_90 compute_120", (7, 0), "cu126"),
+        ("sm_70 sm_90", (12, 0), "newest build for CUDA 13"),
+        ("sm_75 sm_80 sm_86", (8, 9), None),
+        ("sm_90a compute_90", (10, 0), None),
+    ],
+)
+def test_a_gpu_that_this_torch_has_no_code_for_stops_the_run(built, capability, advice, torch_sees, monkeypatch):
+    torch_sees(1)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", built.split)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: capability)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda index: "card")
+    if advice:
+        with pytest.raises(UserError, match=f"no code for the card.*{advice}"):
+            local.seats(Compute(), [])
+    else:
+        assert local.seats(Compute(), []) == [["0"]]
+
+
+def test_small_networks_share_a_gpu_and_large_ones_do_not(torch_sees, photos, tmp_path, monkeypatch):
+    torch_sees(2)
+    monkeypatch.setattr(local, "usable_cores", lambda: 32)
+    crews = []
+    monkeypatch.setattr(local._Crew, "complete", lambda crew: crews.append((len(crew.waiting), crew.free_seats)))
+    small = [make_job(tmp_path, photos, seed=seed) for seed in range(3)]
+    large = make_job(tmp_path, photos, own_datasets={"own": {"backbone": "resnet"}}, resnet={"weights": "none"})
+    local.train_locally([large, *small], Compute())
+    assert crews == [(3, [["0"], ["1"]] * local.SMALL_RUNS_PER_GPU), (1, [["0"], ["1"]])]
+
+
+def test_beside_a_gpu_a_sweep_times_its_steps_in_another_process(photos, tmp_path, monkeypatch):
+    job = make_job(tmp_path, photos, convnet={"steps": 10**8})
+    monkeypatch.setattr(estimate, "visible_gpus", lambda device: ["0"])
+    monkeypatch.setattr("mdsdi.training.stopwatch.Stopwatch.__init__", lambda *_: pytest.fail("timed in the parent"))
+    assert estimate.forecast([job], own_config(photos)).startswith("Expected time on this machine")

@@ -88,7 +88,9 @@ def test_the_validation_cache_saves_decoding(photos, tmp_path, calls_of):
     decoded = calls_of(StoredDataset, "content")
     counts = []
     for gigabytes in (0, 1):
-        train(make_job(tmp_path / str(gigabytes), photos, compute={"validation_cache_gb": gigabytes}))
+        train(
+            make_job(tmp_path / str(gigabytes), photos, compute={"validation_cache_gb": gigabytes, "pixel_cache_gb": 0})
+        )
         counts.append(len(decoded))
         decoded.clear()
     assert counts[0] - counts[1] == 3 * 4, "three sources' validation images, at the second validation"
@@ -109,6 +111,8 @@ def test_curves_are_written_unless_turned_off(live, photos, tmp_path):
 
 def test_the_cpu_is_used_when_asked_for_beside_a_gpu(photos, tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", list)
     assert [hardware.device_for(Compute(device=name)).type for name in ("cpu", "auto")] == ["cpu", "cuda"]
     monkeypatch.undo()
     assert attempt(make_job(tmp_path, photos, compute={"device": "cuda"})) == Outcome.FAILED

@@ -107,7 +107,7 @@ def test_mps_is_used_when_asked_for_and_refuses_what_it_lacks(photos, tmp_path, 
     assert hardware.device_for(Compute(device="mps")).type == "mps"
 
 
-@pytest.mark.parametrize(("cores", "processes", "threads"), [(2, 1, 1), (8, 2, 3), (64, 4, 8)])
+@pytest.mark.parametrize(("cores", "processes", "threads"), [(2, 1, 4), (16, 2, 7), (64, 4, 15), (128, 1, 32)])
 def test_loader_threads_share_the_cores_that_the_run_has(cores, processes, threads, monkeypatch):
     monkeypatch.setattr("mdsdi.util.machine.usable_cores", lambda: cores)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", str(processes))

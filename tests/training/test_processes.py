@@ -147,12 +147,16 @@ def test_each_process_decodes_only_its_share(photos, tmp_path, monkeypatch):
     alone = next(PhotoImages(dataset, Placement(torch.device("cpu")), 6).training(lambda step: rows, range(1), 0))
     read, content, shares = [], dataset.content, []
     monkeypatch.setattr(dataset, "content", lambda row: (read.append(row), content(row))[1])
+
+    def gather(own):
+        shares.append(own)
+        return torch.cat(shares * 2)
+
     for index in (0, 1):
-        team = SimpleNamespace(num_processes=2, process_index=index, gather=lambda own: torch.cat([*shares, own] * 2))
+        team = SimpleNamespace(num_processes=2, process_index=index, gather=gather)
         images = PhotoImages(dataset, Placement(torch.device("cpu"), team=team), 6)
         batch = next(images.training(lambda step: rows, range(1), 0))
         assert sorted(read) == [[0, 1, 2, 3, 4], [5, 6, 7, 8]][index]
-        shares.append(images._crops(rows, 0, 0)[0])
         read.clear()
     assert torch.equal(batch, alone)
 

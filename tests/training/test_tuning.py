@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 
 import mdsdi
+from mdsdi.data.pixel_cache import Reduced
 from mdsdi.data.transforms import cropped
 from mdsdi.errors import UserError
 from mdsdi.models import embedding
@@ -120,8 +121,8 @@ def test_a_timing_chooses_bf16(seconds, ran_in, photos, vit, tmp_path, monkeypat
 def test_turning_brings_a_mark_to_every_corner(recipe, corners):
     picture = Image.new("RGB", (4, 4))
     picture.putpixel((0, 0), (255, 0, 0))
-    crops = [cropped(picture, 4, stream(seed), Augmentation(crop=1, **recipe)) for seed in range(30)]
-    assert len({int(crop[0].argmax()) for crop in crops}) == corners
+    crops = [cropped(Reduced(picture, 4, 4), 4, stream(seed), Augmentation(crop=1, **recipe)) for seed in range(30)]
+    assert len({int((crop & 0xFF).argmax()) for crop in crops}) == corners
 
 
 def test_frozen_blocks_are_the_class_token_and_the_patches_mean_of_each(photos, vit, tmp_path):
