@@ -30,7 +30,7 @@ __all__ = [
     "load",
     "train",
 ]
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 _MODULE_OF_COMMAND = {
     "adapt": "new_site.adapt",
