@@ -62,7 +62,7 @@ class Sizes:
     def reduced(self, picture: Image.Image) -> Reduced:
         """By a whole factor, which costs less than the crop that it saves, and leaves small photos as they are."""
         factor = max(1, min(picture.size) // self.shortest_side)
-        return Reduced(picture.reduce(factor) if factor > 1 else picture, *picture.size, factor)
+        return Reduced(picture.reduce(factor) if factor > 1 else picture, picture.width, picture.height, factor)
 
     def key(self, fingerprint: str) -> str:
         """The cache's name in the store."""

@@ -94,7 +94,7 @@ def _jobs_on(name: str, runs: list[tuple[TrainStage, PlannedRun]], config: Confi
     return {identity: job for identity, job in jobs.items() if not job.slot.imported}
 
 
-def _by_weights(jobs: Iterable[Job]) -> dict[tuple[str, str | None, str | None], list[Job]]:
+def _by_weights(jobs: Iterable[Job]) -> dict[tuple[str, str, str | None], list[Job]]:
     """The unfinished jobs that start from each set of pretrained weights."""
     users = defaultdict(list)
     for job in jobs:

@@ -26,7 +26,7 @@ def _note_for_train_stages(jobs: dict[str, Job]) -> None:
         found = {stage.folder(run): job for run in stage.runs if (job := jobs.get(run.spec.identity))}
         if not found or len(found) < len(stage.runs):  # it is skipped, or some of its runs are imported
             continue
-        links = {}
+        links: dict[Path, Path] = {}
         for folder, job in found.items():
             datasets[stage.dataset] = Path(job.dataset)
             sources = [job.slot.folder / name for name in RUN_FILES]

@@ -1,0 +1,65 @@
+"""What release 0.3 stored opens whole, predicts the same and trains nothing."""
+
+import csv
+import json
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import mdsdi
+from mdsdi.planning.params import load_config
+from tests.harness import ROOT, grid_jobs
+from tests.projects import runs_trained, shell, stages_run
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """After that release's `dvc repro tables`, `runs export`, `compare`, `adapt`, `train --tuned` and `predict`.
+
+    The grid has a stand-in for PACS, and the comparison's model is an ensemble of two probes and two fine-tunings.
+    """
+    with tarfile.open(ROOT / "tests/stored/v4/project.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path / "project")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "project/cache"))
+    return tmp_path / "project"
+
+
+def test_every_run_is_found(project):
+    assert [job.slot.state for job in grid_jobs(load_config())] == ["stored"] * 4
+
+
+@pytest.mark.parametrize("model", ["comparison/model", "adapted", "model"])
+def test_a_model_predicts_what_it_did(model, project):
+    rows = list(csv.DictReader(Path(f"predictions-{Path(model).parts[0]}.csv").read_text().splitlines()))
+    expected = [[float(row[f"p({name})"]) for name in ("dark", "light")] for row in rows]
+    assert len(rows) == 6
+    np.testing.assert_allclose(mdsdi.load(model).predict([row["path"] for row in rows]), expected, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_the_comparison_trains_nothing_and_scores_the_same(project, monkeypatch):
+    monkeypatch.setattr("mdsdi.comparison.averaging.NEAR", 10)  # as when it was stored
+    released = json.loads(Path("comparison/comparison.json").read_text())
+    runs = set(project.glob("cache/mdsdi/runs/*"))
+    settings = {"tuned.steps": 6, "frozen.steps": 10}
+    found = mdsdi.compare("images", "comparison", ["erm"], [0], backbones=["./vit"], settings=settings).attrs
+    assert set(project.glob("cache/mdsdi/runs/*")) == runs
+    assert found["members"] == released["members"]
+    for name in ("erm", "tuned", "tuned_turned"):
+        assert found["methods"][name] == released["methods"][name]
+    # Another CPU rounds the features of the second probe differently.
+    assert found["new_site_accuracy"] == pytest.approx(released["new_site_accuracy"], abs=2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("upgrade", ["mdsdi init .", "true"])
+def test_the_pipeline_trains_nothing_and_gives_the_same_results(upgrade, project):
+    released = json.loads(Path("metrics/results.json").read_text())
+    Path("metrics/results.json").unlink()
+    output = shell(project, f"git init -q && git add -A && git commit -qm old && {upgrade} && dvc repro")
+    assert "tables" in stages_run(output) and runs_trained(output) == set()
+    assert ("sweep" in stages_run(output)) == (upgrade != "true") and not list(project.glob("dvc.yaml.*"))
+    assert json.loads(Path("metrics/results.json").read_text()) == released
