@@ -18,17 +18,17 @@ from tabulate import tabulate
 from mdsdi.comparison.leads import FEWEST_TO_TEST, forecast
 from mdsdi.data.stored import NO_GROUP
 from mdsdi.errors import friendly_exit
-from mdsdi.evaluation.folds import Folds
-from mdsdi.evaluation.metrics import balanced_accuracy
+from mdsdi.linear.adaptation import UNLABELLED
+from mdsdi.linear.folds import Folds
+from mdsdi.linear.metrics import balanced_accuracy
+from mdsdi.linear.probe_search import ProbeSearch, one_blas_thread
+from mdsdi.linear.sample import Sample
 from mdsdi.methods.shared.linear import unit_length
-from mdsdi.new_site.adaptation import UNLABELLED
 from mdsdi.new_site.decision import decide
 from mdsdi.new_site.findings import doubt_labels
 from mdsdi.new_site.inspection import Inspection, inspect_site
 from mdsdi.new_site.rehearsal import uneven_rows
-from mdsdi.new_site.sample import Sample
 from mdsdi.new_site.study import SourceStudy, study_sources
-from mdsdi.training.probe_search import ProbeSearch, one_blas_thread
 from mdsdi.util.progress import track
 from mdsdi.util.seeds import stream
 

@@ -12,12 +12,12 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks import baseline
 from benchmarks.timing import Result, Work, compare_apart, process_peak_gb, seconds
 from mdsdi.data.transforms import Preprocessing
-from mdsdi.evaluation.saved_model import ModelCard, build_method
 from mdsdi.methods.base import Batch
 from mdsdi.models.backbone import Execution
 from mdsdi.planning.params import parse_config
 from mdsdi.planning.planner import Planner
 from mdsdi.spec.runs import RunSpec
+from mdsdi.training.saved_model import ModelCard, build_method
 from mdsdi.util.machine import keep_freed_memory
 
 CLASSES = 10

@@ -28,7 +28,6 @@ from mdsdi.data.prepare import ensure_dataset
 from mdsdi.data.recipe import recipe_for
 from mdsdi.data.stored import StoredDataset
 from mdsdi.data.transforms import photo_preprocessing
-from mdsdi.evaluation.saved_model import ModelCard, build_method
 from mdsdi.methods.base import Batch
 from mdsdi.models.backbone import Execution
 from mdsdi.planning.params import parse_config
@@ -37,6 +36,7 @@ from mdsdi.spec.backbone_config import DINOV2_SMALL, Tuned
 from mdsdi.store import Store
 from mdsdi.training.averaging import add_to_mean
 from mdsdi.training.hardware import computes_in_bf16
+from mdsdi.training.saved_model import ModelCard, build_method
 from mdsdi.util.machine import keep_freed_memory
 
 ROWS = 32

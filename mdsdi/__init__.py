@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mdsdi.errors import UserError
+from mdsdi.util.version import __version__
 
 if TYPE_CHECKING:
     from mdsdi.comparison.command import compare
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from mdsdi.new_site.embed import embed
     from mdsdi.new_site.explain import explain
     from mdsdi.new_site.inspect import inspect
-    from mdsdi.training.command import train
+    from mdsdi.train_command import train
 
 __all__ = [
     "UserError",
@@ -30,7 +31,6 @@ __all__ = [
     "load",
     "train",
 ]
-__version__ = "0.4.0"
 
 _MODULE_OF_COMMAND = {
     "adapt": "new_site.adapt",
@@ -40,7 +40,7 @@ _MODULE_OF_COMMAND = {
     "evaluate": "evaluation.evaluate",
     "explain": "new_site.explain",
     "inspect": "new_site.inspect",
-    "train": "training.command",
+    "train": "train_command",
 }
 
 

@@ -1,22 +1,22 @@
 """The `mdsdi` command. Each feature's cli.py wraps its functions, and imports them only when they are called."""
 
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from mdsdi import __version__
+import mdsdi
 from mdsdi.comparison import cli as comparison
 from mdsdi.data import cli as data
 from mdsdi.errors import friendly_exit
 from mdsdi.evaluation import cli as evaluation
 from mdsdi.execution import cli as execution
 from mdsdi.new_site import cli as new_site
+from mdsdi.options import SOURCE_HELP, Assignments, Params
 from mdsdi.pipeline import cli as pipeline
 from mdsdi.reporting import cli as reporting
-from mdsdi.training import cli as training
-from mdsdi.util.encoding import restart_in_utf8
 from mdsdi.util.machine import keep_freed_memory
 
 
@@ -39,13 +39,37 @@ class _Group(_PlainHelp, TyperGroup):
     pass
 
 
+def train(
+    data: Annotated[str, typer.Option(metavar="SOURCE", help=SOURCE_HELP)],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Receives model.safetensors and result.json.")],
+    test_env: Annotated[
+        list[str] | None, typer.Option(metavar="DOMAIN,...", help="The domains to hold out. Without one, all train.")
+    ] = None,
+    method: Annotated[
+        str, typer.Option(metavar="NAME|FILE.py", help="A method's name, or the Python file of your own.")
+    ] = "mdsdi",
+    seed: Annotated[int, typer.Option(metavar="NUMBER", min=0, help="Of the split, the batches and the weights.")] = 0,
+    assignments: Assignments = None,
+    params: Params = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace another finished run in DIR.")] = False,
+    frozen: Annotated[bool, typer.Option("--frozen", help="Train on frozen features: seconds on a CPU.")] = False,
+    tuned: Annotated[bool, typer.Option("--tuned", help="Fine-tune briefly: minutes on a CPU.")] = False,
+) -> None:
+    """Train one run, without DVC or git. Repeat the command to resume it."""
+    result = mdsdi.train(
+        data, out, test_env, method, seed, frozen=frozen, settings=assignments, params=params, force=force, tuned=tuned
+    )
+    if result.text:
+        print(result.text)
+
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, cls=_Group)
 data_app = typer.Typer(no_args_is_help=True, help="Look at a dataset.")
 PANELS: dict[str, list[Callable[..., None]]] = {
     "The pipeline": [pipeline.init, pipeline.profile, pipeline.plan, execution.sweep, pipeline.paper_ref, pipeline.gc],
     "Without DVC": [
         comparison.compare,
-        training.train,
+        train,
         evaluation.evaluate,
         evaluation.predict,
         evaluation.export,
@@ -68,7 +92,7 @@ for registered in (*app.registered_commands, *data_app.registered_commands, *rep
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print(f"mdsdi {__version__}")
+        print(f"mdsdi {mdsdi.__version__}")
         raise typer.Exit
 
 
@@ -80,7 +104,6 @@ def _options(
 
 
 def main() -> None:
-    restart_in_utf8()
     keep_freed_memory()  # here and in workers; a program that imports mdsdi keeps its own allocator
     with friendly_exit():
         app(prog_name="mdsdi")

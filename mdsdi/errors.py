@@ -1,15 +1,15 @@
 """Errors that a user can act on, and how they reach the terminal."""
 
+import codecs
 import difflib
 import errno
 import importlib.util
+import io
 import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-
-from mdsdi.util.encoding import make_streams_safe
 
 INTERRUPTED_EXIT_CODE = 130
 INTERRUPTED = "Interrupted. Repeat the command to go on; finished runs, checkpoints and features are kept."
@@ -80,10 +80,24 @@ def warn(message: str) -> None:
     print(f"Warning: {_readable(message)}", file=sys.stderr)
 
 
+def _make_streams_safe() -> None:
+    """Files and pipes get UTF-8, on Windows too. A terminal gets escapes for what it cannot show."""
+    for stream in (sys.stdout, sys.stderr):
+        if not isinstance(stream, io.TextIOWrapper):
+            continue
+        encoding = codecs.lookup(stream.encoding).name
+        is_chosen = bool(os.environ.get("PYTHONIOENCODING"))
+        if not is_chosen and (encoding == "ascii" or not stream.isatty()):
+            encoding = "utf-8"
+        # In UTF-8, `surrogateescape` gives back the bytes of any file's name.
+        keeps_names = encoding == "utf-8" and stream.errors == "surrogateescape"
+        stream.reconfigure(encoding=encoding, errors="surrogateescape" if keeps_names else "backslashreplace")
+
+
 @contextmanager
 def friendly_exit() -> Iterator[None]:
     """End the program on an expected failure, without a traceback unless MDSDI_DEBUG is set."""
-    make_streams_safe()
+    _make_streams_safe()
     try:
         yield
     except KeyboardInterrupt:

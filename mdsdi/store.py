@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -27,7 +27,7 @@ from mdsdi.spec.runs import (
     read_result,
     rekey,
 )
-from mdsdi.util.files import file_version, link, remove, remove_drafts, remove_if_empty, try_lock
+from mdsdi.util.files import digest, file_version, link, remove, remove_drafts, remove_if_empty, try_lock
 
 KINDS = {MODEL_FILE: "model", PREDICTIONS_FILE: "predictions", FEATURES_FILE: "features"}
 # A grid may hold a thousand ResNets. Those are checked for their length here, and by their digest when they are used.
@@ -36,6 +36,8 @@ KEY = "[0-9a-f]" * 20
 SLOT_FILES = (*RUN_FILES, ENCODER_FILE, RECORD_FILE, "progress.json", "failure.json")
 RunState = Literal["stored", "unfinished", "failed", "to train", "imported"]
 STATES: tuple[RunState, ...] = get_args(RunState)
+PROJECTS = "projects"
+PROJECT_FILE = "project.json"
 
 
 def damage_in(folder: Path) -> str | None:
@@ -284,3 +286,31 @@ class Store:
 def dataset_cache() -> Store:
     """Where commands that need no project keep datasets, features and the runs of a comparison."""
     return Store.open(Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "mdsdi")
+
+
+def is_projects_own(store: Path) -> bool:
+    return store.resolve() == checkout().resolve() / ".store"
+
+
+def uses_folder(store: Path) -> Path:
+    """This project's, with an empty file for each name. A project moves with its own store, and keeps that folder."""
+    return store / PROJECTS / ("own" if is_projects_own(store) else digest(str(checkout().resolve())))
+
+
+def note_use(store: Path, names: Iterable[str]) -> None:
+    """`names` are the keys of runs, datasets or features."""
+    folder = uses_folder(store)
+    if not (folder / PROJECT_FILE).exists():
+        write_json(folder / PROJECT_FILE, "project", {"path": str(checkout())})
+    for name in names:
+        if not (folder / name).exists():
+            (folder / name).touch()
+
+
+def uses_by_project(store: Path) -> dict[Path, set[str]]:
+    """By each project's folder in the store."""
+    return {file.parent: set(os.listdir(file.parent)) for file in store.glob(f"{PROJECTS}/*/{PROJECT_FILE}")}
+
+
+def project_path(folder: Path) -> str:
+    return str(read_json(folder / PROJECT_FILE, "project")["path"])

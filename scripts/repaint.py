@@ -14,8 +14,8 @@ from tabulate import tabulate
 from mdsdi.data import mnist
 from mdsdi.data.digits import BACKGROUNDS, INK
 from mdsdi.errors import UserError, friendly_exit
-from mdsdi.evaluation.saved_model import build_method, read_model
 from mdsdi.models.backbone import Execution
+from mdsdi.training.saved_model import build_method, read_model
 from mdsdi.util.progress import track
 
 DIGITS = 2000

@@ -16,10 +16,10 @@ from torch import Tensor, nn
 from mdsdi.data import mnist
 from mdsdi.data.digits import rotated_mnist
 from mdsdi.errors import UserError, friendly_exit
-from mdsdi.evaluation.saved_model import build_method, read_model
 from mdsdi.methods.base import accuracy
 from mdsdi.methods.mdsdi import FEATURE_NAMES, MDSDI
 from mdsdi.models.backbone import Execution
+from mdsdi.training.saved_model import build_method, read_model
 from mdsdi.util.progress import track
 
 BATCH = 100

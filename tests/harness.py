@@ -71,7 +71,7 @@ def script_validation(monkeypatch, accuracy_and_loss, metric=None):
         accuracy, loss = accuracy_and_loss(scorer, domains)
         return SimpleNamespace(accuracy=accuracy, loss=loss, metric=metric)
 
-    monkeypatch.setattr("mdsdi.evaluation.scoring.Scorer.answers", answers)
+    monkeypatch.setattr("mdsdi.training.scoring.Scorer.answers", answers)
 
 
 def saved_weights(job):

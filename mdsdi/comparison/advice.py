@@ -11,10 +11,10 @@ from mdsdi.comparison.leads import FEWEST_TO_TEST
 from mdsdi.comparison.recommendation import Recommendation
 from mdsdi.data.safeguards import is_uneven
 from mdsdi.errors import listed, shortened
-from mdsdi.evaluation.folds import FULL_WEIGHT_FROM, MOST_SINGLE_SITES
+from mdsdi.linear.folds import FULL_WEIGHT_FROM, MOST_SINGLE_SITES
+from mdsdi.linear.stats import COVERAGE, effective_count, spread
 from mdsdi.pages.tables import Table, TableCell
 from mdsdi.reporting.captions import budget_text
-from mdsdi.stats import COVERAGE, effective_count, spread
 
 LOST_FROM = 0.4  # the share of a class that is missed at a site
 NAMED_WEAKNESSES = 3

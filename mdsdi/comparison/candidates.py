@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdsdi.evaluation.folds import Folds
+from mdsdi.linear.folds import Folds
 from mdsdi.spec.backbone_config import TIMM_PREFIX
 from mdsdi.spec.runs import AVERAGE, BackboneSpec
 

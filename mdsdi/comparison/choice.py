@@ -13,7 +13,7 @@ import numpy as np
 from mdsdi.comparison.candidates import Candidate, HeldOutScores
 from mdsdi.comparison.leads import FEWEST_TO_TEST, Lead, Pair, all_leads
 from mdsdi.errors import UserError
-from mdsdi.evaluation.folds import Folds
+from mdsdi.linear.folds import Folds
 
 MARGIN = 0.5  # in points; a gain below it is not worth a larger backbone, or a less plain head
 

@@ -15,14 +15,14 @@ from mdsdi.comparison.trials import CandidateScorer
 from mdsdi.data.stored import as_units
 from mdsdi.data.transforms import photo_preprocessing
 from mdsdi.errors import UserError
-from mdsdi.evaluation.calibration import calibrate, calibration_text
-from mdsdi.evaluation.model_folder import CALIBRATION_FILE, STATISTICS_FILE, naming_parts, tied
-from mdsdi.evaluation.saved_model import ModelCard, linear_weights, write_model
+from mdsdi.evaluation.model_folder import CALIBRATION_FILE, STATISTICS_FILE, calibration_text, naming_parts, tied
+from mdsdi.linear.calibration import calibrate
 from mdsdi.new_site.study import study_sources
 from mdsdi.spec.records import write_record
 from mdsdi.spec.runs import ENCODER_FILE, METHOD_FILE, MODEL_FILE, RESULT_FILE, RunResult
 from mdsdi.training import hardware
 from mdsdi.training.features import stored_encoder
+from mdsdi.training.saved_model import ModelCard, linear_weights, write_model
 from mdsdi.util.machine import release_memory
 from mdsdi.util.outputs import Content
 

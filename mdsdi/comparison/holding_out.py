@@ -8,7 +8,7 @@ import numpy as np
 from mdsdi.data.splits import nothing_left_error
 from mdsdi.data.stored import StoredDataset
 from mdsdi.errors import UserError
-from mdsdi.evaluation.folds import Folds, groups_across_sites
+from mdsdi.linear.folds import Folds, groups_across_sites
 from mdsdi.methods.shared.linear import unit_length
 
 MOST_CLUSTERS = 20

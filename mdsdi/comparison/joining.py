@@ -14,9 +14,6 @@ from mdsdi.comparison.trials import CandidateScorer
 from mdsdi.data.splits import split_sources
 from mdsdi.data.transforms import photo_preprocessing
 from mdsdi.errors import UserError
-from mdsdi.evaluation.last_layer import typical_length
-from mdsdi.evaluation.saved_model import ModelCard, build_method, linear_weights, read_model
-from mdsdi.evaluation.scoring import SMALLEST_BATCH
 from mdsdi.methods.shared.average import Average
 from mdsdi.methods.shared.linear import LinearHead, logit_spread
 from mdsdi.models.average import Member
@@ -26,6 +23,9 @@ from mdsdi.models.factory import frozen_encoder
 from mdsdi.spec.config import Training
 from mdsdi.spec.runs import AVERAGE, MODEL_FILE, RunSpec
 from mdsdi.training import features, hardware
+from mdsdi.training.last_layer import typical_length
+from mdsdi.training.saved_model import ModelCard, build_method, linear_weights, read_model
+from mdsdi.training.scoring import SMALLEST_BATCH
 from mdsdi.util.progress import track
 from mdsdi.util.seeds import stream
 

@@ -10,8 +10,8 @@ import numpy as np
 from scipy.special import expit, logit, stdtrit
 
 from mdsdi.comparison.candidates import Candidate, HeldOutScores
-from mdsdi.evaluation.folds import Folds
-from mdsdi.stats import ALPHA, COVERAGE, PairedTest, effective_count, holm, paired_test
+from mdsdi.linear.folds import Folds
+from mdsdi.linear.stats import ALPHA, COVERAGE, PairedTest, effective_count, holm, paired_test
 
 FEWEST_TO_TEST = 3
 Pair = tuple[Candidate, Candidate]

@@ -10,7 +10,7 @@ from mdsdi.comparison.holding_out import HeldOut
 from mdsdi.comparison.leads import FEWEST_TO_TEST, Forecast, Lead, forecast
 from mdsdi.comparison.mistakes import Weakness
 from mdsdi.comparison.runs import MethodRuns
-from mdsdi.stats import COVERAGE, spread
+from mdsdi.linear.stats import COVERAGE, spread
 from mdsdi.training.encoding import Speed
 
 

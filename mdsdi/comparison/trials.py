@@ -12,13 +12,13 @@ from mdsdi.comparison.holding_out import HeldOut
 from mdsdi.comparison.runs import Announce, MethodRuns, Workspace, result_of, spread_of
 from mdsdi.data.stored import StoredDataset
 from mdsdi.errors import UserError, warn
-from mdsdi.evaluation.folds import UNSCORED
+from mdsdi.linear.folds import UNSCORED
+from mdsdi.linear.probe_search import ProbeSearch, one_blas_thread
 from mdsdi.methods.shared.linear import logit_spread
 from mdsdi.planning.planner import Planner
 from mdsdi.spec.records import read_arrays
 from mdsdi.spec.runs import PREDICTIONS_FILE
 from mdsdi.training.job import Job
-from mdsdi.training.probe_search import ProbeSearch, one_blas_thread
 from mdsdi.training.solving import search_for
 from mdsdi.util.progress import track
 

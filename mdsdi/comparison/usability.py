@@ -6,7 +6,7 @@ import numpy as np
 
 from mdsdi.comparison.holding_out import HeldOut
 from mdsdi.errors import listed, shortened
-from mdsdi.evaluation.metrics import balanced_accuracy
+from mdsdi.linear.metrics import balanced_accuracy
 
 # Of the way from guessing to being always right.
 LEAST_SKILL = 0.15

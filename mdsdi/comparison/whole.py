@@ -24,12 +24,12 @@ from mdsdi.comparison.usability import flaws
 from mdsdi.data.layout import are_splits_of_one_site
 from mdsdi.data.stored import StoredDataset
 from mdsdi.errors import UserError, listed, warn
-from mdsdi.evaluation.metrics import balanced_accuracy
+from mdsdi.linear.metrics import balanced_accuracy
+from mdsdi.linear.probe_search import one_blas_thread
 from mdsdi.planning.planner import Planner
 from mdsdi.spec.config import backbone_section
 from mdsdi.spec.data_config import to_type
 from mdsdi.spec.method_names import ADAPTATIONS, LINEAR_HEADS
-from mdsdi.training.probe_search import one_blas_thread
 from mdsdi.util.outputs import Content, Outputs
 
 REPORTS = ("report.md", "report.html", "comparison.json")

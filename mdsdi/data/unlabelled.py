@@ -14,7 +14,7 @@ from mdsdi.data.manifest import SHEET_SUFFIXES, named_files
 from mdsdi.data.sifting import find_masks, is_excluded, masks_note
 from mdsdi.errors import UserError
 from mdsdi.spec.data_config import COMMAND_LINE_SECTION, Data, OwnDataset
-from mdsdi.util.encoding import as_text
+from mdsdi.util.files import as_text
 
 
 @dataclass

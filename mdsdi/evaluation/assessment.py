@@ -17,11 +17,11 @@ from mdsdi.data.example import Example
 from mdsdi.data.images import UnreadableImageError
 from mdsdi.data.names import class_finder
 from mdsdi.errors import UserError, listed
-from mdsdi.evaluation import metrics
 from mdsdi.evaluation.heat_maps import heat_tiles
 from mdsdi.evaluation.prediction import Classifier
+from mdsdi.linear import metrics
+from mdsdi.linear.stats import share_interval
 from mdsdi.methods.shared.linear import class_balancing_weights
-from mdsdi.stats import share_interval
 from mdsdi.util.progress import Bars, track
 
 CHUNK = 64

@@ -7,7 +7,6 @@ import numpy as np
 from PIL import Image
 
 from mdsdi.errors import UserError, listed, warn
-from mdsdi.evaluation.calibration import chosen_limit
 from mdsdi.evaluation.onnx_model import (
     TOLERANCE,
     Exported,
@@ -19,6 +18,7 @@ from mdsdi.evaluation.onnx_model import (
 )
 from mdsdi.evaluation.prediction import Classifier, load_classifier
 from mdsdi.evaluation.reading import Reading
+from mdsdi.linear.calibration import chosen_limit
 from mdsdi.spec.command_line import Changes
 from mdsdi.util.files import write_file
 from mdsdi.util.outputs import check_writable

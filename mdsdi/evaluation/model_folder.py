@@ -4,11 +4,13 @@ import hashlib
 import json
 import zipfile
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 
 from mdsdi.data.archives import is_archive
 from mdsdi.errors import UserError
-from mdsdi.spec.records import read_arrays, read_header, sealed_arrays
+from mdsdi.linear.calibration import Calibration
+from mdsdi.spec.records import read_arrays, read_header, read_record, seal, sealed_arrays
 from mdsdi.spec.runs import ENCODER_FILE, MODEL_FILE, NO_WEIGHTS_FILE
 from mdsdi.util.files import digest, file_digest, refuse_pointer
 from mdsdi.util.outputs import Content, finish_writing
@@ -16,7 +18,6 @@ from mdsdi.util.outputs import Content, finish_writing
 CALIBRATION_FILE = "calibration.json"
 STATISTICS_FILE = "sources.safetensors"
 PARTS = (ENCODER_FILE, CALIBRATION_FILE, STATISTICS_FILE)
-HOW_TO_ADD = "With the DATA that it trained on, `mdsdi adapt MODEL --sources DATA --out DIR` writes a copy that does."
 
 
 class MisfitError(UserError):
@@ -82,6 +83,17 @@ def part_of(model_file: Path, name: str) -> Path | None:
     if not fits:
         raise MisfitError(file, f"is not the one that was written with {model_file.name}, by its digest")
     return file
+
+
+def calibration_text(calibration: Calibration) -> str:
+    """The content of CALIBRATION_FILE."""
+    return seal("calibration", asdict(calibration)) + "\n"
+
+
+def read_calibration(model_file: Path) -> Calibration | None:
+    """The calibration beside this model, if it has one."""
+    file = part_of(model_file, CALIBRATION_FILE)
+    return read_record(file, "calibration", Calibration) if file else None
 
 
 def _digest(name: str, content: Content) -> str:

@@ -16,8 +16,8 @@ from PIL import Image, ImageOps
 from torch import Tensor, nn
 
 from mdsdi.errors import UserError, require_library
-from mdsdi.evaluation.calibration import chosen_limit
 from mdsdi.evaluation.prediction import Classifier
+from mdsdi.linear.calibration import chosen_limit
 from mdsdi.util.seeds import stream
 
 OPSET = 18  # the first whose Resize can smooth as Pillow's does

@@ -8,10 +8,10 @@ from tabulate import tabulate
 
 from mdsdi.errors import listed
 from mdsdi.evaluation.assessment import THUMBNAIL, Assessment
+from mdsdi.linear.stats import COVERAGE
 from mdsdi.pages.escaping import csv_text
 from mdsdi.pages.html import Section, Tile, page
 from mdsdi.pages.tables import Table, TableCell
-from mdsdi.stats import COVERAGE
 
 MEASURES = {
     "accuracy": "Accuracy",

@@ -10,9 +10,9 @@ from typing import TextIO
 from mdsdi.data.doubts import Doubts
 from mdsdi.data.unlabelled import FoundImages
 from mdsdi.errors import UserError, listed, warn
-from mdsdi.evaluation.calibration import Limit, chosen_limit
 from mdsdi.evaluation.prediction import Classifier, Prediction, load_classifier
 from mdsdi.evaluation.reading import Reading
+from mdsdi.linear.calibration import Limit, chosen_limit
 from mdsdi.pages.escaping import csv_text
 from mdsdi.spec.command_line import Changes
 

@@ -12,10 +12,8 @@ from torch import Tensor, nn
 
 from mdsdi.data.images import UnreadableImageError
 from mdsdi.errors import UserError, require_library
-from mdsdi.evaluation.calibration import Calibration, read_calibration
-from mdsdi.evaluation.model_folder import model_file_in, part_of
-from mdsdi.evaluation.saved_model import ModelCard, build_method, dtype_of, read_model
-from mdsdi.evaluation.scoring import SMALLEST_BATCH, batch_positions, evaluating
+from mdsdi.evaluation.model_folder import model_file_in, part_of, read_calibration
+from mdsdi.linear.calibration import Calibration
 from mdsdi.methods.base import Method
 from mdsdi.models.backbone import Execution
 from mdsdi.models.embedding import quickened
@@ -25,6 +23,8 @@ from mdsdi.spec.backbone_config import TIMM_PREFIX
 from mdsdi.spec.data_config import Data
 from mdsdi.spec.records import read_arrays
 from mdsdi.spec.runs import ENCODER_FILE, METHOD_FILE, BackboneSpec
+from mdsdi.training.saved_model import ModelCard, build_method, dtype_of, read_model
+from mdsdi.training.scoring import SMALLEST_BATCH, batch_positions, evaluating
 from mdsdi.util.progress import track
 from mdsdi.util.seeds import derive
 

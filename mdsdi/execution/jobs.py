@@ -15,8 +15,7 @@ from mdsdi.planning.status import input_cache_key
 from mdsdi.spec.config import Compute, Config
 from mdsdi.spec.identity import encoder_key
 from mdsdi.spec.paths import DATASETS, LIVE, checkout, user_path
-from mdsdi.store import Store
-from mdsdi.store_users import note_use
+from mdsdi.store import Store, note_use
 from mdsdi.training.job import Job
 
 

@@ -12,19 +12,19 @@ import torch
 
 from mdsdi.data import marks
 from mdsdi.errors import UserError
-from mdsdi.evaluation.calibration import TESTED, calibrate
 from mdsdi.evaluation.model_folder import CALIBRATION_FILE, STATISTICS_FILE, tied
 from mdsdi.evaluation.reading import Reading
-from mdsdi.evaluation.saved_model import ModelCard, build_method, write_linear_model, write_model
+from mdsdi.linear.adaptation import UNLABELLED
+from mdsdi.linear.calibration import TESTED, calibrate
+from mdsdi.linear.stats import share_interval
 from mdsdi.models.backbone import Execution
-from mdsdi.new_site.adaptation import UNLABELLED
 from mdsdi.new_site.decision import Decision, decide
 from mdsdi.new_site.labels import SiteLabels, read_labels, read_mix, read_test_labels
 from mdsdi.new_site.site_model import SiteModel, SourceData
 from mdsdi.new_site.study import SourceStudy
 from mdsdi.spec.command_line import Changes, Place, as_list, optional_path
 from mdsdi.spec.runs import ENCODER_FILE, METHOD_FILE, MODEL_FILE
-from mdsdi.stats import share_interval
+from mdsdi.training.saved_model import ModelCard, build_method, write_linear_model, write_model
 from mdsdi.util.outputs import Content, Outputs
 
 SUMMARY_FILE = "adaptation.json"

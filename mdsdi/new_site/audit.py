@@ -3,11 +3,11 @@
 import pandas as pd
 
 from mdsdi.data.sketches import SketchFile
+from mdsdi.linear.sample import Sample
 from mdsdi.methods.shared.linear import unit_length
 from mdsdi.new_site import audit_page
 from mdsdi.new_site.embed import embed_dataset
 from mdsdi.new_site.findings import audit_sample
-from mdsdi.new_site.sample import Sample
 from mdsdi.pages.results import ResultTable, with_summary
 from mdsdi.spec.command_line import Changes, Place, optional_path
 from mdsdi.util.outputs import Outputs

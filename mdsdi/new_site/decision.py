@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from mdsdi.errors import listed
-from mdsdi.evaluation.calibration import DESCRIBED, TESTED, calibrate
+from mdsdi.linear.adaptation import LEAST_IMAGES, UNLABELLED, Geometry, adapted_head, centred_head, taught_head
+from mdsdi.linear.calibration import DESCRIBED, TESTED, calibrate
+from mdsdi.linear.shift import distance_to_nearest, measure_shift
+from mdsdi.linear.stats import share_interval
 from mdsdi.methods.shared.linear import LinearHead, class_balancing_weights
-from mdsdi.new_site.adaptation import LEAST_IMAGES, UNLABELLED, Geometry, adapted_head, centred_head, taught_head
-from mdsdi.new_site.shift import distance_to_nearest, measure_shift
 from mdsdi.new_site.study import LABELLED_SITE, SourceStudy, Statistics
 from mdsdi.new_site.teaching import Taught, teach
-from mdsdi.stats import share_interval
 
 LEAST_LABELS_TO_CHOOSE = 10
 LEAST_LABELS_TO_CALIBRATE = 100

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mdsdi.evaluation.calibration import fit_temperature, softmax
-from mdsdi.new_site.sample import folds
-from mdsdi.stats import COVERAGE
+from mdsdi.linear.calibration import fit_temperature, softmax
+from mdsdi.linear.sample import folds
+from mdsdi.linear.stats import COVERAGE
 
 LEAST_SITE_IMAGES = 10
 

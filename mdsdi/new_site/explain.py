@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from mdsdi.data.stored import StoredDataset
-from mdsdi.evaluation.calibration import read_calibration, softmax
 from mdsdi.evaluation.heat_maps import heat_tiles
+from mdsdi.evaluation.model_folder import read_calibration
 from mdsdi.evaluation.reading import Reading
+from mdsdi.linear.calibration import softmax
+from mdsdi.linear.sample import sample_rows
+from mdsdi.linear.shift import similarity_blocks
 from mdsdi.new_site.inspection_page import SIDE, tile
-from mdsdi.new_site.sample import sample_rows
-from mdsdi.new_site.shift import similarity_blocks
 from mdsdi.new_site.site_model import SiteModel, SourceData
 from mdsdi.pages.html import Section, Tile, page
 from mdsdi.pages.results import ResultTable, with_summary

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mdsdi.data.copies import Copy, find_copies
-from mdsdi.evaluation.calibration import softmax
-from mdsdi.evaluation.metrics import balanced_accuracy
+from mdsdi.linear.calibration import softmax
+from mdsdi.linear.metrics import balanced_accuracy
+from mdsdi.linear.sample import FOLDS, Sample, folds
 from mdsdi.methods.shared.linear import class_balancing_weights, fit_probe
-from mdsdi.new_site.sample import FOLDS, Sample, folds
 from mdsdi.util.progress import track
 
 STRENGTH = 10.0  # scikit-learn's C, on features of length 1

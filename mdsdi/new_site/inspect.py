@@ -11,6 +11,7 @@ from PIL import Image
 from mdsdi.data.archives import is_archive
 from mdsdi.errors import UserError
 from mdsdi.evaluation.reading import Reading
+from mdsdi.linear.stats import share_interval
 from mdsdi.new_site import inspection_page
 from mdsdi.new_site.inspection import inspect_site
 from mdsdi.new_site.labelling import labelling_files
@@ -18,7 +19,6 @@ from mdsdi.new_site.labels import PICKED, SiteLabels, read_test_labels
 from mdsdi.new_site.site_model import SiteModel, SourceData
 from mdsdi.pages.results import ResultTable, with_summary
 from mdsdi.spec.command_line import Changes, Place, as_list, optional_path
-from mdsdi.stats import share_interval
 from mdsdi.util.outputs import Outputs
 from mdsdi.util.seeds import stream
 

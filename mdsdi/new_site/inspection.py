@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from mdsdi.linear.shift import Shift, distance_to_nearest, measure_shift
+from mdsdi.linear.stats import COVERAGE, Interval
 from mdsdi.new_site.expectation import Expectation, expect
 from mdsdi.new_site.rehearsal import FEWEST_SITES
-from mdsdi.new_site.shift import Shift, distance_to_nearest, measure_shift
 from mdsdi.new_site.study import LABELLED_SITE, SourceStudy
-from mdsdi.stats import COVERAGE, Interval
 
 LEAST_DOUBT = 1e-3
 # A class is missed if its share in training would make this many of the images.

@@ -11,10 +11,10 @@ from PIL import Image
 
 from mdsdi.data.stored import StoredDataset
 from mdsdi.errors import listed
+from mdsdi.linear.stats import COVERAGE
 from mdsdi.new_site.inspection import Inspection
 from mdsdi.pages.escaping import csv_text
 from mdsdi.pages.html import Section, Tile, page
-from mdsdi.stats import COVERAGE
 
 SIDE = 160
 MOST_SHOWN = 48

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from mdsdi.evaluation.calibration import Calibration, calibrate
+from mdsdi.linear.adaptation import LEAST_IMAGES, STRENGTH, UNLABELLED, Geometry, adapted_head, scaled_like
+from mdsdi.linear.calibration import Calibration, calibrate
+from mdsdi.linear.sample import Sample
 from mdsdi.methods.shared.linear import LinearHead, fit_probe
-from mdsdi.new_site.adaptation import LEAST_IMAGES, STRENGTH, UNLABELLED, Geometry, adapted_head, scaled_like
 from mdsdi.new_site.expectation import misses
-from mdsdi.new_site.sample import Sample
 from mdsdi.util.progress import track
 from mdsdi.util.seeds import stream
 

@@ -18,23 +18,23 @@ from mdsdi.data.splits import split_sources
 from mdsdi.data.stored import StoredDataset, as_units
 from mdsdi.data.unlabelled import FoundImages
 from mdsdi.errors import UserError, listed, warn
-from mdsdi.evaluation.calibration import Calibration, calibrate, read_calibration
-from mdsdi.evaluation.folds import groups_across_sites
-from mdsdi.evaluation.last_layer import LastLayer, typical_length
-from mdsdi.evaluation.model_folder import HOW_TO_ADD, MisfitError, model_file_in
+from mdsdi.evaluation.model_folder import MisfitError, model_file_in, read_calibration
 from mdsdi.evaluation.prediction import load_classifier
 from mdsdi.evaluation.reading import Reading
-from mdsdi.evaluation.scoring import SMALLEST_BATCH, batch_positions, evaluating, in_first_order
+from mdsdi.linear.calibration import HOW_TO_ADD, Calibration, calibrate
+from mdsdi.linear.folds import groups_across_sites
+from mdsdi.linear.sample import in_real_mix, sample_rows
 from mdsdi.methods.probe import LinearProbe
 from mdsdi.methods.shared.linear import LinearHead, unit_length
-from mdsdi.new_site.sample import in_real_mix, sample_rows
 from mdsdi.new_site.study import SourceStudy, read_statistics, study_sources
 from mdsdi.spec.command_line import Changes, Place, settings_with_source
 from mdsdi.spec.config import parse_without_methods
 from mdsdi.spec.runs import AVERAGE, RESULT_FILE, read_result
 from mdsdi.store import dataset_cache
 from mdsdi.training.features import cached_features
-from mdsdi.util.encoding import as_text
+from mdsdi.training.last_layer import LastLayer, typical_length
+from mdsdi.training.scoring import SMALLEST_BATCH, batch_positions, evaluating, in_first_order
+from mdsdi.util.files import as_text
 from mdsdi.util.progress import track
 
 Content = Callable[[int], bytes]

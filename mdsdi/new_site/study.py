@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from mdsdi.evaluation.calibration import Basis, Calibration, calibrate, calibration_text
-from mdsdi.evaluation.model_folder import CALIBRATION_FILE, STATISTICS_FILE, part_of
+from mdsdi.evaluation.model_folder import CALIBRATION_FILE, STATISTICS_FILE, calibration_text, part_of
+from mdsdi.linear.adaptation import STRENGTH, scaled_like
+from mdsdi.linear.calibration import Basis, Calibration, calibrate
+from mdsdi.linear.sample import Sample, folds, in_real_mix, sample_rows
+from mdsdi.linear.shift import familiar_distance
 from mdsdi.methods.shared.linear import LinearHead, fit_probe
-from mdsdi.new_site.adaptation import STRENGTH, scaled_like
 from mdsdi.new_site.expectation import misses
 from mdsdi.new_site.rehearsal import Rehearsal, rehearse
-from mdsdi.new_site.sample import Sample, folds, in_real_mix, sample_rows
-from mdsdi.new_site.shift import familiar_distance
 from mdsdi.spec.records import as_record, read_arrays, sealed_arrays
 
 SHOWN_ERROR = 5.0

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mdsdi.evaluation.calibration import softmax
+from mdsdi.linear.adaptation import UNLABELLED, Geometry, adapted_head, scaled_like, widened
+from mdsdi.linear.calibration import softmax
+from mdsdi.linear.sample import FOLDS, folds, group_means
 from mdsdi.methods.shared.linear import LinearHead, class_balancing_weights, fit_probe, logit_spread
-from mdsdi.new_site.adaptation import UNLABELLED, Geometry, adapted_head, scaled_like, widened
-from mdsdi.new_site.sample import FOLDS, folds, group_means
 from mdsdi.util.progress import track
 
 USUAL_SHARES = {

@@ -5,8 +5,7 @@ from mdsdi.data.stored import DATASET_FILES, StoredDataset, read_info
 from mdsdi.errors import UserError
 from mdsdi.planning.stage_plans import DOWNLOAD_PLAN, DownloadPlan, SplitPlan, read_plan, write_plan
 from mdsdi.spec.paths import DATASETS, FROM_SOURCES, split_file
-from mdsdi.store import Store
-from mdsdi.store_users import note_use
+from mdsdi.store import Store, note_use
 from mdsdi.util.files import atomic, link
 
 

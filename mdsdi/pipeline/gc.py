@@ -13,8 +13,7 @@ from mdsdi.errors import UserError
 from mdsdi.planning.status import input_cache_key, run_statuses
 from mdsdi.spec.config import Config
 from mdsdi.spec.runs import read_result
-from mdsdi.store import KEY, Slot, Store
-from mdsdi.store_users import is_projects_own, note_use, project_path, uses_by_project, uses_folder
+from mdsdi.store import KEY, Slot, Store, is_projects_own, note_use, project_path, uses_by_project, uses_folder
 from mdsdi.util.files import OPEN_FILES_ARE_LOCKED, remove, remove_drafts, remove_if_empty, size_on_disk, try_lock
 
 FEATURE_FILES = ("part", "dataset", "rows", "texts", "encoder")

@@ -4,7 +4,6 @@ import contextlib
 from itertools import count
 from pathlib import Path
 
-from mdsdi import __version__
 from mdsdi.errors import UserError, warn
 from mdsdi.pipeline.paper_ref import IDENTITY, git, write_paper_ref
 from mdsdi.planning.params import load_config
@@ -12,6 +11,7 @@ from mdsdi.spec.code_digest import PACKAGE
 from mdsdi.spec.identity import UNEDITED
 from mdsdi.spec.paths import PARAMS, RECORDS
 from mdsdi.util.files import digest, file_digest, write_file
+from mdsdi.util.version import __version__
 
 FILES = ("params.yaml", "dvc.yaml", ".dvc/config", ".dvc/.gitignore", ".dvcignore", ".gitignore", ".gitattributes")
 FOLDERS = ("stages/*.py", "data/README.md", "data/inputs/README.md", "data/inputs/stages.yaml")

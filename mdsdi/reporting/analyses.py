@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 
 from mdsdi.data.digits import SWAPPED_CLASS
-from mdsdi.evaluation.selection import by_tie_rules
 from mdsdi.pages.tables import Table, TableCell
 from mdsdi.reporting.captions import provenance, row_labels
 from mdsdi.reporting.cells import method_heading, number_cell
@@ -15,6 +14,7 @@ from mdsdi.reporting.results import ScoredRun
 from mdsdi.reporting.significance import significance
 from mdsdi.reporting.sources_table import sources_table
 from mdsdi.reporting.study import Estimate, MethodRow, Study, averaged
+from mdsdi.training.selection import by_tie_rules
 
 
 def tables(study: Study) -> list[Table]:

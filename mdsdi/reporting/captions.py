@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from mdsdi.errors import listed
+from mdsdi.linear.stats import SPREAD_NAMES, at_chance
 from mdsdi.reporting.comparability import departures
 from mdsdi.reporting.probe import COLLAPSED_BELOW, collapsed
 from mdsdi.reporting.results import ScoredRun
@@ -13,7 +14,6 @@ from mdsdi.spec.catalogue import CATALOGUE
 from mdsdi.spec.config import Augmentation
 from mdsdi.spec.method_names import ADAPTATIONS, LINEAR_HEADS
 from mdsdi.spec.runs import RunSpec
-from mdsdi.stats import SPREAD_NAMES, at_chance
 
 RULES = {
     "validation": "Selected by source validation.",

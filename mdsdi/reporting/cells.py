@@ -1,8 +1,8 @@
 """A study's estimates as the cells of a table."""
 
+from mdsdi.linear.stats import spread
 from mdsdi.pages.tables import TableCell
 from mdsdi.reporting.study import Estimate, Study
-from mdsdi.stats import spread
 
 
 def method_heading(study: Study) -> str:

@@ -8,6 +8,7 @@ from statistics import fmean
 import numpy as np
 
 from mdsdi.errors import listed
+from mdsdi.linear.stats import PairedTest, paired_test, spread
 from mdsdi.pages.tables import Table, TableCell
 from mdsdi.reporting.captions import budget_text
 from mdsdi.reporting.probe import COLLAPSED_BELOW, SPREAD_OF, collapsed
@@ -16,7 +17,6 @@ from mdsdi.reporting.recorded import has_two_settings, study_of_row
 from mdsdi.reporting.run_records import RunRecord
 from mdsdi.reporting.study import Estimate, MethodRow, averaged, budget
 from mdsdi.spec.method_names import CONTROL, label
-from mdsdi.stats import PairedTest, paired_test, spread
 
 
 @dataclass(frozen=True)

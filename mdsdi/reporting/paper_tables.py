@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from mdsdi.errors import listed
+from mdsdi.linear.stats import ALPHA, tests_against
 from mdsdi.pages.tables import Table, TableCell
 from mdsdi.reporting import analyses
 from mdsdi.reporting.captions import provenance, row_labels, warnings
@@ -12,7 +13,6 @@ from mdsdi.reporting.published import ABLATION_TABLES, AVERAGE, METHOD_TABLES, p
 from mdsdi.reporting.study import Estimate, MethodRow, Study, averaged
 from mdsdi.spec import method_names
 from mdsdi.spec.catalogue import CATALOGUE
-from mdsdi.stats import ALPHA, tests_against
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from mdsdi.linear.stats import spread
 from mdsdi.pages.tables import Table, TableCell
 from mdsdi.reporting.captions import budget_text
 from mdsdi.reporting.comparability import judgement
@@ -14,7 +15,6 @@ from mdsdi.reporting.run_records import RunRecord
 from mdsdi.reporting.study import Estimate, MethodRow, ReportPlan, Study, budget
 from mdsdi.reporting.verdicts import ABOVE, BELOW, INCONCLUSIVE, PAPER_SEEDS, WITHIN, Judgement
 from mdsdi.spec.config import Report
-from mdsdi.stats import spread
 
 REPRODUCED = "Reproduced"
 NOT_REPRODUCED = "Not reproduced"

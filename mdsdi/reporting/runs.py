@@ -14,8 +14,7 @@ from mdsdi.reporting.run_records import RunRecord, read_run_record, read_run_rec
 from mdsdi.reporting.study import ReportPlan, Study
 from mdsdi.spec.config import Config, Report
 from mdsdi.spec.method_names import ABLATIONS, PAPER_METHODS
-from mdsdi.store import Store
-from mdsdi.store_users import note_use
+from mdsdi.store import Store, note_use
 from mdsdi.util.files import write_file
 from mdsdi.util.progress import track
 

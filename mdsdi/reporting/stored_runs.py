@@ -7,13 +7,13 @@ import numpy as np
 
 from mdsdi.data.digits import SWAPPED_CLASS
 from mdsdi.data.stored import DatasetInfo
-from mdsdi.evaluation.selection import by_oracle
 from mdsdi.planning.grid import PlannedRun, TrainStage
 from mdsdi.reporting import probe
 from mdsdi.reporting.results import ScoredRun, confusion, score_by_domain
 from mdsdi.reporting.run_records import read_run_record
 from mdsdi.spec.records import read_arrays
 from mdsdi.spec.runs import FEATURES_FILE, PREDICTIONS_FILE, RECORD_FILE, RESULT_FILE, read_result
+from mdsdi.training.selection import by_oracle
 
 CONFUSION_CELLS = 400
 

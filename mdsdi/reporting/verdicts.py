@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
+from mdsdi.linear.stats import critical_t
 from mdsdi.reporting.published import Published
-from mdsdi.stats import critical_t
 
 PAPER_SEEDS = 3
 # The paper prints one decimal.

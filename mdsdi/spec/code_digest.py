@@ -21,7 +21,6 @@ PLUMBING = (
     "settings",
     "search",
     "store",
-    "store_users",
     "methods.lookup",
     "training.live",
 )

@@ -51,7 +51,7 @@ ENCODER = (
 # What else a frozen feature passes through, between the image's file and the store.
 AROUND_THE_ENCODER = ("models.factory", "models.backbone", "models.layers", "spec.normalisation")
 ENCODER_KEYS = ("arch", "architecture", "weights", "weights_sha256", "image_size", "mean", "std")
-WORDED_FOLDERS = ("comparison", "evaluation", "new_site", "pages", "pipeline", "reporting", "stats")
+WORDED_FOLDERS = ("comparison", "evaluation", "linear", "new_site", "pages", "pipeline", "reporting")
 PRETRAINED = {
     f"mdsdi.{name}" for name in "models.resnet models.weights models.tuned models.views training.tuning".split()
 }

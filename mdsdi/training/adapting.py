@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from mdsdi.errors import UserError
-from mdsdi.evaluation.last_layer import LastLayer, typical_length
-from mdsdi.evaluation.saved_model import read_model
-from mdsdi.new_site.adaptation import UNLABELLED, Geometry, adapted_head, t3a_head
-from mdsdi.new_site.sample import Sample, sample_rows
+from mdsdi.linear.adaptation import UNLABELLED, Geometry, adapted_head, t3a_head
+from mdsdi.linear.sample import Sample, sample_rows
 from mdsdi.spec.runs import MODEL_FILE, read_result
 from mdsdi.training.averaging import with_weights
 from mdsdi.training.checkpoint import Weights
+from mdsdi.training.last_layer import LastLayer, typical_length
 from mdsdi.training.loop import DivergedError, Loop
+from mdsdi.training.saved_model import read_model
 
 
 def settle_on_adapted(loop: Loop, base_run: Path, held_out: Sequence[np.ndarray]) -> None:

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from mdsdi.evaluation.saved_model import read_model
-from mdsdi.evaluation.selection import by_validation
 from mdsdi.spec.runs import MODEL_FILE, read_result
 from mdsdi.training.averaging import merged_mean
 from mdsdi.training.checkpoint import Weights
 from mdsdi.training.loop import DivergedError
+from mdsdi.training.saved_model import read_model
+from mdsdi.training.selection import by_validation
 
 
 def soup(

@@ -21,6 +21,7 @@ from mdsdi.spec.config import Compute
 from mdsdi.spec.runs import RunSpec
 from mdsdi.util.gpus import visible_gpus
 from mdsdi.util.machine import spare_threads
+from mdsdi.util.version import __version__
 
 
 def device_for(compute: Compute) -> torch.device:
@@ -127,8 +128,6 @@ def environment(device: torch.device) -> dict[str, str]:
 
 @cache
 def _versions() -> dict[str, str]:
-    from mdsdi import __version__
-
     libraries = {package: version(package) for package in ("torch", "torchvision", "accelerate", "pillow")}
     return {"python": platform.python_version(), "mdsdi": __version__, **libraries}
 

@@ -15,8 +15,6 @@ import torch
 from torch import Tensor
 
 from mdsdi.data.loading import balanced_rows, step_rows
-from mdsdi.evaluation.scoring import Scorer, seed_torch
-from mdsdi.evaluation.selection import by_oracle, by_validation
 from mdsdi.methods.base import Batch, Method
 from mdsdi.methods.shared.linear import logit_spread
 from mdsdi.models.backbone import Backbone
@@ -25,6 +23,8 @@ from mdsdi.training import checkpoint, tuning
 from mdsdi.training.averaging import add_to_mean, snapshot, with_weights
 from mdsdi.training.checkpoint import TrainingState, Weights
 from mdsdi.training.hardware import kernels_for
+from mdsdi.training.scoring import Scorer, seed_torch
+from mdsdi.training.selection import by_oracle, by_validation
 from mdsdi.training.swad import DenseAverage
 from mdsdi.util.machine import release_memory
 from mdsdi.util.seeds import derive

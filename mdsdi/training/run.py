@@ -15,9 +15,6 @@ from mdsdi.data.splits import read_split, split_sources
 from mdsdi.data.stored import StoredDataset
 from mdsdi.data.transforms import photo_preprocessing
 from mdsdi.errors import UserError, warn
-from mdsdi.evaluation.saved_model import ModelCard, build_method, dtype_of, write_model
-from mdsdi.evaluation.scoring import Scorer, seed_torch
-from mdsdi.evaluation.selection import by_validation, left_out_scores
 from mdsdi.methods.base import Method
 from mdsdi.models.backbone import Execution
 from mdsdi.planning.planner import check_run
@@ -42,6 +39,9 @@ from mdsdi.training.features import ensure_features
 from mdsdi.training.job import Job
 from mdsdi.training.live import LiveCurves
 from mdsdi.training.loop import STEPS_BETWEEN_READS, DivergedError, Loop
+from mdsdi.training.saved_model import ModelCard, build_method, dtype_of, write_model
+from mdsdi.training.scoring import Scorer, seed_torch
+from mdsdi.training.selection import by_validation, left_out_scores
 from mdsdi.util.files import remove, write_file
 from mdsdi.util.seeds import stream
 from mdsdi.util.signals import Interrupted

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 
 from mdsdi.data.stored import StoredDataset
-from mdsdi.evaluation.folds import Folds, groups_across_sites
-from mdsdi.evaluation.saved_model import linear_weights
+from mdsdi.linear.folds import Folds, groups_across_sites
+from mdsdi.linear.probe_search import STRENGTHS, ProbeSearch, one_blas_thread
 from mdsdi.methods import class_names, lookup, probe
 from mdsdi.methods.shared.linear import LinearHead, unit_length
 from mdsdi.settings import parse
@@ -14,7 +14,7 @@ from mdsdi.spec.runs import BackboneSpec, RunSpec
 from mdsdi.store import Store
 from mdsdi.training.features import cached_array, ensure_features
 from mdsdi.training.job import Job
-from mdsdi.training.probe_search import STRENGTHS, ProbeSearch, one_blas_thread
+from mdsdi.training.saved_model import linear_weights
 from mdsdi.util.files import digest
 
 

@@ -8,8 +8,6 @@ from typing import Any
 import torch
 
 from mdsdi.data.transforms import Preprocessing
-from mdsdi.evaluation.saved_model import ModelCard, build_method, dtype_of
-from mdsdi.evaluation.scoring import CPU_BATCH_PIXELS, SMALLEST_BATCH, evaluating
 from mdsdi.methods.base import Batch, Method
 from mdsdi.models.backbone import Execution
 from mdsdi.models.embedding import quickened
@@ -18,6 +16,8 @@ from mdsdi.planning.cost import FROZEN_FEATURES, Shape
 from mdsdi.spec.config import Config
 from mdsdi.spec.runs import BackboneSpec, RunSpec
 from mdsdi.training import hardware
+from mdsdi.training.saved_model import ModelCard, build_method, dtype_of
+from mdsdi.training.scoring import CPU_BATCH_PIXELS, SMALLEST_BATCH, evaluating
 
 # Beyond this a CPU's time grows with the rows, so a few stand for all. A GPU gets the real batch.
 CPU_PIXELS_PER_SOURCE = 32 * 28 * 28

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from mdsdi.evaluation.last_layer import LastLayer, NotLinearError, typical_length
+from mdsdi.linear.probe_search import USUAL_STRENGTH, one_blas_thread
 from mdsdi.methods.base import Batch, Method
 from mdsdi.methods.shared.linear import fit_probe
-from mdsdi.training.probe_search import USUAL_STRENGTH, one_blas_thread
+from mdsdi.training.last_layer import LastLayer, NotLinearError, typical_length
 
 WARM_UP_SHARE = 0.15
 

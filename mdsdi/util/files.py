@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import stat
 import sys
@@ -111,6 +112,11 @@ def read_text(path: Path) -> str:
         if "\0" not in text:
             return text.replace("\r\n", "\n").replace("\r", "\n")
     raise UserError(f"{path} is not text in a known encoding. Save it as UTF-8.")
+
+
+def as_text(name: str) -> str:
+    """A file's name that any UTF-8 file can hold: its bytes that are not UTF-8 are read as Latin-1."""
+    return re.sub("[\udc80-\udcff]", lambda found: chr(ord(found[0]) - 0xDC00), name)
 
 
 def link(source: Path, destination: Path) -> None:

@@ -14,8 +14,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from mdsdi.errors import DISK_FULL, UserError, listed
-from mdsdi.util.encoding import as_text
-from mdsdi.util.files import PARTIAL_SUFFIX, file_digest, move, remove
+from mdsdi.util.files import PARTIAL_SUFFIX, as_text, file_digest, move, remove
 
 LEDGER = ".mdsdi-outputs.json"
 INCOMING = ".mdsdi-incoming"

@@ -98,7 +98,7 @@ def test_the_expected_time_counts_an_embedding_once_for_all_settings(photos, vit
 
 def test_a_long_run_first_says_its_cost_and_the_quicker_way(cli, photos, monkeypatch):
     monkeypatch.setattr("mdsdi.training.stopwatch.Stopwatch._measure", lambda *_: (0.5, 0.1))
-    monkeypatch.setattr("mdsdi.training.command.train_here", lambda jobs: exit(3))
+    monkeypatch.setattr("mdsdi.train_command.train_here", lambda jobs: exit(3))
     code, _, error = cli("train", "--data", photos, "--out", "out", "-S", "resnet.weights=none")
     # 5,000 steps of 4 × 32 images, at half a second each
     assert code == 3 and "about 3.7 days" in error and "mdsdi train --frozen" in error

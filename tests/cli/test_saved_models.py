@@ -14,12 +14,12 @@ from PIL import Image
 from sklearn import metrics
 
 import mdsdi
-from mdsdi.evaluation.calibration import CALIBRATION_FILE, calibrate, calibration_text
-from mdsdi.evaluation.metrics import calibration_error
-from mdsdi.evaluation.model_folder import tied
+from mdsdi.evaluation.model_folder import calibration_text, tied
 from mdsdi.evaluation.onnx_resizing import resizing_nodes
 from mdsdi.evaluation.predict import predict
 from mdsdi.evaluation.prediction import Classifier, load_classifier
+from mdsdi.linear.calibration import CALIBRATION_FILE, calibrate
+from mdsdi.linear.metrics import calibration_error
 from mdsdi.spec.records import read_arrays
 from mdsdi.spec.runs import MODEL_FILE
 from tests.harness import make_job, train

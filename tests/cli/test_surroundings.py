@@ -2,6 +2,7 @@
 
 import errno
 import io
+import json
 import os
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from mdsdi.errors import UserError, friendly_exit, listed, nearest
 from mdsdi.spec.params_file import overridden, read_values
 from mdsdi.util import files
 from tests.harness import ROOT
+from tests.pictures import make_folder
 
 KEPT = ROOT / "tests/stored/v1/run"
 
@@ -38,11 +40,11 @@ def test_ctrl_c_says_how_to_go_on(cli, monkeypatch):
 
 
 def test_under_an_ascii_locale_names_are_read_and_written_as_utf8(tmp_path):
-    (tmp_path / "猫").mkdir()
-    program = "import os, mdsdi.util.encoding as e; e.restart_in_utf8(); [n] = os.listdir(); print(n, len(n))"
-    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "PYTHONPATH": str(ROOT)}
-    said = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=os.environ | ascii_only)
-    assert said.decode().split() == ["猫", "1"]
+    make_folder(tmp_path / "photos", classes=("猫", "dog"), count=3)
+    plain = {name: value for name, value in os.environ.items() if name != "PYTHONUTF8"}
+    command = [sys.executable, "-m", "mdsdi", "data", "check", tmp_path / "photos", "--json"]
+    said = subprocess.check_output(command, cwd=ROOT, env=plain | {"LC_ALL": "C"})
+    assert json.loads(said)["counts"]["a"] == {"dog": 3, "猫": 3}
 
 
 @pytest.mark.parametrize(("encoding", "errors"), [("ascii", "surrogateescape"), ("cp1252", "strict")])

@@ -16,7 +16,7 @@ from mdsdi.comparison.averaging import with_average
 from mdsdi.comparison.budget import Work, clock_seconds
 from mdsdi.comparison.candidates import Candidate, HeldOutScores
 from mdsdi.comparison.choice import choose
-from mdsdi.evaluation.folds import Folds
+from mdsdi.linear.folds import Folds
 from mdsdi.models.average import Member
 from mdsdi.planning.params import parse_config
 from mdsdi.planning.planner import Planner

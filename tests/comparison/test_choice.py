@@ -6,7 +6,7 @@ import pytest
 from mdsdi.comparison.candidates import Candidate, HeldOutScores
 from mdsdi.comparison.choice import choose
 from mdsdi.comparison.leads import COVERAGE, all_leads, forecast, lead
-from mdsdi.evaluation.folds import Folds
+from mdsdi.linear.folds import Folds
 
 PROBE, LARGE = Candidate("probe", "small"), Candidate("probe", "large")
 ERM, MDSDI = Candidate("erm", "small"), Candidate("mdsdi", "small")

@@ -12,7 +12,7 @@ from torch import nn
 import mdsdi
 from mdsdi.comparison.holding_out import HeldOut
 from mdsdi.comparison.usability import flaws
-from mdsdi.evaluation.folds import Folds
+from mdsdi.linear.folds import Folds
 from mdsdi.models.views import VIEWS, AveragedViews, Views
 from mdsdi.spec.backbone_config import MOST_VIEWS
 from mdsdi.training.encoding import Speed

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import torch
 
-from mdsdi.evaluation.folds import Folds
+from mdsdi.linear.folds import Folds
+from mdsdi.linear.probe_search import ProbeSearch
 from mdsdi.methods.shared.linear import fit_probe, unit_length
 from mdsdi.models.embedding import quickened
 from mdsdi.training.encoding import allowed_threads
-from mdsdi.training.probe_search import ProbeSearch
 
 
 def problem(sites=4):

@@ -60,7 +60,7 @@ def test_which_of_the_papers_methods_take_one_source():
 @pytest.mark.parametrize("name", ALL_METHODS)
 def test_the_step_at_which_validation_peaks_is_what_a_new_process_loads(name, photos, tmp_path, monkeypatch):
     from mdsdi.evaluation.prediction import Classifier
-    from mdsdi.evaluation.saved_model import ModelCard
+    from mdsdi.training.saved_model import ModelCard
 
     job, seen = make_job(tmp_path, photos, name), []
     files = sorted((photos / "a").glob("*/*.png"))

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from mdsdi.linear.sample import Sample
 from mdsdi.methods.shared.linear import fit_probe, unit_length
-from mdsdi.new_site.sample import Sample
 from mdsdi.new_site.study import study_sources
 from mdsdi.util.seeds import stream
 

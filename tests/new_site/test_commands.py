@@ -16,8 +16,6 @@ from PIL import Image
 import mdsdi
 from mdsdi.data.transforms import Preprocessing
 from mdsdi.errors import UserError
-from mdsdi.evaluation.last_layer import LastLayer
-from mdsdi.evaluation.saved_model import ModelCard, build_method
 from mdsdi.models.backbone import Execution
 from mdsdi.new_site import site_model
 from mdsdi.planning.params import parse_config
@@ -25,6 +23,8 @@ from mdsdi.planning.planner import Planner
 from mdsdi.spec.method_names import BUILT_IN, label
 from mdsdi.spec.records import read_arrays
 from mdsdi.spec.runs import PREDICTIONS_FILE
+from mdsdi.training.last_layer import LastLayer
+from mdsdi.training.saved_model import ModelCard, build_method
 from tests.harness import ROOT, make_job, own_config, same_bits, saved_weights, train
 from tests.pictures import layout, make_folder, picture, write_files
 

@@ -5,17 +5,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from mdsdi.evaluation.calibration import NEVER, RISK, TESTED, calibrate
+from mdsdi.linear.adaptation import UNLABELLED
+from mdsdi.linear.calibration import NEVER, RISK, TESTED, calibrate
+from mdsdi.linear.sample import Sample
+from mdsdi.linear.shift import measure_shift
+from mdsdi.linear.stats import share_interval
 from mdsdi.methods.shared.linear import LinearHead, unit_length
-from mdsdi.new_site.adaptation import UNLABELLED
 from mdsdi.new_site.decision import decide
 from mdsdi.new_site.findings import doubt_labels
 from mdsdi.new_site.inspection import inspect_site
 from mdsdi.new_site.inspection_page import findings
-from mdsdi.new_site.sample import Sample
-from mdsdi.new_site.shift import measure_shift
 from mdsdi.new_site.study import SourceStudy
-from mdsdi.stats import share_interval
 from mdsdi.util.seeds import stream
 from tests.new_site.made_up import BASE, CLASSES, DIRECTIONS, WIDTH, accuracy, joined, site, sources, study_of
 from tests.new_site.test_numerics import decided

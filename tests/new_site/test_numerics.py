@@ -7,15 +7,15 @@ import pytest
 
 from benchmarks import new_site
 from mdsdi.errors import UserError
-from mdsdi.evaluation.calibration import NEVER, RISK, calibrate, fit_temperature, softmax
+from mdsdi.linear.adaptation import UNLABELLED, t3a_head
+from mdsdi.linear.calibration import NEVER, RISK, calibrate, fit_temperature, softmax
+from mdsdi.linear.sample import SAMPLE_SIZE, Sample, sample_rows
+from mdsdi.linear.shift import measure_shift
 from mdsdi.methods.shared.linear import LinearHead, unit_length
-from mdsdi.new_site.adaptation import UNLABELLED, t3a_head
 from mdsdi.new_site.decision import decide
 from mdsdi.new_site.expectation import expect
 from mdsdi.new_site.findings import audit_sample
 from mdsdi.new_site.inspection import inspect_site, pick_rows
-from mdsdi.new_site.sample import SAMPLE_SIZE, Sample, sample_rows
-from mdsdi.new_site.shift import measure_shift
 from mdsdi.new_site.study import study_sources
 from mdsdi.util.seeds import stream
 from tests.new_site.made_up import CLASSES, accuracy, joined, site, sources, study_of

@@ -3,7 +3,6 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from mdsdi.data.transforms import Preprocessing
-from mdsdi.evaluation.saved_model import ModelCard, build_method
 from mdsdi.methods.base import Batch
 from mdsdi.models.backbone import Execution
 from mdsdi.planning import cost
@@ -11,6 +10,7 @@ from mdsdi.planning.cost import Shape
 from mdsdi.planning.params import parse_config
 from mdsdi.planning.planner import Planner
 from mdsdi.spec.method_names import BUILT_IN
+from mdsdi.training.saved_model import ModelCard, build_method
 from tests.toys import mostly_slow
 
 

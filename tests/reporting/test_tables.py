@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from mdsdi import stats
 from mdsdi.data.stored import DatasetInfo
+from mdsdi.linear import stats
 from mdsdi.planning.params import parse_config
 from mdsdi.planning.planner import Planner
 from mdsdi.reporting import formats, html, probe

@@ -8,13 +8,13 @@ import pytest
 import torch
 
 from mdsdi.data.loading import Placement, open_images
-from mdsdi.evaluation.scoring import Scorer, batch_positions
-from mdsdi.evaluation.selection import by_validation
 from mdsdi.spec.records import read_arrays
 from mdsdi.spec.runs import PREDICTIONS_FILE, Validation
 from mdsdi.training import checkpoint
 from mdsdi.training.job import Outcome
 from mdsdi.training.loop import Loop
+from mdsdi.training.scoring import Scorer, batch_positions
+from mdsdi.training.selection import by_validation
 from mdsdi.training.worker import attempt
 from tests.harness import make_job, same_bits, saved_weights, stored, train
 from tests.pictures import layout, picture, write_files

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from mdsdi.data.stored import NO_GROUP, StoredDataset, as_units
-from mdsdi.evaluation.metrics import SELECTION_METRICS
+from mdsdi.linear.metrics import SELECTION_METRICS
 from mdsdi.util.seeds import stream
 
 MOST_SINGLE_SITES = 6

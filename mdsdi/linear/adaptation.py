@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mdsdi.evaluation.calibration import softmax
+from mdsdi.linear.calibration import softmax
+from mdsdi.linear.sample import Sample, group_means, group_sums
 from mdsdi.methods.shared.linear import LinearHead, fit_probe, unit_length
-from mdsdi.new_site.sample import Sample, group_means, group_sums
 
 UNLABELLED = -1
 STRENGTH = 1.0  # scikit-learn's C, on features of length 1

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from mdsdi.evaluation.folds import UNSCORED, Folds
+from mdsdi.linear.folds import UNSCORED, Folds
 from mdsdi.methods.shared.linear import LinearHead, class_balancing_weights, fit_probe
 
 USUAL_STRENGTH = 10.0

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mdsdi.data.loading import Images
-from mdsdi.evaluation.metrics import SELECTION_METRICS
+from mdsdi.linear.metrics import SELECTION_METRICS
 from mdsdi.methods.base import Method
 from mdsdi.util.seeds import derive, stream
 

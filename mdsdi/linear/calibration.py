@@ -5,18 +5,15 @@ fixed-sequence testing from several starts, as in Angelopoulos et al., "Learn th
 """
 
 import math
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
 from mdsdi.errors import UserError
-from mdsdi.evaluation.model_folder import CALIBRATION_FILE, HOW_TO_ADD, part_of
+from mdsdi.linear.stats import effective_count
 from mdsdi.settings import Positive
-from mdsdi.spec.records import read_record, seal
-from mdsdi.stats import effective_count
 
 TEMPERATURES = (0.01, 100.0)
 STEPS = 100  # thresholds that keep 1%, 2%, … of the images
@@ -38,6 +35,9 @@ DESCRIBED = {
     "the site's labels": "labelled images of the new site, cross-validated",
     TESTED: "random images of the new site, which this model did not train on",
 }
+
+
+HOW_TO_ADD = "With the DATA that it trained on, `mdsdi adapt MODEL --sources DATA --out DIR` writes a copy that does."
 
 
 class Step(NamedTuple):
@@ -194,14 +194,3 @@ def calibrate(logits: np.ndarray, labels: np.ndarray, basis: Basis, units: np.nd
         worth = None if units is None else effective_count(np.unique(units[is_kept], return_counts=True)[1])
         steps.append(Step(float(least), int(is_kept.sum()), int(is_wrong[is_kept].sum()), worth))
     return Calibration(temperature, basis, steps)
-
-
-def calibration_text(calibration: Calibration) -> str:
-    """The content of CALIBRATION_FILE."""
-    return seal("calibration", asdict(calibration)) + "\n"
-
-
-def read_calibration(model_file: Path) -> Calibration | None:
-    """The calibration beside this model, if it has one."""
-    file = part_of(model_file, CALIBRATION_FILE)
-    return read_record(file, "calibration", Calibration) if file else None

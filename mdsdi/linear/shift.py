@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from mdsdi.linear.sample import Sample, group_means, group_sums
 from mdsdi.methods.shared.linear import unit_length
-from mdsdi.new_site.sample import Sample, group_means, group_sums
 from mdsdi.util.progress import track
 
 BLOCK_VALUES = 4_000_000

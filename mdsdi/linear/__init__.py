@@ -1,0 +1,1 @@
+"""Linear heads on features, in NumPy: folds, metrics, statistics, calibration and adaptation."""
