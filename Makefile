@@ -8,7 +8,7 @@ PYTEST = $(VENV)/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 repro: install
 	$(VENV)/bin/mdsdi paper-ref
 	$(VENV)/bin/dvc repro
-	@cat metrics/tables/README.md
+	@echo "Every table and figure, with its budget, is in metrics/report.html."
 
 test: install
 	$(PYTEST) -m "not slow" $(ARGS)

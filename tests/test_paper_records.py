@@ -1,6 +1,5 @@
 """The committed records, and what the docs say of them."""
 
-import pytest
 
 from mdsdi.reporting.published import published
 from mdsdi.reporting.recorded import NOT_COMPARABLE, recorded_cells
@@ -20,17 +19,14 @@ def as_quoted(cell):
     return cell.title, cell.test_env, cell.label, *numbers, cell.judgement.verdict
 
 
-@pytest.mark.parametrize(("page", "has_them_all"), [("README.md", False), ("docs/results.md", True)])
-def test_a_page_quotes_each_verdict_as_the_records_give_it(page, has_them_all):
+def test_the_results_page_quotes_each_verdict_as_the_records_give_it():
     verdicts = ("within the errors", "above", "below", "inconclusive")
-    quoted = {tuple(row) for row in table_rows((ROOT / page).read_text()) if row[-1] in verdicts}
-    expected = set(map(as_quoted, JUDGED))
-    assert quoted and quoted <= expected
-    assert quoted == expected or not has_them_all
+    quoted = {tuple(row) for row in table_rows((ROOT / "docs/results.md").read_text()) if row[-1] in verdicts}
+    assert quoted == set(map(as_quoted, JUDGED))
 
 
-def test_the_readme_gives_pacs_as_recorded_beside_the_published_row():
-    rows = {row[0]: row[1:] for row in table_rows((ROOT / "README.md").read_text())}
+def test_it_gives_pacs_as_recorded_beside_the_published_row():
+    rows = {row[0]: row[1:] for row in table_rows((ROOT / "docs/results.md").read_text())}
     domains = rows["PACS"]
     recorded = {cell.test_env: cell.measured_text for cell in CELLS if (cell.dataset, cell.steps) == ("pacs", 150)}
     assert len(recorded) == 5 and dict(zip(domains, rows["measured, 150 steps"], strict=True)) == recorded

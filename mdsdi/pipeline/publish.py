@@ -54,7 +54,7 @@ def figures() -> None:
     from mdsdi.reporting.figures import draw_all
 
     with atomic(METRICS / "figures") as folder:
-        draw_all(_study(), RESULTS, folder, _evidence().cells)
+        draw_all(_study(), RESULTS, folder, _evidence().charted)
 
 
 def report() -> None:

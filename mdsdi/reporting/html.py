@@ -1,6 +1,7 @@
 """The pipeline's report, in which each cell leads to its runs."""
 
 import base64
+import re
 from dataclasses import asdict
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from mdsdi.pages.tables import Table
 from mdsdi.reporting.captions import RULES
 from mdsdi.reporting.evidence import Evidence
 from mdsdi.reporting.paper_tables import all_tables, setting_text
-from mdsdi.reporting.recorded import CHART_FILE, OUTCOMES
+from mdsdi.reporting.recorded import CHART_FILE
 from mdsdi.reporting.results import ScoredRun, best_draw
 from mdsdi.reporting.study import Study
 from mdsdi.spec.records import read_json
@@ -46,16 +47,20 @@ def _encoded(file: Path) -> str:
     return base64.b64encode(file.read_bytes()).decode()
 
 
+def _figure(file: Path, caption: str) -> dict[str, str]:
+    title = re.sub(r"^figure(\d+)", r"Figure \1", file.stem).replace("-", " ")
+    return {"name": file.stem, "title": title, "image": _encoded(file), "caption": caption}
+
+
 def render_report(study: Study, figures_folder: Path, evidence: Evidence) -> str:
     captions = read_json(figures_folder / "captions.json", "figures")["captions"]
-    figures = [(_encoded(figures_folder / name), text) for name, text in captions.items()]
+    figures = [_figure(figures_folder / name, caption) for name, caption in captions.items()]
     tables = all_tables(study)
     return render(
         "reporting/report",
         study=study,
         evidence=evidence,
-        meanings=OUTCOMES,
-        chart=_encoded(figures_folder / CHART_FILE) if evidence.cells else "",
+        chart=_encoded(figures_folder / CHART_FILE) if evidence.charted else "",
         rule=RULES[study.rule],
         tables=tables,
         verdicts=_verdicts(tables),

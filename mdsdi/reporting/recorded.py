@@ -20,12 +20,6 @@ REPRODUCED = "Reproduced"
 NOT_REPRODUCED = "Not reproduced"
 UNDECIDED = "Undecided"
 NOT_COMPARABLE = "No verdict"
-OUTCOMES = {
-    REPRODUCED: "The interval of the difference holds zero, and is narrow enough to tell the paper's methods apart.",
-    NOT_REPRODUCED: "The interval of the difference excludes zero, or a claimed lead is not there.",
-    UNDECIDED: "The interval could hold both the paper's best and its worst method, or a claimed lead is undecided.",
-    NOT_COMPARABLE: "These runs are not the paper's, so they neither confirm nor refute it.",
-}
 CHART_FILE = "records.png"
 OUTCOME_OF_VERDICT = {WITHIN: REPRODUCED, ABOVE: NOT_REPRODUCED, BELOW: NOT_REPRODUCED, INCONCLUSIVE: UNDECIDED}
 
@@ -86,11 +80,17 @@ def recorded_cells(records: Iterable[RunRecord]) -> list[RecordedCell]:
     for record in records:
         run = record.run
         info = record.dataset
-        if table_with(info.name, run.result.spec.wrapped_name, run.env):
+        if table_with(info.name, _as_published(run), run.env):
             groups[info.name, info.fingerprint, run.name, budget(run.result.spec.backbone)][record.key] = record
     cells = [cell for group in groups.values() for cell in _cells_of(list(group.values()))]
     cells = [cell for cell in cells if not (cell.variant_of and cell.outcome == NOT_COMPARABLE)]
     return sorted(cells, key=lambda cell: (cell.outcome == NOT_COMPARABLE, cell.dataset, cell.label.lower()))
+
+
+def _as_published(run: ScoredRun) -> str:
+    """The method whose published figure a run stands against. The paper does not say which trainer gave mDSDI's."""
+    name = run.result.spec.wrapped_name
+    return "mdsdi" if name == "mdsdi_domainbed" else name
 
 
 def study_of_row(records: list[RunRecord]) -> Study:
@@ -127,7 +127,7 @@ def _cells_of(records: list[RunRecord]) -> Iterator[RecordedCell]:
 def _cell(study: Study, estimate: Estimate, test_env: str) -> RecordedCell:
     run = estimate.runs[0]
     dataset = run.result.spec.dataset
-    method = run.result.spec.wrapped_name
+    method = _as_published(run)
     number = table_with(dataset, method, test_env)
     printed = published(dataset, method, test_env, number)
     assert number and printed

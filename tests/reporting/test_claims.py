@@ -1,6 +1,7 @@
-"""The verdicts on the paper's leads, the paragraph that sums them up, and the metrics that DVC shows."""
+"""The verdicts on the paper's leads, the sentence that sums them up, and the metrics that DVC shows."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -9,9 +10,7 @@ import scipy.stats
 
 from mdsdi.planning.grid import plan_stages
 from mdsdi.planning.params import load_config
-from mdsdi.reporting.claims import Claim, claims_in
-from mdsdi.reporting.conclusion import conclusion
-from mdsdi.reporting.evidence import Evidence
+from mdsdi.reporting.claims import Claim, answer, claims_in, claims_table
 from mdsdi.reporting.headline import measured_summary, published_summary
 from mdsdi.reporting.recorded import recorded_cells
 from mdsdi.reporting.summary import metrics
@@ -19,6 +18,7 @@ from mdsdi.reporting.verdicts import Judgement
 from tests.harness import ROOT
 from tests.reporting.test_tables import PACS, cell, run, study, table
 from tests.reporting.test_verdicts import RECORDS
+from tests.test_paper_records import table_rows
 
 CELLS = recorded_cells(RECORDS)
 [FLIP10] = [claim for claim in claims_in(CELLS) if claim.ours.test_env == "flip10"]  # the paper claims 1.7 points
@@ -52,36 +52,33 @@ def test_a_lead_is_judged_by_its_seeds_pairs(leads, verdict):
     assert claim.interval == pytest.approx(scipy.stats.ttest_1samp(leads, 0).confidence_interval())
 
 
-@pytest.mark.parametrize(
-    ("claim", "outcome"),
-    [
-        (FLIP10, "Undecided"),
-        (with_leads(-1.0, -1.1, -1.2), "Not reproduced"),
-        (with_leads(1.6, 1.7, 1.9), "Reproduced"),
-    ],
-)
-def test_a_cell_that_matches_is_reproduced_only_with_its_lead(claim, outcome):
-    assert claim.ours.judgement.verdict == "within the errors"
-    outcomes = Evidence([claim.ours, claim.rival]).by_outcome
-    assert [name for name, lines in outcomes.items() for line in lines if line.startswith("mDSDI")] == [outcome]
-
-
 def test_a_claim_needs_the_papers_budget_and_a_seed_in_common():
     for changes in ({"judgement": Judgement("not comparable: budget")}, {"seeds": [1]}):
         assert not claims_in([FLIP10.ours, replace(FLIP10.rival, **changes)])
 
 
-def test_the_advice_follows_the_records():
-    won, lost = with_leads(1.6, 1.7, 1.9), with_leads(-1.0, -1.1, -1.2)
-    assert "worth trying in the place of ERM on data like Colored-MNIST" in conclusion([won.ours, won.rival])
-    assert "no case in which to pick mDSDI" in conclusion([lost.ours, lost.rival])
-    assert "cannot say whether" in conclusion([won.ours])
-    assert conclusion([won.rival]) == ""
+@pytest.mark.parametrize(
+    ("leads", "accuracy", "opening", "counts"),
+    [
+        ((1.6, 1.7, 1.9), "within the errors", "mDSDI reproduces so far", (2, 0, 0)),
+        ((1.6, 1.7, 1.9), "below", "mDSDI reproduces in part", (1, 1, 0)),
+        ((-1.0, -1.1, -1.2), "within the errors", "mDSDI does not reproduce", (1, 1, 0)),
+        ((-1, 1, 3), "within the errors", "It is too early", (1, 0, 1)),
+    ],
+)
+def test_the_answer_counts_the_rows_of_the_table_and_needs_a_lead(leads, accuracy, opening, counts):
+    claim = with_leads(*leads)
+    cells = [replace(claim.ours, judgement=Judgement(accuracy)), claim.rival]
+    assert answer(cells).startswith(opening) and tuple(map(int, re.findall(r"\d+", answer(cells)))) == (2, *counts)
+    assert [row[-1].text for row in claims_table(cells).rows] == [accuracy, claim.verdict]
+    assert answer([claim.rival]) == ""
 
 
-def test_the_readme_opens_its_results_with_the_conclusion():
-    readme = " ".join((ROOT / "README.md").read_text().split())
-    assert f"## Does the paper reproduce? {Evidence.of(RECORDS).conclusion}" in readme
+def test_the_readme_has_the_table_of_claims_as_the_records_give_it():
+    quoted = table_rows((ROOT / "README.md").read_text())
+    start = quoted.index(claims_table(CELLS).header) + 2
+    expected = [[cell.text for cell in row] for row in claims_table(CELLS).rows]
+    assert quoted[start : start + len(expected)] == expected
 
 
 @pytest.mark.parametrize(("envs", "place"), [(PACS, "pacs"), (["photo"], "pacs/photo")])
@@ -91,7 +88,8 @@ def test_only_the_papers_budget_meets_a_published_figure(envs, place):
         measured = keys(measured_summary(study(runs)))
         assert measured == [f"{budget}.{place}.erm.accuracy", f"{budget}.{place}.erm.validation_accuracy"]
         planned = [(entry.name, entry.env, entry.result.spec) for entry in runs]
-        assert keys(published_summary(planned, [])) == measured[:shared]
+        printed = keys(published_summary(planned, []))
+        assert printed == [f"paper_budget.{place}.erm.accuracy"] and len(set(printed) & set(measured)) == shared
         assert ("gap_to_paper" in metrics(study(runs))["pacs"]["erm"]["cells"]["photo"]) == bool(shared)
         assert (cell(table(study(runs), "table07-comparison"), "Difference") != "n/a") == bool(shared)
 

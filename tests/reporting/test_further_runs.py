@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import scipy.stats
 
@@ -71,35 +70,10 @@ def test_the_papers_own_cells_make_no_further_row():
     assert PAPERS and not further_rows(PAPERS)
 
 
-@pytest.mark.parametrize(
-    ("leads", "control", "advice"),
-    [
-        ((4, 5, 6), 0, "worth trying in the place of ERM on data like own"),
-        ((-5, 5, 15), 0, "ahead within noise on own"),
-        ((4, 5, 6), 5, "no case in which to pick mDSDI"),
-        ((4, 5, 6), 6, "no case in which to pick mDSDI"),
-    ],
-)
-def test_the_advice_follows_the_leads_over_erm_and_the_control(leads, control, advice):
-    own = recorded("erm", "erm") + recorded("ours", "mdsdi", leads)
-    own += recorded("erm_two_backbones", "erm_two_backbones", np.full(3, control))
-    said = Evidence.of(PAPERS + own).conclusion
-    assert advice in said
-    assert "On own (5,000 steps, 3 seeds), its lead over ERM in balanced accuracy is +5.0 (" in said
-
-
 @pytest.mark.parametrize(("spread", "has_collapsed"), [(0.1, True), (0.5, False)])
 def test_a_collapse_is_named(spread, has_collapsed):
     evidence = Evidence.of(PAPERS + recorded("ours", "mdsdi", probe={"spread of Z_I": spread, "spread of Z_S": 1.0}))
-    assert ("collapses as ours on own" in evidence.conclusion) == has_collapsed
     assert ("COLLAPSED in 9 of 9" in evidence.tables[-1].rows[0][-1].text) == has_collapsed
-
-
-def test_a_variant_is_said_not_to_collapse_only_if_it_was_measured_and_never_did():
-    narrow, wide = ({"spread of Z_I": spread, "spread of Z_S": 1.0} for spread in (0.1, 0.5))
-    own = recorded("mixed", "mdsdi", probe=narrow) + recorded("mixed", "mdsdi", probe=wide, steps=10)
-    own += recorded("kept", "mdsdi", probe=wide) + recorded("unmeasured", "mdsdi")
-    assert "collapses as mixed on own. Neither does as kept." in Evidence.of(PAPERS + own).conclusion
 
 
 @pytest.mark.parametrize(("changes", "verdicts"), [({"lr": 1e-5}, ["below"]), ({"steps": 100}, [])])
@@ -109,7 +83,7 @@ def test_a_variant_meets_a_published_figure_only_at_the_papers_budget_and_tests_
     result = replace(plain.run.result, spec=replace(spec, backbone=replace(spec.backbone, **changes)))
     evidence = Evidence.of([*PAPERS, replace(plain, key="other", run=replace(plain.run, name="mine", result=result))])
     assert [cell.judgement.verdict for cell in evidence.cells if cell.method == "mine"] == verdicts
-    assert ("90.5 as mine" in evidence.conclusion) == bool(verdicts)
+    assert evidence.charted == Evidence.of(PAPERS).charted
     assert "mine" in [row.name for row in evidence.further]
     assert evidence.tables[0] == Evidence.of(PAPERS).tables[0]
 
@@ -120,4 +94,4 @@ def test_records_of_own_images_alone_reach_the_report_as_text(tmp_path):
     write_json(tmp_path / "captions.json", "figures", {"captions": {}})
     readme = formats.files([], evidence.tables, evidence.opening("chart.png"))["README.md"]
     for page in (html.render_report(study(seeds(80, 82, 84)), tmp_path, evidence), readme):
-        assert "71.0 ± 0.58" in page and "What has been reproduced" not in page and "<b>" not in page.replace("\\<", "")
+        assert "71.0 ± 0.58" in page and "reproduce?" not in page and "<b>" not in page.replace("\\<", "")

@@ -1,6 +1,7 @@
 """The verdict against a published cell, and the cells of records/."""
 
 import json
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -66,13 +67,6 @@ def test_an_interval_that_could_hold_every_method_is_inconclusive():
     assert judge([80.0], Published(80, None)).interval is None
 
 
-def test_the_committed_records_fall_into_three_outcomes():
-    outcomes = Evidence.of(RECORDS).by_outcome
-    assert "mDSDI on Background-Colored-MNIST: orange (73.2 against 89.7 published)" in outcomes["Not reproduced"]
-    assert "DI on Background-Colored-MNIST: orange" in outcomes["Undecided"]
-    assert any(line.startswith("ERM on Colored-MNIST: flip10") for line in outcomes["Reproduced"])
-
-
 def changed(record, **spec):
     result = replace(record.run.result, spec=replace(record.run.result.spec, **spec))
     return replace(record, key=record.key + "x", run=replace(record.run, result=result))
@@ -99,9 +93,20 @@ def test_the_report_and_the_tables_open_with_the_records_and_then_show_the_grid(
     (tmp_path / CHART_FILE).write_bytes(b"a chart")
     readme = formats.files(all_tables(grid), evidence.tables, evidence.opening(CHART_FILE))["README.md"]
     for page in (html.render_report(grid, tmp_path, evidence), readme):
-        assert page.index("On this evidence") < page.index("Not reproduced") < page.index("Lead over")
-        assert page.index("Not reproduced") < page.index("73.2 ± 3.30") < page.index("82.0 ± 1.15")
-    assert "Not reproduced" not in html.render_report(grid, tmp_path, Evidence())
+        assert page.index("mDSDI does not reproduce") < page.index("lead over ERM") < page.index("73.2 ± 3.30")
+        assert page.index("73.2 ± 3.30") < page.index("82.0 ± 1.15")
+    assert "reproduce" not in html.render_report(grid, tmp_path, Evidence())
+
+
+def test_the_contents_link_to_every_table_and_figure(tmp_path):
+    evidence, grid = Evidence.of(RECORDS), study(seeds(80, 82, 84))
+    write_json(tmp_path / "captions.json", "figures", {"captions": {"figure3-pacs.png": "Features."}})
+    for name in (CHART_FILE, "figure3-pacs.png"):
+        (tmp_path / name).write_bytes(b"a picture")
+    contents, main = html.render_report(grid, tmp_path, evidence).split("</nav>")
+    links = set(re.findall('href="#([^"]*)"', contents))
+    assert links >= {"recorded.claims", "figure3-pacs", *(table.name for table in all_tables(grid) if table.ran)}
+    assert links <= set(re.findall('id="([^"]*)"', main))
 
 
 def test_the_stage_takes_an_absent_folder_and_refuses_an_edited_record(tmp_path, monkeypatch):
