@@ -82,7 +82,7 @@ frozen:
   dropout: 0.0
   validate_every: null  # null is 20 steps
   embedding: float32  # or bf16: quicker on some CPUs
-  views: 1  # up to 4: features are averaged over this many altered views of a picture
+  views: 1  # up to 4: features are averaged over this many augmented views of a picture
   blocks: null  # a number takes the class token and the patches' mean of that many last blocks
 
 # Not in the paper: a short fine-tuning, which takes minutes on a CPU. The rate rises and then falls.

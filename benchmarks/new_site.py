@@ -27,7 +27,7 @@ from mdsdi.methods.shared.linear import unit_length
 from mdsdi.new_site.decision import decide
 from mdsdi.new_site.findings import doubt_labels
 from mdsdi.new_site.inspection import Inspection, inspect_site
-from mdsdi.new_site.rehearsal import uneven_rows
+from mdsdi.new_site.leave_one_site_out import uneven_rows
 from mdsdi.new_site.study import SourceStudy, study_sources
 from mdsdi.util.progress import track
 from mdsdi.util.seeds import stream

@@ -19,7 +19,7 @@ STEPS = 150
 BATCH = 24
 HIGHEST_RATE = 1e-3
 AS_INPUT = [v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.Normalize(IMAGENET_MEAN, IMAGENET_STD)]
-ALTERATIONS = [
+AUGMENTATION = [
     v2.RandomResizedCrop(SIZE, scale=(0.7, 1.0)),
     v2.RandomHorizontalFlip(),
     v2.ColorJitter(0.3, 0.3, 0.3, 0.3),
@@ -32,7 +32,7 @@ def trained(pictures: list[Image.Image], labels: torch.Tensor, classes: int) -> 
     network = timm.create_model(NETWORK, pretrained=True, num_classes=classes)
     optimizer = torch.optim.AdamW(network.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, HIGHEST_RATE, total_steps=STEPS)
-    altered = v2.Compose([*ALTERATIONS, *AS_INPUT])
+    altered = v2.Compose([*AUGMENTATION, *AS_INPUT])
     chances = 1 / labels.bincount()[labels]
     for _ in track(range(STEPS), "Fine-tuning", STEPS):
         rows = torch.multinomial(chances, BATCH, replacement=True)

@@ -22,7 +22,7 @@ from torchvision.transforms import v2
 from transformers import AutoModel
 
 from benchmarks.plain_tuning import AS_INPUT, NETWORK
-from mdsdi.comparison.ladder import CONVNET
+from mdsdi.comparison.search_space import CONVNET
 from mdsdi.data.loading import Placement, SmallPhotoImages
 from mdsdi.data.prepare import ensure_dataset
 from mdsdi.data.recipe import recipe_for

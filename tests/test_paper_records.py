@@ -1,6 +1,5 @@
 """The committed records, and what the docs say of them."""
 
-
 from mdsdi.reporting.published import published
 from mdsdi.reporting.recorded import NOT_COMPARABLE, recorded_cells
 from mdsdi.reporting.run_records import records_in

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from mdsdi.comparison.candidates import Candidate
-from mdsdi.comparison.choice import MARGIN
-from mdsdi.comparison.escalation import Untried
 from mdsdi.comparison.leads import FEWEST_TO_TEST
 from mdsdi.comparison.recommendation import Recommendation
+from mdsdi.comparison.selection import MARGIN
+from mdsdi.comparison.time_budget import Untried
 from mdsdi.data.safeguards import is_uneven
 from mdsdi.errors import listed, shortened
 from mdsdi.linear.folds import FULL_WEIGHT_FROM, MOST_SINGLE_SITES
@@ -144,7 +144,7 @@ def _verdict(found: Recommendation) -> str:
     best = max(choice.standings, key=lambda candidate: round(found.score_of(candidate), 9))
     gap = found.score_of(best) - found.score_of(choice.shipped)
     if members := choice.shipped.members:
-        reason = f"{'; '.join(map(str, members))}. They came near the best, and an average is safer than a choice."
+        reason = f"{'; '.join(map(str, members))}. They came near the best, and an ensemble is safer than a choice."
     elif choice.shipped != choice.baseline and not choice.leads[choice.shipped, choice.baseline].beyond_noise:
         reason = "no other comes near it."
     elif choice.shipped != choice.baseline:

@@ -38,7 +38,7 @@ class Encoder(NamedTuple):
 
 
 class Candidate(NamedTuple):
-    """A linear head, a method or a tuning, on the backbone with this `arch`. An average has `members` instead."""
+    """A linear head, a method or a tuning, on the backbone with this `arch`. An ensemble has `members` instead."""
 
     method: str
     backbone: str
@@ -47,7 +47,7 @@ class Candidate(NamedTuple):
     members: tuple["Candidate", ...] = ()
 
     @staticmethod
-    def average_of(members: Sequence["Candidate"]) -> "Candidate":
+    def ensemble_of(members: Sequence["Candidate"]) -> "Candidate":
         return Candidate(AVERAGE, "", members=tuple(members))
 
     @property
@@ -59,7 +59,7 @@ class Candidate(NamedTuple):
         return f"{len(self.members)} candidates" if self.members else str(self.encoder)
 
     def __str__(self) -> str:
-        return f"the average of {self.backbone_name}" if self.members else f"{self.method} on {self.backbone_name}"
+        return f"an ensemble of {self.backbone_name}" if self.members else f"{self.method} on {self.backbone_name}"
 
     def as_json(self) -> dict[str, Any]:
         return self._asdict() | {"members": [member.as_json() for member in self.members]}

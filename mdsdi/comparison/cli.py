@@ -42,9 +42,7 @@ def compare(
         str | None,
         typer.Option(metavar="NAME,...", help="Hub ids, folders or timm:NAME. Default: DINOv2-small and SigLIP"),
     ] = None,
-    quick: Annotated[
-        bool, typer.Option("--quick", help="Take only the first backbone, and no dearer candidates.")
-    ] = False,
+    quick: Annotated[bool, typer.Option("--quick", help="Take only the first backbone, and no fine-tuning.")] = False,
     describe: Annotated[
         list[str] | None, typer.Option(metavar="CLASS=TEXT", help="A class in words, for SigLIP or CLIP. Repeatable.")
     ] = None,
@@ -52,7 +50,8 @@ def compare(
         int | None, typer.Option(metavar="N", help="Where the images name no site: hold out N clusters as stand-ins.")
     ] = None,
     minutes: Annotated[
-        float | None, typer.Option(metavar="N", help="Try dearer candidates while they fit in this time. Default: 20")
+        float | None,
+        typer.Option(metavar="N", help="The time budget for fine-tuning and larger backbones. Default: 20"),
     ] = None,
     tuned: Annotated[bool, typer.Option("--tuned", help="Compare the methods in the `tuned` section.")] = False,
 ) -> None:

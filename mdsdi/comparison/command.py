@@ -8,10 +8,10 @@ from typing import Any
 from mdsdi.comparison.advice import accuracy_table, advice
 from mdsdi.comparison.backbones import DEFAULT_BACKBONES, head_specs, pinned, with_encoder
 from mdsdi.comparison.candidates import Encoder, short_name
-from mdsdi.comparison.delivery import MODEL_FOLDER
-from mdsdi.comparison.escalation import USUAL_MINUTES
 from mdsdi.comparison.recommendation import Recommendation
+from mdsdi.comparison.refit import MODEL_FOLDER
 from mdsdi.comparison.runs import Workspace
+from mdsdi.comparison.time_budget import USUAL_MINUTES
 from mdsdi.comparison.whole import check_destination, compare_on
 from mdsdi.data.prepare import ensure_dataset
 from mdsdi.data.recipe import recipe_for
@@ -91,9 +91,7 @@ def compare(
     _say(f"{sum(info.sizes.values()):,} images, {len(info.domains)} domains, {len(info.classes)} classes.")
     if minutes and archs:
         heads = " and ".join(map(short_name, archs))
-        _say(
-            f"First linear heads on {heads}. If they leave room, dearer candidates follow, within {minutes:g} minutes."
-        )
+        _say(f"First linear heads on {heads}. If they score poorly, fine-tuning follows, within {minutes:g} minutes.")
     if not (methods or info.has_sites):
         names = []
 

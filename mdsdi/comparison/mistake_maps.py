@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from PIL import Image
 
 from mdsdi.comparison.candidates import Candidate
-from mdsdi.comparison.joining import assembled
+from mdsdi.comparison.ensemble import assembled
 from mdsdi.comparison.mistakes import Weakness
 from mdsdi.comparison.trials import CandidateScorer
 from mdsdi.evaluation.heat_maps import heat_tiles
@@ -31,7 +31,7 @@ def mistake_maps(scorer: CandidateScorer, shipped: Candidate, weaknesses: Sequen
         release_memory()
         classifier = _without(scorer, shipped, fold)
         heat |= {row: heat_tiles(classifier, scorer.dataset.picture(row), label, SIDE) for row, label in mistakes}
-        del classifier  # an average can take most of a gigabyte
+        del classifier  # an ensemble can take most of a gigabyte
     return heat
 
 

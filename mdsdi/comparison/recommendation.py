@@ -4,12 +4,12 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from mdsdi.comparison.candidates import Candidate, Encoder
-from mdsdi.comparison.choice import Choice
-from mdsdi.comparison.escalation import Untried
 from mdsdi.comparison.holding_out import HeldOut
 from mdsdi.comparison.leads import FEWEST_TO_TEST, Forecast, Lead, forecast
 from mdsdi.comparison.mistakes import Weakness
 from mdsdi.comparison.runs import MethodRuns
+from mdsdi.comparison.selection import Choice
+from mdsdi.comparison.time_budget import Untried
 from mdsdi.linear.stats import COVERAGE, spread
 from mdsdi.training.encoding import Speed
 
@@ -26,7 +26,7 @@ class MethodScore:
 @dataclass(frozen=True)
 class Recommendation:
     """`weaknesses`, `balanced_accuracy` and `flaws` are of the shipped candidate, held out. Only a tuned model or
-    an average has `seconds_an_image`; any other takes its backbone's.
+    an ensemble has `seconds_an_image`; any other takes its backbone's.
 
     `remarks` and `extras` are what preparing the model for a new site adds to the advice and to the JSON.
     """

@@ -7,9 +7,9 @@ import numpy as np
 
 from mdsdi.comparison.backbones import Embedded
 from mdsdi.comparison.candidates import Candidate, Encoder, HeldOutScores
-from mdsdi.comparison.choice import ScoreRequest
 from mdsdi.comparison.holding_out import HeldOut
 from mdsdi.comparison.runs import Announce, MethodRuns, Workspace, result_of, spread_of
+from mdsdi.comparison.selection import ScoreRequest
 from mdsdi.data.stored import StoredDataset
 from mdsdi.errors import UserError, warn
 from mdsdi.linear.folds import UNSCORED

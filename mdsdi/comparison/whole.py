@@ -8,17 +8,16 @@ from pathlib import Path
 import numpy as np
 
 from mdsdi.comparison import page
-from mdsdi.comparison.averaging import with_average
 from mdsdi.comparison.backbones import embed_all
 from mdsdi.comparison.candidates import Encoder
-from mdsdi.comparison.choice import choose
-from mdsdi.comparison.delivery import MODEL_FILES, MODEL_FOLDER, deliver
-from mdsdi.comparison.escalation import Escalator
 from mdsdi.comparison.holding_out import MOST_CLUSTERS, HeldOut, by_clusters, by_sites, lone_sites
 from mdsdi.comparison.mistake_maps import mistake_maps
 from mdsdi.comparison.mistakes import weaknesses
 from mdsdi.comparison.recommendation import Recommendation
+from mdsdi.comparison.refit import MODEL_FILES, MODEL_FOLDER, deliver
 from mdsdi.comparison.runs import Announce, Workspace
+from mdsdi.comparison.selection import choose, with_ensemble
+from mdsdi.comparison.time_budget import TimeBudget
 from mdsdi.comparison.trials import CandidateScorer
 from mdsdi.comparison.usability import flaws
 from mdsdi.data.layout import are_splits_of_one_site
@@ -52,7 +51,7 @@ def compare_on(
 ) -> Recommendation:
     """Write the report and the model to `out`. Without `backbones`, the one is `frozen.arch`.
 
-    `announce` is shown each batch of runs before it starts. With `minutes`, dearer candidates may follow.
+    `announce` is shown each batch of runs before it starts. With `minutes`, slower candidates may follow.
     """
     dataset = StoredDataset(workspace.folder)
     is_frozen = backbone_section(workspace.config, workspace.dataset) == "frozen"
@@ -68,20 +67,20 @@ def compare_on(
     if clusters:
         held_out = by_clusters(dataset, next(iter(embedded.values())).features, clusters)
     scorer = CandidateScorer(workspace, dataset, held_out, embedded, methods, seeds, announce)
-    escalator = Escalator(scorer, minutes) if minutes and embedded else None
-    has_room = False
-    if escalator:
+    budget = TimeBudget(scorer, minutes) if minutes and embedded else None
+    scored_poorly = False
+    if budget:
         for encoder in encoders[required:]:
-            escalator.add_second_backbone(encoder)
-        has_room = escalator.climb()
+            budget.add_second_backbone(encoder)
+        scored_poorly = budget.spend()
     with one_blas_thread(), tempfile.TemporaryDirectory() as scratch:
         choice = choose(scorer)
-        if has_room:
-            choice = with_average(scorer, choice, scorer.tuned)
+        if scored_poorly:
+            choice = with_ensemble(scorer, choice, scorer.tuned)
         logits = scorer.held_out_logits(choice.shipped)
         weakest = weaknesses(held_out, workspace.info.classes, logits)
         # Building each fold's model again would be most of the time of a quick or an easy comparison.
-        heat = mistake_maps(scorer, choice.shipped, weakest) if has_room else {}
+        heat = mistake_maps(scorer, choice.shipped, weakest) if scored_poorly else {}
         delivery = deliver(scorer, choice.shipped, logits, Path(scratch))
         found = Recommendation(
             runs=scorer.runs(list(choice.standings)),
@@ -94,7 +93,7 @@ def compare_on(
             weaknesses=weakest,
             balanced_accuracy=balanced_accuracy(dataset.labels, logits.argmax(1)),
             flaws=flaws(held_out, workspace.info.classes, logits.argmax(1)),
-            untried=escalator.untried if escalator else None,
+            untried=budget.untried if budget else None,
             remarks=delivery.remarks,
             extras=delivery.extras,
         )

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from mdsdi.data.example import NO_SITE, Example, Source
+from mdsdi.data.filters import refuse_unread
 from mdsdi.data.folder import left_out, locate, tidy
-from mdsdi.data.sifting import refuse_unread
 from mdsdi.errors import UserError, listed
 from mdsdi.spec.data_config import OwnDataset, to_type
 from mdsdi.util.files import read_text

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from mdsdi.data.camera_traps import find_annotations, read_camera_traps
 from mdsdi.data.example import NO_SITE, Source
+from mdsdi.data.filters import COLUMN_OPTIONS, find_masks, is_excluded, masks_note, options_given, refuse_unread
 from mdsdi.data.folder import left_out, pictures_among, read_folder, tidy, unread_files, visible_files
 from mdsdi.data.layout import NEUTRAL, SPLITS, LayoutError
 from mdsdi.data.lists import anchor_of, find_lists, read_lists
 from mdsdi.data.manifest import ONE_HOT_TABLE, MissingColumnsError, read_manifest
-from mdsdi.data.sifting import COLUMN_OPTIONS, find_masks, is_excluded, masks_note, options_given, refuse_unread
 from mdsdi.errors import UserError, listed
 from mdsdi.spec.data_config import FORMS, OwnDataset, to_type
 

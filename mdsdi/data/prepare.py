@@ -10,18 +10,18 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
+from mdsdi.data.cache_validation import OWN_READER, READER, checked_stamp, stored_source, write_stamp
+from mdsdi.data.cache_validation import STAMP_FILE as STAMP_FILE
 from mdsdi.data.digits import BUILDERS
 from mdsdi.data.example import Source
+from mdsdi.data.filters import filtered
 from mdsdi.data.images import read_page
 from mdsdi.data.intensity import ALL_16_BITS
 from mdsdi.data.mnist import SIDE
 from mdsdi.data.recipe import Recipe
-from mdsdi.data.sifting import sifted
 from mdsdi.data.sources import open_source, source_stamp
 from mdsdi.data.stored import IMAGES_FILE, INDEX_FILE, INFO_FILE, NO_GROUP, DatasetInfo, StoredDataset, read_info
 from mdsdi.data.survey import Sound, Survey
-from mdsdi.data.upkeep import OWN_READER, READER, checked_stamp, stored_source, write_stamp
-from mdsdi.data.upkeep import STAMP_FILE as STAMP_FILE
 from mdsdi.errors import UserError, warn
 from mdsdi.settings import keyed_values
 from mdsdi.spec.data_config import HUB_PREFIX
@@ -95,7 +95,7 @@ def _review(folder: Path, recipe: Recipe, stamp: str, work: Path) -> None:
     assert entry
     earlier = read_info(folder)
     if entry.source.startswith(HUB_PREFIX):  # the stored rows stand for it, so that nothing is downloaded again
-        source = sifted(stored_source(folder), entry, recipe.section)
+        source = filtered(stored_source(folder), entry, recipe.section)
     else:
         source = open_source(recipe, work)
     _store(folder, recipe, stamp, source)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from mdsdi.data.alterations import Contrast, erased_pairs
+from mdsdi.data.augmentation_checks import Contrast, erased_pairs
 from mdsdi.errors import shortened
 from mdsdi.spec.config import Augmentation, Training
 from mdsdi.spec.runs import RunSpec
@@ -67,7 +67,7 @@ class Hazards:
             "in training and in selection, by balanced accuracy."
         ]
 
-    def on_alterations(self, sites: list[str], classes: list[str]) -> list[str]:
+    def on_augmentation(self, sites: list[str], classes: list[str]) -> list[str]:
         turned_off = {"side": "makes no flips", "colour": "changes no hue and turns nothing grey"}
         return [
             f"Only {cue} tells '{shortened(classes[one])}' from '{shortened(classes[other])}', so fine-tuning "

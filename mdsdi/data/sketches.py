@@ -1,4 +1,4 @@
-"""Small square versions of pictures, in which copies are sought and alterations tried."""
+"""Small square versions of pictures, in which copies are sought and augmentations tried."""
 
 import tempfile
 import weakref

@@ -8,6 +8,7 @@ from mdsdi.data.archives import is_archive, unpack
 from mdsdi.data.camera_traps import find_annotations, is_coco, read_camera_traps
 from mdsdi.data.digits import BUILDERS
 from mdsdi.data.example import NO_SITE, Example, Source
+from mdsdi.data.filters import COLUMN_OPTIONS, filtered, refuse_unread
 from mdsdi.data.folder import UNSUPPORTED_SUFFIXES, folder_stamp, is_image, may_be_dicom, stamp, tidy, visible_files
 from mdsdi.data.forms import metadata_files, read_any_form
 from mdsdi.data.hub import download_repository, read_repository
@@ -15,7 +16,6 @@ from mdsdi.data.layout import LayoutError
 from mdsdi.data.lists import find_lists, is_list, read_lists
 from mdsdi.data.manifest import MissingColumnsError, named_files, read_manifest
 from mdsdi.data.recipe import Recipe
-from mdsdi.data.sifting import COLUMN_OPTIONS, refuse_unread, sifted
 from mdsdi.data.unlabelled import find_images
 from mdsdi.errors import UserError, listed
 from mdsdi.spec.catalogue import CATALOGUE
@@ -33,7 +33,7 @@ def open_source(recipe: Recipe, work: Path) -> Source:
         return _open_with_any_labels(recipe.own, recipe.section, work, recipe.max_unpacked_gb)
     if recipe.own:
         source = _open_own(recipe.own, recipe.section, work, recipe.max_unpacked_gb)
-        return sifted(source, recipe.own, recipe.section)
+        return filtered(source, recipe.own, recipe.section)
     if not recipe.digits:
         return photos.open_benchmark(recipe.name, recipe.root_path, work, recipe.max_unpacked_gb, recipe.reading)
     # The three digit datasets share one download.
@@ -103,7 +103,7 @@ def _open_own(entry: OwnDataset, section: str, work: Path, max_gb: float) -> Sou
 def _open_with_any_labels(entry: OwnDataset, section: str, work: Path, max_gb: float) -> Source:
     """Images whose classes cannot be read get an empty label."""
     try:
-        return sifted(_open_own(entry, section, work, max_gb), entry, section)
+        return filtered(_open_own(entry, section, work, max_gb), entry, section)
     except (LayoutError, MissingColumnsError) as error:
         remark = f"No labels are read: {error}"
     remove(work / "unpacked")

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mdsdi.data.alterations import Contrast, measure_contrasts
+from mdsdi.data.augmentation_checks import Contrast, measure_contrasts
+from mdsdi.data.decoding_warnings import LEAST_GREYS, DecodingWarnings
 from mdsdi.data.digits import SWAPPED
-from mdsdi.data.doubts import LEAST_GREYS, Doubts
 from mdsdi.data.example import Example, Source
 from mdsdi.data.grouping import Groups, Seen, conflicts_note, find_groups, repeats_notes
 from mdsdi.data.images import MissingDecoderError, OversizedImageError, UnreadableImageError, read_page
@@ -66,7 +66,7 @@ class Survey:
         self._oblong: set[str] = set()
         self._chosen = chosen_intensity(recipe.own.window) if recipe.own else None
         self._deep: list[_DeepPicture] = []
-        self.doubts = Doubts()
+        self.decoding = DecodingWarnings()
 
     def sound_examples(self, stop_at_oversized: bool = False) -> Iterator[Sound]:
         for example in track(self.source.examples, f"Reading {self.recipe.name}", self.source.total):
@@ -91,7 +91,7 @@ class Survey:
             yield Sound(example, content, to_store)
         if not (self.recipe.own and self.recipe.own.exact_names):
             self._unify_names()
-        self._doubt_deep_pictures()
+        self._note_flat_deep_pictures()
 
     def _offer_to_exclude(self, name: str) -> str:
         suffix = os.path.splitext(name)[1]
@@ -121,9 +121,9 @@ class Survey:
         page = read_page(content, PROOF_SIDE, self.recipe.max_megapixels, bool(self._chosen), bool(self.benchmark))
         if page.levels:
             self._deep.append(_DeepPicture(example.domain, example.name, page.levels))
-            self.doubts.count_pages(example.name, page.pages)
+            self.decoding.count_pages(example.name, page.pages)
         else:
-            self.doubts.look(example.name, page.picture())
+            self.decoding.look(example.name, page.picture())
         self.corrects_pixels |= page.is_corrected
         patient = page.scan.patient if page.scan else None
         self._rows.append(Seen(example.domain, example.label, example.name, example.group, patient, signature_of(page)))
@@ -134,10 +134,10 @@ class Survey:
                 self._oblong.add(example.domain)
         return page.scan.anonymised() if page.scan else content
 
-    def _doubt_deep_pictures(self) -> None:
+    def _note_flat_deep_pictures(self) -> None:
         for picture in self._deep:
             if picture.levels.greys(self.intensity) < LEAST_GREYS:
-                self.doubts.flat.append(picture.name)
+                self.decoding.flat.append(picture.name)
 
     @cached_property
     def intensity(self) -> Intensity | None:
@@ -253,7 +253,7 @@ class Survey:
     def observations(self, most: int | None = 3) -> list[str]:
         """What may mislead, though training can go on. Each names at most `most` examples."""
         classes = self.classes
-        notes = [*self.source.remarks, *self._on_intensity(), *self.doubts.notes(most), *self._on_hazards()]
+        notes = [*self.source.remarks, *self._on_intensity(), *self.decoding.notes(most), *self._on_hazards()]
         if self.groups:
             notes += self.groups.notes
         if len(self.counts) == 1:
@@ -280,7 +280,7 @@ class Survey:
         sites = list(self.domains)
         by_option = {
             "balance_rare_classes": self.hazards.on_classes(sites, self.classes),
-            "protect_labels": self.hazards.on_alterations(sites, self.classes),
+            "protect_labels": self.hazards.on_augmentation(sites, self.classes),
         }
         return [
             f"{note} To turn that off: {to_type(self.recipe.section, option, 'false')}"

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mdsdi.data.archives import is_archive, unpack
+from mdsdi.data.filters import find_masks, is_excluded, masks_note
 from mdsdi.data.folder import passed_over, pictures_among, visible_files
 from mdsdi.data.lists import LIST_SUFFIXES, is_list, read_lists
 from mdsdi.data.manifest import SHEET_SUFFIXES, named_files
-from mdsdi.data.sifting import find_masks, is_excluded, masks_note
 from mdsdi.errors import UserError
 from mdsdi.spec.data_config import COMMAND_LINE_SECTION, Data, OwnDataset
 from mdsdi.util.files import as_text

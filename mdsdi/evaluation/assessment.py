@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 
 from mdsdi.data import marks
-from mdsdi.data.doubts import Doubts
+from mdsdi.data.decoding_warnings import DecodingWarnings
 from mdsdi.data.example import Example
 from mdsdi.data.images import UnreadableImageError
 from mdsdi.data.names import class_finder
@@ -133,7 +133,7 @@ def assess(
     """Images are read a few at a time."""
     found = Assessment(classifier.classes)
     number_of = class_finder(classifier.classes)
-    doubts = Doubts()
+    decoding = DecodingWarnings()
     trained_on = marks.from_text(classifier.card.trained_on or "")
     labels: list[int] = []
     logits: list[np.ndarray] = []
@@ -148,7 +148,7 @@ def assess(
                     found.unseen[example.label] += 1
                 else:
                     known.append((example, label))
-            outputs, problems = _logits(classifier, [example for example, _ in known], doubts)
+            outputs, problems = _logits(classifier, [example for example, _ in known], decoding)
             for position, ((example, label), row) in enumerate(zip(known, outputs, strict=True)):
                 if position in problems:
                     found.unreadable.append(f"{example.name} {problems[position]}")
@@ -168,7 +168,7 @@ def assess(
             wrong = sorted(wrong)[:GALLERY_SIZE]
             done += len(chunk)
             bars.show("Evaluating", done, total)
-    found.notes = doubts.notes()
+    found.notes = decoding.notes()
     if not (labels or found.trained_on):
         first = f", such as: {found.unreadable[0]}" if found.unreadable else ""
         cause = (
@@ -187,9 +187,11 @@ def assess(
     return found
 
 
-def _logits(classifier: Classifier, examples: list[Example], doubts: Doubts) -> tuple[torch.Tensor, dict[int, str]]:
+def _logits(
+    classifier: Classifier, examples: list[Example], decoding: DecodingWarnings
+) -> tuple[torch.Tensor, dict[int, str]]:
     def look(position: int, picture: Image.Image) -> None:
-        doubts.look(examples[position].name, picture)
+        decoding.look(examples[position].name, picture)
 
     return classifier.logits([example.image for example in examples], progress=False, look=look)
 

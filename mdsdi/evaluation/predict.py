@@ -7,7 +7,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
 
-from mdsdi.data.doubts import Doubts
+from mdsdi.data.decoding_warnings import DecodingWarnings
 from mdsdi.data.unlabelled import FoundImages
 from mdsdi.errors import UserError, listed, warn
 from mdsdi.evaluation.prediction import Classifier, Prediction, load_classifier
@@ -50,8 +50,8 @@ def _write_rows(
     least_confidence = limit.confidence if limit else None
     if limit:
         print(limit.promise, limit.table, sep="\n", file=sys.stderr)
-    doubts = Doubts()
-    predictions = classifier.stream(found.files, look=lambda position, picture: doubts.look(files[position], picture))
+    decoding = DecodingWarnings()
+    predictions = classifier.stream(found.files, look=lambda position, picture: decoding.look(files[position], picture))
     first = list(islice(predictions, 0 if error_column else ROWS_BEFORE_HEADER))
     if any(prediction.problem for prediction in first):
         error_column = True
@@ -74,7 +74,7 @@ def _write_rows(
             problems.append(f"{file} {prediction.problem}")
             if not error_column:
                 warn(f"{problems[-1]}, so its row has no label. --error-column puts the reason in the row.")
-    for note in doubts.notes():
+    for note in decoding.notes():
         warn(note)
     if limit:
         print(f"{unsure:,} of {len(files):,} answers ({unsure / len(files):.0%}) are unsure.", file=sys.stderr)

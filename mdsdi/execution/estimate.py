@@ -1,6 +1,6 @@
 """The disk and the time that runs will take, from a few timed steps of their own networks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -53,6 +53,14 @@ def _workers(config: Config) -> tuple[int, str]:
     return min(count, compute.jobs or count), "GPU" if gpus else "CPU worker"
 
 
+def side_by_side(runs: Iterable[float], seats: int) -> float:
+    """A run takes the first seat that is free, and is no quicker for the others standing empty."""
+    ends = [0.0] * seats
+    for seconds in runs:
+        ends[ends.index(min(ends))] += seconds
+    return max(ends)
+
+
 def _seconds(runs: Sequence[tuple[RunSpec, Shape]], config: Config, workers: int, each: bool = True) -> float:
     """Without `each`, one run of each network is timed, and the others are scaled by their count of operations."""
     from mdsdi.training.stopwatch import Stopwatch
@@ -71,7 +79,7 @@ def _seconds(runs: Sequence[tuple[RunSpec, Shape]], config: Config, workers: int
         if each or network not in rates or work < LONG_WORK:
             rates[network] = stopwatch.seconds(spec, shape) / work
         times.append(rates[network] * work + SECONDS_AROUND_A_RUN)
-    return max(sum(times) / workers, *times)
+    return side_by_side(times, workers)
 
 
 def _seconds_with_embedding(

@@ -1,4 +1,4 @@
-"""The networks of an average: each sees the picture at its own size, and with its own normalisation."""
+"""The networks of an ensemble: each sees the picture at its own size, and with its own normalisation."""
 
 import torch
 import torch.nn.functional as F

@@ -1,4 +1,4 @@
-"""A network's features, averaged over altered views of a picture.
+"""A network's features, averaged over augmented views of a picture.
 
 What the views change, such as a stain's hue or the framing, then counts for less. They are fixed, so a picture always
 gets the same features, and they lie inside the network, so a saved or exported model needs nothing else.

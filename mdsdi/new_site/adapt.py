@@ -125,7 +125,7 @@ def adapt(
         classes=given.classes,
         new_classes=given.classes[len(classes) :],
         calibrated_on=decision.study.calibration.basis,
-        sentences=decision.sentences,
+        sentences=[*decision.sentences, *decision.on_calibration],
         notes=notes,
     )
     _write(site_model, _card_with(site_model.card, given), decision, done, out)
@@ -155,12 +155,9 @@ def _tested(
     """`answers` are from before adapting, and `logits` from after."""
     before, after = (share_interval(given[rows] == labels, units=units) for given in (answers, logits.argmax(1)))
     calibration = calibrate(logits[rows], labels, TESTED, units)
-    sentences = [sentence for sentence in decision.sentences if not sentence.startswith("Its probabilities")]
-    sentences += [
-        f"On the {len(rows):,} test labels the accuracy was {before}, and is now {after}. They calibrate the model:",
-        calibration.table,
-    ]
-    return decision._replace(study=replace(decision.study, calibration=calibration), sentences=sentences)
+    said = f"On the {len(rows):,} test labels the accuracy was {before}, and is now {after}. They calibrate the model:"
+    study = replace(decision.study, calibration=calibration)
+    return decision._replace(study=study, on_calibration=(said, calibration.table))
 
 
 def _check_out(model: Path, out: Path) -> None:

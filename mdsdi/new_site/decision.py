@@ -11,8 +11,8 @@ from mdsdi.linear.calibration import DESCRIBED, TESTED, calibrate
 from mdsdi.linear.shift import distance_to_nearest, measure_shift
 from mdsdi.linear.stats import share_interval
 from mdsdi.methods.shared.linear import LinearHead, class_balancing_weights
+from mdsdi.new_site.few_shot import Taught, teach
 from mdsdi.new_site.study import LABELLED_SITE, SourceStudy, Statistics
-from mdsdi.new_site.teaching import Taught, teach
 
 LEAST_LABELS_TO_CHOOSE = 10
 LEAST_LABELS_TO_CALIBRATE = 100
@@ -28,6 +28,7 @@ class Decision(NamedTuple):
     is_changed: bool
     used_unlabelled: bool
     sentences: list[str]
+    on_calibration: tuple[str, ...] = ()  # apart from the others, since test labels replace the calibration
 
 
 def decide(
@@ -133,13 +134,10 @@ def _changed(
     calibration = findings.head_calibration
     if calibration.basis == TESTED:  # it was another head that was tested
         calibration = replace(calibration, basis="validation")
-    sentences = [
-        *sentences,
-        f"Its probabilities are calibrated on {calibration.images:,} {DESCRIBED[calibration.basis]}.",
-    ]
-    sentences += _confusion_with_new_classes(before, head)
+    basis = f"Its probabilities are calibrated on {calibration.images:,} {DESCRIBED[calibration.basis]}."
+    sentences = [*sentences, *_confusion_with_new_classes(before, head)]
     adapted = Statistics(sample, head, replace(findings, head_calibration=calibration))
-    return Decision(SourceStudy(adapted, calibration), True, used_unlabelled, sentences)
+    return Decision(SourceStudy(adapted, calibration), True, used_unlabelled, sentences, (basis,))
 
 
 def _confusion_with_new_classes(before: Statistics, head: LinearHead) -> list[str]:

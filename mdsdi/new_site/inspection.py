@@ -10,7 +10,7 @@ import numpy as np
 from mdsdi.linear.shift import Shift, distance_to_nearest, measure_shift
 from mdsdi.linear.stats import COVERAGE, Interval
 from mdsdi.new_site.expectation import Expectation, expect
-from mdsdi.new_site.rehearsal import FEWEST_SITES
+from mdsdi.new_site.leave_one_site_out import FEWEST_SITES
 from mdsdi.new_site.study import LABELLED_SITE, SourceStudy
 
 LEAST_DOUBT = 1e-3

@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from mdsdi.data.example import Example
+from mdsdi.data.filters import NO_LABEL, refuse_joined_labels
 from mdsdi.data.images import UnreadableImageError
 from mdsdi.data.manifest import read_manifest
 from mdsdi.data.names import class_finder, outline, refuse_near_misses
-from mdsdi.data.sifting import NO_LABEL, refuse_joined_labels
 from mdsdi.errors import UserError, listed, nearest, warn
 from mdsdi.pages.escaping import csv_text
 from mdsdi.spec.data_config import LABELS_SECTION, OwnDataset

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from mdsdi.data import marks
-from mdsdi.data.doubts import Doubts
+from mdsdi.data.decoding_warnings import DecodingWarnings
 from mdsdi.data.images import UnreadableImageError, pixels_digest
 from mdsdi.data.prepare import ensure_dataset
 from mdsdi.data.recipe import recipe_for
@@ -91,15 +91,15 @@ class SiteModel:
         """Those of `labelled` were checked already, and may be among the `found`. Each note is also a warning."""
         by_digest: dict[bytes, tuple[Path, str]] = {}
         unreadable = []
-        doubts = Doubts()
+        decoding = DecodingWarnings()
         for file, name in track(zip(found.files, found.names, strict=True), "Reading images", len(found.files)):
             try:
-                doubts.look(name, self.classifier.open(file))
+                decoding.look(name, self.classifier.open(file))
             except UnreadableImageError as error:
                 unreadable.append(f"{name} {error}")
             else:
                 by_digest.setdefault(hashlib.sha256(file.read_bytes()).digest(), (file, name))
-        notes = found.notes + self._reading_notes + doubts.notes()
+        notes = found.notes + self._reading_notes + decoding.notes()
         if unreadable:
             notes.append(f"Left out {len(unreadable):,} unreadable image(s): {listed(unreadable, 3)}.")
         if repeats := len(found.files) - len(by_digest) - len(unreadable):
@@ -183,7 +183,7 @@ class SiteModel:
                 f"{listed(info.classes)} at {listed(info.domains)}. Give the data that it trained on."
             )
         rows, is_validation = self._source_rows(dataset)
-        # A network has bent the features of the images that it trained on. An average keeps back none.
+        # A network has bent the features of the images that it trained on. An ensemble keeps back none.
         if not self.is_frozen and card.spec.recipe != AVERAGE:
             rows = rows[is_validation[rows]]
         if not len(rows):

@@ -14,7 +14,7 @@ from mdsdi.linear.sample import Sample, folds, in_real_mix, sample_rows
 from mdsdi.linear.shift import familiar_distance
 from mdsdi.methods.shared.linear import LinearHead, fit_probe
 from mdsdi.new_site.expectation import misses
-from mdsdi.new_site.rehearsal import Rehearsal, rehearse
+from mdsdi.new_site.leave_one_site_out import Rehearsal, rehearse
 from mdsdi.spec.records import as_record, read_arrays, sealed_arrays
 
 SHOWN_ERROR = 5.0

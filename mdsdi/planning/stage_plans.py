@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from mdsdi.data.cache_validation import READER
 from mdsdi.data.recipe import Recipe, recipe_for
-from mdsdi.data.upkeep import READER
 from mdsdi.errors import UserError
 from mdsdi.spec.config import Config
 from mdsdi.spec.paths import PLAN

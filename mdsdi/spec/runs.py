@@ -251,7 +251,7 @@ class RunResult:
         if self.status == "diverged":
             return f"diverged at step {self.diverged_at}: the loss was not finite. Try a lower learning rate."
         if self.spec.recipe == AVERAGE:
-            return f"the average of {len(self.spec.members)} candidate(s)"
+            return f"an ensemble of {len(self.spec.members)} candidate(s)"
         if not self.history:
             return "solved on all images"
         held_out = "" if self.test_accuracy is None else f", held-out {self.test_accuracy:.1f}%"

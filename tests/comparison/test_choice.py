@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from mdsdi.comparison.candidates import Candidate, HeldOutScores
-from mdsdi.comparison.choice import choose
 from mdsdi.comparison.leads import COVERAGE, all_leads, forecast, lead
+from mdsdi.comparison.selection import choose
 from mdsdi.linear.folds import Folds
 
 PROBE, LARGE = Candidate("probe", "small"), Candidate("probe", "large")

@@ -153,7 +153,7 @@ def test_an_adapted_models_threshold_rests_on_the_real_mix(monkeypatch):
     )
     uneven = sources(sizes=(310, 30, 30, 30))
     seen = []
-    monkeypatch.setattr("mdsdi.new_site.rehearsal.calibrate", lambda logits, labels, *_: seen.append(labels))
+    monkeypatch.setattr("mdsdi.new_site.leave_one_site_out.calibrate", lambda logits, labels, *_: seen.append(labels))
     study_of(uneven)
     assert np.mean(seen[0] == 0) == pytest.approx(310 / 400, abs=0.08)
 

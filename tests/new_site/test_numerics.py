@@ -46,7 +46,7 @@ def test_the_weights_stay_where_no_gain_is_to_be_expected(study):
     cases = {
         "too few": (study, site(3, (7,) * CLASSES)),
         "no shift": (study, site(1, seed=1)),
-        "could not be rehearsed": (study_of(site(0)), site(3)),
+        "could not be checked": (study_of(site(0)), site(3)),
         "+0.0 points": (study_of(sources(shift=0, sizes=(30, 30))), site(3)),
     }
     for reason, (its_study, new) in cases.items():

@@ -11,11 +11,10 @@ import torch
 from PIL import Image
 
 import mdsdi
-from mdsdi.comparison import ladder
-from mdsdi.comparison.averaging import with_average
-from mdsdi.comparison.budget import Work, clock_seconds
+from mdsdi.comparison import search_space
 from mdsdi.comparison.candidates import Candidate, HeldOutScores
-from mdsdi.comparison.choice import choose
+from mdsdi.comparison.selection import choose, with_ensemble
+from mdsdi.comparison.time_budget import Work, clock_seconds
 from mdsdi.linear.folds import Folds
 from mdsdi.models.average import Member
 from mdsdi.planning.params import parse_config
@@ -38,7 +37,7 @@ def chosen(scores, sites=4):
 
     evidence = SimpleNamespace(folds=folds, metric="accuracy", heads=[PROBE, VIEWS], methods=lambda head: [])
     evidence.score = lambda requests: list(map(standing, requests))
-    return with_average(evidence, choose(evidence), [TUNED]), asked
+    return with_ensemble(evidence, choose(evidence), [TUNED]), asked
 
 
 def test_those_near_the_best_are_averaged_and_a_clear_best_ships_alone():
@@ -80,8 +79,8 @@ def test_a_member_sees_the_picture_as_it_would_alone(vit):
 def test_a_gpu_brings_a_larger_network_and_many_sites_no_larger_step(device, last):
     config = parse_config({})
     first = SimpleNamespace(arch=config.frozen.arch, image_size=224)
-    rungs = ladder.tuned_rungs(config, first, 8, torch.device(device))
-    assert rungs[-1].candidate.method == last and {rung.config.tuned.batch_size for rung in rungs} == {4}
+    entries = search_space.tuned_entries(config, first, 8, torch.device(device))
+    assert entries[-1].candidate.method == last and {entry.config.tuned.batch_size for entry in entries} == {4}
 
 
 @pytest.mark.parametrize(("seats", "seconds"), [(1, 27), (2, 19), (16, 19)])
@@ -116,13 +115,13 @@ BRIEF = ["-S", "tuned.steps=6", "-S", "frozen.steps=10"]
 def test_an_average_with_tunings_is_a_full_model(cli, vit, tmp_path, sites, monkeypatch):
     import onnxruntime
 
-    monkeypatch.setattr("mdsdi.comparison.averaging.NEAR", 10)
+    monkeypatch.setattr("mdsdi.comparison.selection.NEAR", 10)
     data = murky_sites(tmp_path / "data", sites)
     shutil.copytree(vit, tmp_path / "vit")
     said, progress, found = compare(cli, data, "./vit", *BRIEF)
     assert progress.index("tuned_turned on vit, about") < progress.index("Next: tuned on vit")
     assert [member["method"] for member in found["members"]] == ["probe", "probe", "tuned", "tuned_turned"]
-    assert found["recommended"] == "average" and "Use the average of 4 candidates" in said
+    assert found["recommended"] == "average" and "Use an ensemble of 4 candidates" in said
     assert found["seconds_an_image"] > 0 and "The model takes" in said
 
     assert "what decided<" in Path("comparison/report.html").read_text()
@@ -149,10 +148,10 @@ def test_an_average_with_tunings_is_a_full_model(cli, vit, tmp_path, sites, monk
 
 @pytest.mark.slow
 def test_the_shipped_average_gives_the_mean_of_its_members_scaled_logits(cli, vit, tmp_path, monkeypatch):
-    from mdsdi.comparison import delivery
+    from mdsdi.comparison import refit
     from mdsdi.comparison.runs import spread_of
 
-    data, expected, join = murky_sites(tmp_path / "data", "ab"), [], delivery.join
+    data, expected, join = murky_sites(tmp_path / "data", "ab"), [], refit.join
 
     def noted(scorer, members):
         joined = join(scorer, members)
@@ -167,9 +166,9 @@ def test_the_shipped_average_gives_the_mean_of_its_members_scaled_logits(cli, vi
         expected.append(files)
         return joined
 
-    monkeypatch.setattr(delivery, "join", noted)
-    monkeypatch.setattr("mdsdi.comparison.averaging.NEAR", 10)
-    monkeypatch.setattr(ladder, "bf16_is_quicker", lambda device: False)
+    monkeypatch.setattr(refit, "join", noted)
+    monkeypatch.setattr("mdsdi.comparison.selection.NEAR", 10)
+    monkeypatch.setattr(search_space, "bf16_is_quicker", lambda device: False)
     compare(cli, data, vit, *BRIEF, "-S", "augmentation.turn=true")
     *members, files = expected
     model = mdsdi.load("comparison/model")

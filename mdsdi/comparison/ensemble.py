@@ -1,4 +1,4 @@
-"""One model from the members of an average, each as it is when trained on all sites."""
+"""One model from the members of an ensemble, each as it is when trained on all sites."""
 
 import time
 from collections.abc import Sequence
@@ -64,7 +64,7 @@ def join(scorer: CandidateScorer, members: tuple[Candidate, ...]) -> Joined:
 def assembled(
     scorer: CandidateScorer, members: tuple[Candidate, ...], without: Sequence[int] = ()
 ) -> tuple[ModelCard, Average, LinearHead]:
-    """The average as it is without these folds, and its last layer."""
+    """The ensemble as it is without these folds, and its last layer."""
     jobs = {member: scorer.job(member, without, scorer.seeds[0]) for member in members if member in scorer.tuned}
     scorer.workspace.train([job for job in jobs.values() if not job.slot.finished])
     for job in jobs.values():
@@ -151,7 +151,7 @@ def _features(scorer: CandidateScorer, card: ModelCard, network: Member, rows: n
     found = []
     network.to(device)
     with torch.no_grad(), torch.autocast(device.type, torch.bfloat16, enabled=bf16_is_quicker(device)):
-        for batch in track(batches, "Joining the candidates", len(batches)):
+        for batch in track(batches, "Building the ensemble", len(batches)):
             pixels = torch.stack([preprocessing.pixels(scorer.dataset.picture(row)) for row in batch])
             found.append(network(preprocessing.inputs(pixels.to(device), torch.float32)).float().cpu().numpy())
     network.cpu()

@@ -16,7 +16,7 @@ def is_flat(picture: Image.Image) -> bool:
     return all(brightest - darkest < LEAST_GREYS for darkest, brightest in extremes)
 
 
-class Doubts:
+class DecodingWarnings:
     """Show it each picture as it was decoded, and then ask for its `notes`."""
 
     def __init__(self) -> None:

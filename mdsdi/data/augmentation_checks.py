@@ -1,7 +1,7 @@
 """Whether mirroring or recolouring a picture erases its label, by a quick classifier on each site's sketches.
 
 For each pair of classes, it is asked how well the classifier tells them apart, and how well once it is blind to sides
-or to colours. Only a fall from nearly certain to nearly chance counts, since alterations that merely hide a clue are
+or to colours. Only a fall from nearly certain to nearly chance counts, since augmentations that merely hide a clue are
 what makes a network look for others.
 """
 
@@ -70,7 +70,7 @@ def measure_contrasts(sketches: np.ndarray, labels: np.ndarray, sites: dict[str,
 
     found = []
     with threadpool_limits(1):
-        for site, rows in track(sites.items(), "Trying alterations", len(sites)):
+        for site, rows in track(sites.items(), "Trying augmentations", len(sites)):
             found += _contrasts_at(site, sketches, _sample(rows, labels), labels)
     suspects = [c for c in found if _is_erased(c.cue, c.seeing, c.blind, c.weight)]
     suspects.sort(key=lambda contrast: (contrast.blind - contrast.seeing) * contrast.weight**0.5)

@@ -41,7 +41,7 @@ def is_excluded(name: str, patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(name, pattern) or fnmatchcase(name, f"*/{pattern}") for pattern in patterns)
 
 
-def sifted(source: Source, entry: OwnDataset, section: str) -> Source:
+def filtered(source: Source, entry: OwnDataset, section: str) -> Source:
     """Without what is excluded, unlabelled or listed twice. A stream's `notes` are whole once it has ended."""
     notes = list(source.notes)
     examples = _kept(source, entry, section, notes)

@@ -5,7 +5,7 @@ turn, among the other folds alone, and scores the winner on the one that took no
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -16,6 +16,11 @@ from mdsdi.errors import UserError
 from mdsdi.linear.folds import Folds
 
 MARGIN = 0.5  # in points; a gain below it is not worth a larger backbone, or a less plain head
+# A member makes at most this many times the best one's errors.
+NEAR = 1.25
+# The same where a single source judges by its own images, which says less of another site.
+NEAR_WITHIN_A_SOURCE = 2.0
+MOST_MEMBERS = 4
 
 
 class ScoreRequest(NamedTuple):
@@ -161,3 +166,58 @@ def on_their_folds(evidence: Evidence, by_fold: Sequence[Candidate]) -> HeldOutS
             scores[0, sites] = standing.by_site[sites]
             accuracies[0, sites] = standing.accuracies.mean(0)[sites]
     return HeldOutScores(scores, accuracies)
+
+
+def neighbours(fold: int, count: int) -> tuple[int, ...]:
+    """The folds that judge the members without this one. All others would take a tuning for every pair."""
+    return tuple(sorted({(fold - 1) % count, (fold + 1) % count}))
+
+
+def with_ensemble(evidence: Evidence, choice: Choice, tuned: Sequence[Candidate]) -> Choice:
+    """An ensemble in the place of `choice`, which was made among the linear heads and the methods on features.
+
+    With few sites the best is mostly the luckiest. So all that come near it are members, and none need prove a lead.
+    """
+    folds = evidence.folds
+    every_fold = tuple(range(folds.count))
+    standings = choice.standings | scored(evidence, tuned, every_fold)
+    sound = [candidate for candidate in tuned if candidate in standings]
+    shipped = _joined(evidence, standings, sound, choice.shipped, NEAR)
+    standings |= scored(evidence, [shipped], every_fold)
+    by_fold = []
+    for fold, single in enumerate(choice.by_fold):
+        judged = scored(evidence, [*evidence.heads, *sound, single], neighbours(fold, folds.count), fold)
+        by_fold.append(_joined(evidence, judged, sound, single, NEAR if folds.count > 2 else NEAR_WITHIN_A_SOURCE))
+    methods = [method for method in choice.standings if method not in evidence.heads]
+    return replace(
+        choice,
+        standings=standings,
+        diverged=[*choice.diverged, *(candidate for candidate in tuned if candidate not in sound)],
+        shipped=shipped,
+        leads=all_leads(folds, evidence.metric, standings, [(method, choice.baseline) for method in methods]),
+        by_fold=by_fold,
+        new_site=on_their_folds(evidence, by_fold),
+    )
+
+
+def _joined(
+    evidence: Evidence,
+    standings: Mapping[Candidate, HeldOutScores],
+    tuned: Sequence[Candidate],
+    single: Candidate,
+    near: float,
+) -> Candidate:
+    """Each backbone enters with its best head. A method that has proved its lead, and is still the best, stays."""
+    errors = {candidate: 100 - evidence.folds.average(standing.by_site) for candidate, standing in standings.items()}
+    pool = []
+    for encoder in dict.fromkeys(head.encoder for head in evidence.heads):
+        head = best_head(evidence.folds, {head: standings[head] for head in evidence.heads if head.encoder == encoder})
+        assert head
+        pool.append(head)
+    pool += [candidate for candidate in tuned if candidate in standings]
+    least = min(errors[candidate] for candidate in pool)
+    if single not in evidence.heads and errors.get(single, 100) <= least:
+        return single
+    best = sorted(pool, key=lambda candidate: errors[candidate])[:MOST_MEMBERS]
+    members = [candidate for candidate in pool if candidate in best and errors[candidate] <= near * least]
+    return Candidate.ensemble_of(members) if len(members) > 1 else members[0]

@@ -47,9 +47,9 @@ class Rehearsal:
     def outcome(self) -> str:
         if len(self.even) < FEWEST_SITES:
             needed = f"{FEWEST_SITES} sites of {LEAST_IMAGES} images"
-            return f"Adapting without labels could not be rehearsed, which takes {needed}."
+            return f"Adapting without labels could not be checked on held-out sites, which takes {needed}."
         return (
-            f"Rehearsed on {len(self.even)} of the model's own sites, adapting without labels changed the accuracy by "
+            f"Checked on {len(self.even)} of the model's own sites, adapting without labels changed the accuracy by "
             f"{fmean(self.even.values()):+.1f} points ({min(self.even.values()):+.1f} at the worst), and by "
             f"{fmean(self.uneven.values()):+.1f} with classes "
             f"{UNEVENNESS} to 1."
@@ -102,7 +102,7 @@ def rehearse(
     adapted_logits = np.zeros(held_out_logits.shape, np.float32)
     even = {}
     uneven = {}
-    for site in track(sites, "Rehearsing", len(sites)):
+    for site in track(sites, "Adapting to each held-out site", len(sites)):
         rest = sample.take(sample.sites != site)
         geometry = Geometry(rest, classes)
         start = scaled_like(held_out_heads.get(site) or fit_probe(rest.features, rest.labels, classes, STRENGTH), head)

@@ -1,4 +1,4 @@
-"""The dearer candidates of a comparison, in the order in which its minutes are spent on them."""
+"""The slower candidates of a comparison, in the order in which its minutes are spent on them."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -29,7 +29,7 @@ CONVNET = {
 FOR_A_GPU = {"arch": "facebook/dinov2-base", "image_size": 224, "steps": 300}
 
 
-class Rung(NamedTuple):
+class Entry(NamedTuple):
     """With `config`, the candidate is a probe on frozen features, or else a tuned run of ERM."""
 
     candidate: Candidate
@@ -40,7 +40,7 @@ class Rung(NamedTuple):
         return self.candidate.method == "probe"
 
 
-def frozen_rungs(config: Config, first: BackboneSpec, device: torch.device) -> list[Rung]:
+def frozen_entries(config: Config, first: BackboneSpec, device: torch.device) -> list[Entry]:
     """Views of the first backbone alone. Those of the second doubled the time, and added nothing."""
     if first.views > 1:
         return []
@@ -49,10 +49,10 @@ def frozen_rungs(config: Config, first: BackboneSpec, device: torch.device) -> l
     )
     if bf16_is_quicker(device):
         config = replace(config, frozen=replace(config.frozen, embedding="bf16"))
-    return [Rung(Candidate("probe", *encoder), with_encoder(config, encoder))]
+    return [Entry(Candidate("probe", *encoder), with_encoder(config, encoder))]
 
 
-def tuned_rungs(config: Config, first: BackboneSpec, sources: int, device: torch.device) -> list[Rung]:
+def tuned_entries(config: Config, first: BackboneSpec, sources: int, device: torch.device) -> list[Entry]:
     """They tune the first backbone, unless the section `tuned` names another. Only ours bring further networks."""
     section = config.tuned
     if (section.arch, section.weights) == (Tuned.arch, None):
@@ -69,16 +69,16 @@ def tuned_rungs(config: Config, first: BackboneSpec, sources: int, device: torch
         report=Report(),
     )
 
-    def rung(name: str, changes: dict[str, Any], turn: bool = config.augmentation.turn) -> Rung:
+    def entry(name: str, changes: dict[str, Any], turn: bool = config.augmentation.turn) -> Entry:
         tuned = replace(section, **changes)
         changed = replace(plain, tuned=tuned, augmentation=replace(config.augmentation, turn=turn))
-        return Rung(Candidate(name, tuned.arch), changed)
+        return Entry(Candidate(name, tuned.arch), changed)
 
-    rungs = [rung("tuned", {})]
+    entries = [entry("tuned", {})]
     if config.augmentation.flip and not config.augmentation.turn:
-        rungs.append(rung("tuned_turned", {"crop": min(section.crop, CLOSER_CROP)}, turn=True))
+        entries.append(entry("tuned_turned", {"crop": min(section.crop, CLOSER_CROP)}, turn=True))
     if section.arch == DINOV2_SMALL:
-        rungs += [rung("tuned_convnet", CONVNET), rung("tuned_longer", LONGER)]
+        entries += [entry("tuned_convnet", CONVNET), entry("tuned_longer", LONGER)]
         if device.type != "cpu":
-            rungs.append(rung("tuned_large", FOR_A_GPU))
-    return rungs
+            entries.append(entry("tuned_large", FOR_A_GPU))
+    return entries

@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from mdsdi.comparison.candidates import Candidate
-from mdsdi.comparison.joining import join, seconds_an_image
+from mdsdi.comparison.ensemble import join, seconds_an_image
 from mdsdi.comparison.runs import result_of
 from mdsdi.comparison.trials import CandidateScorer
 from mdsdi.data.stored import as_units
@@ -89,7 +89,7 @@ def _joined(scorer: CandidateScorer, members: tuple[Candidate, ...], folder: Pat
     study = study_sources(joined.features, labels[rows], numbers, info.classes, names, head=joined.head, units=units)
     # The runs without each site say more of a new one than probes on these features, which have seen them all.
     study = study.calibrated_on(
-        scorer.held_out_logits(Candidate.average_of(members)), labels, sites, as_units(scorer.folds.groups)
+        scorer.held_out_logits(Candidate.ensemble_of(members)), labels, sites, as_units(scorer.folds.groups)
     )
     seconds = seconds_an_image(scorer, joined)
     parts = study.files()
