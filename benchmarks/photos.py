@@ -33,7 +33,7 @@ from mdsdi.util.seeds import stream
 
 BATCH = 96
 SIZE = 224
-STEPS = 40
+STEPS = 120  # enough that the last batches, which leave a core idle, hardly count
 CPU = torch.device("cpu")
 
 
@@ -119,7 +119,7 @@ def loading(photos: tuple[int, int] | Path, rounds: int) -> Result:
             "crop_error": summary(errors) | {"mean": round(fmean(errors), 2)},
         }
         cores = psutil.Process().cpu_affinity()[:2]
-        rates = [[_images_a_second(dataset, store, some) for some in (cores[:1], cores)] for _ in range(3 * rounds)]
+        rates = [[_images_a_second(dataset, store, some) for some in (cores[:1], cores)] for _ in range(rounds)]
     return result | {
         "images_a_second_on_one_core": round(median(one for one, _ in rates)),
         "two_cores_over_one": summary([two / one for one, two in rates]),
