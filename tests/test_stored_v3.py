@@ -1,4 +1,4 @@
-"""What the last release stored opens whole, predicts the same and trains nothing."""
+"""What the third release stored opens whole, predicts the same and trains nothing."""
 
 import csv
 import json
@@ -30,12 +30,16 @@ def test_every_run_is_found(project):
     assert [job.slot.state for job in grid_jobs(load_config())] == ["stored"] * 4
 
 
-@pytest.mark.parametrize("model", ["comparison/model", "adapted", "model"])
-def test_a_model_predicts_what_it_did(model, project):
+def assert_predicts_what_it_did(model, classes):
     rows = list(csv.DictReader(Path(f"predictions-{Path(model).parts[0]}.csv").read_text().splitlines()))
-    expected = [[float(row[f"p({name})"]) for name in ("cat", "dog")] for row in rows]
+    expected = [[float(row[f"p({name})"]) for name in classes] for row in rows]
     assert len(rows) == 6
     np.testing.assert_allclose(mdsdi.load(model).predict([row["path"] for row in rows]), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("model", ["comparison/model", "adapted", "model"])
+def test_a_model_predicts_what_it_did(model, project):
+    assert_predicts_what_it_did(model, ("cat", "dog"))
 
 
 def test_its_models_still_inspect_and_adapt_and_its_folders_keep_their_owners(project, monkeypatch):

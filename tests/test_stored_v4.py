@@ -1,17 +1,16 @@
 """What release 0.3 stored opens whole, predicts the same and trains nothing."""
 
-import csv
 import json
 import tarfile
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import mdsdi
 from mdsdi.planning.params import load_config
 from tests.harness import ROOT, grid_jobs
 from tests.projects import runs_trained, shell, stages_run
+from tests.test_stored_v3 import assert_predicts_what_it_did
 
 
 @pytest.fixture
@@ -33,10 +32,7 @@ def test_every_run_is_found(project):
 
 @pytest.mark.parametrize("model", ["comparison/model", "adapted", "model"])
 def test_a_model_predicts_what_it_did(model, project):
-    rows = list(csv.DictReader(Path(f"predictions-{Path(model).parts[0]}.csv").read_text().splitlines()))
-    expected = [[float(row[f"p({name})"]) for name in ("dark", "light")] for row in rows]
-    assert len(rows) == 6
-    np.testing.assert_allclose(mdsdi.load(model).predict([row["path"] for row in rows]), expected, atol=1e-4)
+    assert_predicts_what_it_did(model, ("dark", "light"))
 
 
 @pytest.mark.slow

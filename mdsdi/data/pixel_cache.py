@@ -139,9 +139,13 @@ class PixelCache:
             return
         shards = range(math.ceil(len(self.dataset.labels) / SHARD_ROWS))
         with_others = []
+        has_room = True
         with suppress(OSError):  # a full or read-only disk only costs time
             for shard in track(shards, f"Decoding {self.dataset.info.name} (×{SHARD_ROWS} images)", len(shards)):
-                if self._load(shard) or not self._has_room(most_bytes):
+                if self._load(shard):
+                    continue
+                has_room = has_room and self._has_room(most_bytes)
+                if not has_room:
                     continue
                 with try_lock(self.folder / f"{shard}.lock") as is_free:
                     if is_free:

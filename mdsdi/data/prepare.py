@@ -32,7 +32,10 @@ from mdsdi.util.progress import track
 
 BATCH_BYTES = 32 << 20
 MOST_NAMED = 20
+# In the fingerprint of a dataset whose pixels differ from an earlier reader's. A benchmark and a user's own copy of it
+# are read differently, so each has its own.
 CORRECTED = "corrects pixels"
+AS_DOMAINBED = "as DomainBed"
 ImageNames = tuple[str, str, str | None]
 
 
@@ -112,7 +115,7 @@ def _review_benchmark(folder: Path, stamp: str) -> None:
     info = dataset.info
     rows = track(range(len(dataset.labels)), f"Checking {info.name}", len(dataset.labels))
     if any(read_page(dataset.content(row), 1, as_published=True).is_corrected for row in rows):
-        info = replace(info, fingerprint=digest([info.fingerprint, CORRECTED]))
+        info = replace(info, fingerprint=digest([info.fingerprint, AS_DOMAINBED]))
         write_json(folder / INFO_FILE, "dataset", keyed_values(info))
         warn(f"{info.name}: an earlier release read some of its pictures unlike DomainBed, so its runs train again.")
     write_stamp(folder, stamp)
@@ -173,7 +176,7 @@ def _fingerprint(contents: str, survey: Survey, found_groups: list[str | None] |
     """Each step of reading enters only where it acts, so that the runs on all other datasets keep their keys."""
     intensity = asdict(survey.intensity) if survey.intensity and survey.intensity != ALL_16_BITS else None
     hiding = "hides groups" if survey.groups and survey.groups.hides_shared else None
-    corrected = CORRECTED if survey.corrects_pixels else None
+    corrected = survey.corrects_pixels and (AS_DOMAINBED if survey.benchmark else CORRECTED)
     fingerprint = contents
     for step in (survey.renaming.classes, intensity, found_groups, hiding, survey.renaming.sites, corrected):
         if step:
