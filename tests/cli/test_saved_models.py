@@ -14,11 +14,11 @@ from PIL import Image
 from sklearn import metrics
 
 import mdsdi
-from mdsdi.evaluation.model_folder import calibration_text, tied
+from mdsdi.evaluation.model_folder import CALIBRATION_FILE, calibration_text, tied
 from mdsdi.evaluation.onnx_resizing import resizing_nodes
 from mdsdi.evaluation.predict import predict
 from mdsdi.evaluation.prediction import Classifier, load_classifier
-from mdsdi.linear.calibration import CALIBRATION_FILE, calibrate
+from mdsdi.linear.calibration import calibrate
 from mdsdi.linear.metrics import calibration_error
 from mdsdi.spec.records import read_arrays
 from mdsdi.spec.runs import MODEL_FILE

@@ -65,7 +65,7 @@ def test_bf16_is_near_the_exact_embedding_and_takes_each_image_alone():
 def test_embedding_obeys_the_users_threads(monkeypatch):
     from mdsdi.spec.config import parse_without_methods
 
-    monkeypatch.setattr("mdsdi.training.encoding.usable_cores", lambda: 8)
+    monkeypatch.setattr("mdsdi.util.machine.usable_cores", lambda: 8)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     assert allowed_threads(None) == 1
     monkeypatch.delenv("OMP_NUM_THREADS")

@@ -110,7 +110,7 @@ def test_further_pages_are_counted_as_left_out(check, tmp_path):
     assert decode(stack).tobytes() == first.tobytes()
 
 
-def test_a_large_jpeg_gives_a_plain_scripts_pixels_everywhere(trained, tmp_path):
+def test_a_large_jpeg_gives_a_plain_scripts_pixels_and_nearly_so_in_training(trained, tmp_path):
     large = picture("large", size=200, format="JPEG")
     folder = write_files(tmp_path / "data", layout("ab", count=2) | {"a/cat/!.jpg": large})
     plain = np.array(Image.open(io.BytesIO(large)).convert("RGB").resize((8, 8), Image.Resampling.BILINEAR))
@@ -120,7 +120,8 @@ def test_a_large_jpeg_gives_a_plain_scripts_pixels_everywhere(trained, tmp_path)
     rows = np.zeros(1, int)
     trained(folder)
     torch.testing.assert_close(next(images.plain([rows])), expected)
-    torch.testing.assert_close(next(images.training(lambda step: rows, range(1), 0)), expected)
+    crop = next(images.training(lambda step: rows, range(1), 0))  # taken from a reduced copy
+    torch.testing.assert_close(crop, expected, rtol=0, atol=2.5 / 255 / 0.224)  # two grey levels at most
     torch.testing.assert_close(mdsdi.load(tmp_path / "run").preprocess([large]), expected)
 
 

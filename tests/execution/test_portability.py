@@ -8,7 +8,7 @@ import pytest
 
 from mdsdi.execution.workers import warm_context
 from mdsdi.spec.config import Compute
-from mdsdi.util import machine
+from mdsdi.util.gpus import visible_gpus
 from tests.harness import ROOT
 
 # One process for all three, since each would spend seconds on importing torch. Its top level has no guard.
@@ -57,4 +57,4 @@ def test_a_mac_spawns_its_workers_and_looks_for_no_cuda(monkeypatch):
     monkeypatch.setattr(sys, "platform", "darwin")
     monkeypatch.delitem(sys.modules, "torch", raising=False)
     assert warm_context(Compute()).get_start_method() == "spawn"
-    assert machine.visible_gpus("auto") == [] and "torch" not in sys.modules
+    assert visible_gpus("auto") == [] and "torch" not in sys.modules

@@ -47,7 +47,8 @@ def test_metrics_diff_names_a_short_runs_budget_and_sets_nothing_published_again
     diff = json.loads(shell(finished, "dvc metrics diff paper --json"))["metrics/summary.json"]
     results = json.loads((finished / "metrics/results.json").read_text())["background_colored_mnist"]["mdsdi"]
     assert diff["12_steps.background_colored_mnist.mdsdi.accuracy"] == {"old": None, "new": results["accuracy"]}
-    assert all(key.startswith("12_steps.") for key in diff) and "gap_to_paper" not in results
+    assert {key.split(".")[0] for key in diff} == {"12_steps", "paper_budget"} and "gap_to_paper" not in results
+    assert all(change["new"] is None for key, change in diff.items() if key.startswith("paper_budget."))
 
 
 def test_an_experiment_retrains_only_what_uses_the_value(project):

@@ -100,19 +100,23 @@ def test_a_steps_factor_lengthens_only_its_methods_small_runs():
     assert steps["pacs", "dann"] == 5000
 
 
+def settable(section):
+    """A section's keys, without those that a method's name fixes."""
+    fixed = {"ablation", "meta_rule"} if section == "mdsdi_domainbed" else {"ablation"}
+    return [key for key in TABLE_3[section] if key not in fixed]
+
+
 def test_params_yaml_spells_out_every_default():
     values = read_values(ROOT / "params.yaml")
     assert parse_config(values | {"grid": None}) == DEFAULTS
-    for section, defaults in TABLE_3.items():
-        assert set(values.get(section, {})) == set(defaults) - {"ablation"}
+    for section in TABLE_3:
+        assert set(values.get(section, {})) == set(settable(section))
 
 
 TRAINED = [section for section in TABLE_3 if section not in LINEAR_HEADS]
 
 
-@pytest.mark.parametrize(
-    "name", [f"{section}.{key}" for section in TRAINED for key in TABLE_3[section] if key != "ablation"]
-)
+@pytest.mark.parametrize("name", [f"{section}.{key}" for section in TRAINED for key in settable(section)])
 def test_each_key_reaches_its_own_stages_and_no_others(name):
     section, key = name.split(".")
     old = TABLE_3[section][key]
@@ -150,7 +154,8 @@ print(json.dumps(changed))
 
 def test_each_file_reaches_its_own_methods_and_no_others(tmp_path):
     shutil.copytree(ROOT / "mdsdi", tmp_path / "mdsdi", ignore=shutil.ignore_patterns("__pycache__"))
-    expected = {f"mdsdi/methods/{name}.py": sorted(ABLATIONS) if name == "mdsdi" else [name] for name in MODULES}
+    expected = {f"mdsdi/methods/{name}.py": [name] for name in MODULES}
+    expected |= {"mdsdi/methods/mdsdi.py": sorted([*ABLATIONS, "mdsdi_domainbed"])}
     expected |= {f"mdsdi/methods/{name}.py": [] for name in LINEAR_HEADS}
     expected |= {"mdsdi/methods/shared/penalty.py": ["irm", "vrex"], "mdsdi/training/loop.py": sorted(BUILT_IN)}
     expected |= {
