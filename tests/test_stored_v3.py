@@ -16,14 +16,18 @@ from tests.harness import ROOT, grid_jobs
 from tests.projects import runs_trained, shell, stages_run
 
 
+def enter_stored_project(version, tmp_path, monkeypatch, cache):
+    with tarfile.open(ROOT / "tests/stored" / version / "project.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path / "project")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / cache))
+    return tmp_path / "project"
+
+
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     """After that release's `dvc repro tables`, `runs export`, `compare`, `adapt`, `train`, `predict` and `inspect`."""
-    with tarfile.open(ROOT / "tests/stored/v3/project.tar.gz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    monkeypatch.chdir(tmp_path / "project")
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    return tmp_path / "project"
+    return enter_stored_project("v3", tmp_path, monkeypatch, cache="cache")
 
 
 def test_every_run_is_found(project):

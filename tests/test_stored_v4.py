@@ -1,16 +1,15 @@
 """What release 0.3 stored opens whole, predicts the same and trains nothing."""
 
 import json
-import tarfile
 from pathlib import Path
 
 import pytest
 
 import mdsdi
 from mdsdi.planning.params import load_config
-from tests.harness import ROOT, grid_jobs
+from tests.harness import grid_jobs
 from tests.projects import runs_trained, shell, stages_run
-from tests.test_stored_v3 import assert_predicts_what_it_did
+from tests.test_stored_v3 import assert_predicts_what_it_did, enter_stored_project
 
 
 @pytest.fixture
@@ -19,11 +18,7 @@ def project(tmp_path, monkeypatch):
 
     The grid has a stand-in for PACS, and the comparison's model is an ensemble of two probes and two fine-tunings.
     """
-    with tarfile.open(ROOT / "tests/stored/v4/project.tar.gz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    monkeypatch.chdir(tmp_path / "project")
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "project/cache"))
-    return tmp_path / "project"
+    return enter_stored_project("v4", tmp_path, monkeypatch, cache="project/cache")
 
 
 def test_every_run_is_found(project):
